@@ -1,0 +1,1 @@
+"""Folders, images, labels and splits."""

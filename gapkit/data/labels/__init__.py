@@ -1,0 +1,1 @@
+"""Label formats, each able to follow its image to another size."""

@@ -1,0 +1,54 @@
+"""Masks and text label maps, resized without making up a value."""
+
+import io
+import re
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import Image, ImageOps
+
+from gapkit.data.images import Size, decode_deep, decoding, size_of, upright_size
+from gapkit.data.labels.frames import scale_to
+from gapkit.data.text import read_text
+from gapkit.errors import BadFile
+
+MIN_MAP_COLUMNS = 16
+
+
+def _nearest(values: np.ndarray, size: Size, path: Path) -> np.ndarray:
+    scale_to(size, size_of(values), path)
+    columns, rows = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(size_of(values), size, strict=True)
+    )
+    return np.ascontiguousarray(values[rows][:, columns])
+
+
+def resized_mask(path: Path, size: Size) -> tuple[str, bytes]:
+    """A suffix and the file's bytes. Indices, palette, colours and bit depth stay as they were."""
+    scale_to(size, upright_size(path), path)
+    with decoding(path):
+        if (values := decode_deep(path)) is not None:
+            if values.dtype == np.uint16:
+                return ".png", bytes(imagecodecs.png_encode(_nearest(values, size, path)))
+            return ".tif", bytes(imagecodecs.tiff_encode(_nearest(values, size, path)))
+        with Image.open(path) as mask:
+            resized = ImageOps.exif_transpose(mask).resize(size, Image.Resampling.NEAREST)
+        resized.save(content := io.BytesIO(), "PNG", compress_level=3)
+    return ".png", content.getvalue()
+
+
+def is_label_map(path: Path) -> bool:
+    """A long first row of whole numbers and `nan`, which no YOLO label has."""
+    cells = read_text(path).lstrip().partition("\n")[0].split()
+    whole = re.compile(r"(?i)-?(nan|\d+(\.0*)?)")
+    return len(cells) >= MIN_MAP_COLUMNS and all(map(whole.fullmatch, cells))
+
+
+def resized_label_map(path: Path, size: Size) -> str:
+    """Cells stay text, so that class `0` and the background's `nan` stay apart."""
+    rows = [line.split() for line in read_text(path).splitlines() if line.strip()]
+    if len(set(map(len, rows))) > 1:
+        raise BadFile(path, "the rows of this label map differ in length")
+    return "".join(" ".join(row) + "\n" for row in _nearest(np.array(rows, object), size, path))

@@ -1,0 +1,77 @@
+"""Text and YAML files that people edit."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from gapkit.errors import BadFile, GapkitError, unknown
+
+
+def read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+        return content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise BadFile(path, error.strerror) from error
+    except UnicodeDecodeError as error:
+        raise BadFile(path, "not Unicode text; save it as UTF-8") from error
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        # YAML forbids the tabs that some editors indent with.
+        return YAML(typ="safe", pure=True).load(read_text(path).expandtabs(4))
+    except (YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = str(getattr(error, "problem", error)).split(" with value ")[0]
+        raise BadFile(path, f"line {mark.line + 1}: {problem}" if mark else problem) from error
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Say where in a file an error lies."""
+    try:
+        yield
+    except GapkitError as error:
+        raise GapkitError(f"{place}: {error}") from None
+
+
+def plain_key(key: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(key).strip().lower()).replace("color", "colour")
+
+
+def mapping(value: object) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, dict):
+        raise GapkitError(f"expected lines of `name: value`, got {str(value)[:40]!r}")
+    return value or {}
+
+
+def fields(value: object, known: Collection[str], what: str = "key") -> dict[str, Any]:
+    """A mapping under its known keys, however they were cased or hyphenated."""
+    found = {}
+    for written, item in mapping(value).items():
+        if (key := plain_key(written)) not in known:
+            raise unknown(what, written, known)
+        if key in found:
+            raise GapkitError(f"'{key}' is given twice")
+        found[key] = item
+    return found
+
+
+def number(value: object) -> float:
+    text = str(value).strip()
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        raise GapkitError(f"'{text}' could be thousands or a decimal; write it without the comma")
+    try:
+        parsed = float(text.removesuffix("%").replace(",", "."))
+    except ValueError:
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise GapkitError(f"expected a number, got {text[:40]!r}")
+    return parsed / 100 if text.endswith("%") else parsed

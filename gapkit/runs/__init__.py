@@ -1,0 +1,1 @@
+"""Run folders, the cache, devices and the executor."""

@@ -1,0 +1,64 @@
+"""Parallel work. Decoders and torch release the GIL, so threads fill the cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from gapkit.errors import BadFile, GapkitError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_DEFAULT_WORKERS = 16
+
+
+def worker_count() -> int:
+    if chosen := os.environ.get("GAPKIT_WORKERS"):
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise GapkitError(f"GAPKIT_WORKERS must be a positive whole number, got '{chosen}'")
+        return int(chosen)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_DEFAULT_WORKERS)
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+) -> Iterator[Result]:
+    """Results in order. Work starts at once, and stays a bounded way ahead of the reader."""
+    workers, remaining = worker_count(), iter(items)
+    pool = ThreadPoolExecutor(workers)
+    first = islice(remaining, max(ahead, 3 * workers))
+    pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
+
+    def results() -> Iterator[Result]:
+        try:
+            while pending:
+                result = pending.popleft().result()
+                pending.extend(pool.submit(function, item) for item in islice(remaining, 1))
+                yield result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    return results()
+
+
+def sparing(function: Callable[[Item], Result]) -> Callable[[Item], Result | BadFile]:
+    """Hand back a bad file's error as its result, so that it costs no other file its work."""
+
+    def attempt(item: Item) -> Result | BadFile:
+        try:
+            return function(item)
+        except BadFile as error:
+            # A fresh error, as the traceback would keep the decoded pixels alive.
+            return BadFile(error.path, error.cause)
+
+    return attempt
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

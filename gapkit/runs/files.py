@@ -1,0 +1,52 @@
+"""Writing files whole, and never into the user's input."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+from gapkit.errors import BadFile, GapkitError
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Readers see the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise BadFile(path, error.strerror) from error
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+
+
+def enclosing(path: Path, folders: Iterable[Path]) -> Path | None:
+    """The first of `folders` that holds `path`."""
+    return next((f for f in folders if path.resolve().is_relative_to(f.resolve())), None)
+
+
+def check_outside(out: Path, inputs: Iterable[Path]) -> None:
+    if folder := enclosing(out, inputs):
+        raise GapkitError(f"{out} lies inside the input folder {folder}; choose another --out")
+    if out.exists() and not out.is_dir():
+        raise GapkitError(f"{out} is a file; --out takes a folder")

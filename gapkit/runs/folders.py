@@ -1,0 +1,78 @@
+"""Output folders: one process at a time, resumable, and safe for what a person put there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from gapkit.errors import GapkitError
+from gapkit.runs.files import write_whole
+
+LOCK = ".gapkit-lock"
+# Marks a folder as gapkit's output, so that it is never read back as part of an input.
+RECEIPT = "gapkit.json"
+
+
+@contextmanager
+def _locked(folder: Path, out: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise GapkitError(f"another gapkit is writing {out}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Run:
+    """A folder of results. Each distinct job keeps its own state in `studies/`."""
+
+    folder: Path
+    state: Path
+
+    def publish(self, name: str, text: str) -> Path:
+        """Write a result under its name, or beside it if a person wrote or edited that file."""
+        content = text.encode()
+        write_whole(self.state / name, content)
+        ours = {path.read_bytes() for path in self.state.parent.glob(f"*/{name}")}
+        path, numbers = self.folder / name, count(2)
+        while path.exists() and path.read_bytes() not in ours:
+            path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
+        write_whole(path, content)
+        return path
+
+
+@contextmanager
+def open_run(folder: Path, job: str) -> Iterator[Run]:
+    with _locked(folder, folder):
+        state = folder / "studies" / job[:12]
+        state.mkdir(parents=True, exist_ok=True)
+        yield Run(folder, state)
+
+
+@contextmanager
+def staged(out: Path, job: str) -> Iterator[Path]:
+    """A hidden folder that becomes `out` once whole. A rerun of the job finds what it holds."""
+    # A folder that already exists may be a mount or someone's working folder: fill it in place.
+    in_place = out.exists()
+    stage = (out if in_place else out.parent) / f".{out.name}-{job[:12]}.partial"
+    if in_place and any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise GapkitError(f"{out} already holds files; choose a new or empty folder")
+    with _locked(stage, out):
+        for draft in stage.rglob(".*.draft"):
+            draft.unlink()
+        yield stage
+    (stage / LOCK).unlink(missing_ok=True)
+    if in_place:
+        for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == RECEIPT):
+            entry.rename(out / entry.name)
+        stage.rmdir()
+    else:
+        stage.rename(out)

@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_cache_and_working_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("GAPKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("GAPKIT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip("the reference data is absent; set GAPKIT_SHARED to its folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Options for a small backbone with random weights, which needs no network."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_file(timm.create_model("test_vit", num_classes=0).state_dict(), path)
+    return {"backbone": "test_vit", "weights": str(path)}
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """The demo's renders and photographs. Read-only by agreement."""
+    from gapkit.demo import make_scenes
+
+    return make_scenes(tmp_path_factory.mktemp("scenes"), renders=40, photographs=40)

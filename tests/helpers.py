@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import numpy as np
+import OpenEXR
+from PIL import Image
+
+
+def texture(width=48, height=32, seed=0):
+    return np.random.default_rng(seed).integers(30, 226, (height, width, 3), dtype=np.uint8)
+
+
+def save(path, content=None, **options):
+    """Write text, bytes, an array or an image, making the folders on the way."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    content = texture() if content is None else content
+    if isinstance(content, str | bytes):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    elif path.suffix.lower() == ".exr":
+        if not isinstance(content, dict):
+            content = dict(zip("RGB", np.moveaxis(content, 2, 0).astype("f"), strict=True))
+        channels = {name: np.ascontiguousarray(plane) for name, plane in content.items()}
+        OpenEXR.File(options, channels).write(str(path))
+    else:
+        image = content if isinstance(content, Image.Image) else Image.fromarray(content)
+        image.save(path, **options)
+    return path
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def tree(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def orientation(number):
+    exif = Image.Exif()
+    exif[0x0112] = number
+    return exif
