@@ -1,0 +1,1 @@
+"""The camera, the recipe that describes it, and `apply`."""

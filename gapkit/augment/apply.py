@@ -1,0 +1,145 @@
+"""Writing a training set: renders through a recipe, with their labels."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gapkit import __version__
+from gapkit.augment.recipe import Recipe, copy_key
+from gapkit.data.folders import Sample
+from gapkit.data.images import Size, read_image, upright_size, working_size
+from gapkit.data.labels.carry import Carried, Labels
+from gapkit.errors import BadFile, GapkitError, check_between, unknown
+from gapkit.runs.executor import parallel_map, sparing
+from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint, write_whole
+from gapkit.runs.folders import RECEIPT, staged
+from gapkit.runs.progress import SILENT, Progress
+
+FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
+MAX_COPIES = 10_000
+
+
+@dataclass(frozen=True)
+class Applied:
+    out: Path
+    images: int
+    labelled: int
+    skipped: list[str]  # a line for each render that could not be used, with the cause
+
+    def to_dict(self) -> dict:
+        return vars(self) | {"out": str(self.out)}
+
+
+@dataclass(frozen=True)
+class _Job:
+    recipe: Recipe
+    labels: Labels
+    copies: int
+    suffix: str
+    seed: int
+
+    def identity(self) -> str:
+        """Changes with anything that would change the output."""
+        paths = [sample.path for sample in self.labels.folder.samples] + self.labels.sources
+        states = [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
+        settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
+        return fingerprint(__version__, settings, states)
+
+    def file_names(self, sample: Sample) -> list[str]:
+        digits = len(str(self.copies - 1))
+        tags = [f"_{copy:0{digits}}" for copy in range(self.copies)] if self.copies > 1 else [""]
+        return [f"{sample.name}{tag}.{self.suffix}" for tag in tags]
+
+    def write(self, stage: Path, device_name: str, progress: Progress) -> Applied:
+        from gapkit.augment.develop import photograph_file
+        from gapkit.runs.devices import one_thread_a_worker, pick_device
+
+        device, samples = pick_device(device_name), self.labels.folder.samples
+
+        def write_sample(sample: Sample) -> tuple[Size, Carried]:
+            source, names = upright_size(sample.path), self.file_names(sample)
+            size = working_size(source, self.recipe.size)
+            carried = self.labels.carry(sample, source, size, names)
+            paths = [stage / "images" / name for name in names]
+            if not all(path.exists() for path in paths):
+                picture = read_image(sample.path, self.recipe.size)
+                for copy, path in enumerate(paths):
+                    key = copy_key(self.seed, sample.name, copy)
+                    camera, as_jpeg = self.recipe.camera_for(key), self.suffix == "jpg"
+                    write_whole(path, photograph_file(picture, camera, key, device, as_jpeg))
+            for name, content in carried.files.items():
+                write_whole(stage / name, content)
+            return size, carried
+
+        images, labelled, skipped = 0, 0, []
+        with one_thread_a_worker():
+            results = parallel_map(sparing(write_sample), samples)
+            tracked = progress.track("applying", results, len(samples))
+            for sample, result in zip(samples, tracked, strict=True):
+                if isinstance(result, BadFile):
+                    owner = "" if result.path == sample.path else f"{sample.path}: its label "
+                    skipped.append(f"{owner}{result}")
+                    progress.say(f"skipped {skipped[-1]}")
+                    continue
+                size, carried = result
+                images += self.copies
+                labelled += self.copies * bool(carried.files or carried.coco)
+                for coco, annotations in carried.coco.items():
+                    for name in self.file_names(sample):
+                        coco.add(sample, name, size, annotations)
+        if not images:
+            raise GapkitError(f"no render could be used; {skipped[0]}")
+        for name, content in self.labels.shared_files().items():
+            write_whole(stage / name, content)
+        return Applied(stage, images, labelled, skipped)
+
+
+def _finished(out: Path, job: str) -> Applied | None:
+    """The result of this very job, if `out` still holds it."""
+    try:
+        receipt = json.loads((out / RECEIPT).read_bytes())
+        present = sum(path.is_file() for path in (out / "images").rglob("*"))
+        if receipt["job"] == job and present == receipt["images"]:
+            return Applied(out, receipt["images"], receipt["labelled"], receipt["skipped"])
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    return None
+
+
+def apply(
+    recipe: PathLike | Recipe,
+    synthetic: PathLike,
+    out: PathLike,
+    *,
+    camera: str | None = None,
+    copies: int = 1,
+    format: str = "png",
+    seed: int = 0,
+    labels: bool = True,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Applied:
+    """Write `copies` of each render through the recipe to `out`, with their labels.
+
+    `out` must be new or empty, and appears only when it is whole. An interrupted call resumes.
+    """
+    recipe = Recipe.load(recipe)
+    recipe = recipe.only(camera) if camera else recipe
+    check_between("copies", copies, 1, MAX_COPIES)
+    if not (suffix := FORMATS.get(format.lower().lstrip("."))):
+        raise unknown("format", format, ["png", "jpg"])
+    renders, out = recipe.renders(synthetic), as_path(out)
+    check_outside(out, [renders.root, *renders.label_folders])
+    if not labels:
+        bare = [replace(sample, labels=()) for sample in renders.samples]
+        renders = replace(renders, samples=bare, other_files=[])
+    job = _Job(recipe, Labels(renders), copies, suffix, seed)
+    identity = job.identity()
+    if finished := _finished(out, identity):
+        return finished
+    with staged(out, identity) as stage:
+        applied = job.write(stage, device, progress)
+        counts = {key: value for key, value in applied.to_dict().items() if key != "out"}
+        write_whole(stage / "recipe.yaml", recipe.to_yaml())
+        write_whole(stage / RECEIPT, json.dumps({"job": identity, "seed": seed} | counts, indent=2))
+    return replace(applied, out=out)

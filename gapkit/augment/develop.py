@@ -1,0 +1,99 @@
+"""Running a camera: drawing each image's settings and passing it through the stages."""
+
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapkit.augment import processor, sensor
+from gapkit.augment.camera import Camera, Dice, Range, Stage
+from gapkit.augment.catalogue import DISPLAY_STAGES, LINEAR_STAGES, STAGES
+from gapkit.augment.pixels import srgb_from_linear, to_linear, to_pictures
+from gapkit.data.encoding import jpeg_bytes, png_bytes, through_jpeg
+
+NEED_CHANCE = {"uneven_lighting", "noise"}
+NEVER = Stage(probability=0)
+
+
+def _range(camera: Camera, stage: str, name: str) -> Range:
+    default = STAGES[stage][name].default
+    return camera.stages.get(stage, NEVER).ranges.get(name, (default, default))
+
+
+def _running(camera: Camera, stage: str, dice: Dice) -> np.ndarray:
+    return dice.roll(f"{stage}.probability") < camera.stages.get(stage, NEVER).probability
+
+
+def _arguments(camera: Camera, stage: str, dice: Dice, like: Tensor) -> dict[str, Any]:
+    """Ranges may hold tensors, and then gradients reach them."""
+    arguments: dict[str, Any] = {}
+    for name in STAGES[stage]:
+        low, high = _range(camera, stage, name)
+        share = torch.as_tensor(dice.roll(f"{stage}.{name}"), dtype=like.dtype).to(like.device)
+        arguments[name] = (low + (high - low) * share).view(-1, 1, 1, 1)
+        if name == "sigma_px":
+            # From the range, so that an image's kernel does not depend on its batch.
+            arguments["widest_px"] = torch.as_tensor(high).item()
+    if stage in NEED_CHANCE:
+        arguments["chance"] = dice.roll(f"{stage}.chance")
+    return arguments
+
+
+def _run(
+    images: Tensor, home: ModuleType, stages: Iterable[str], camera: Camera, dice: Dice
+) -> Tensor:
+    for stage in stages:
+        if stage == "jpeg" or not (running := _running(camera, stage, dice)).any():
+            continue
+        changed = getattr(home, stage)(images, **_arguments(camera, stage, dice, images))
+        if not running.all():
+            chosen = torch.from_numpy(running).to(images.device).view(-1, 1, 1, 1)
+            changed = torch.where(chosen, changed, images)
+        images = changed
+    return images
+
+
+def _uncompressed(light: Tensor, camera: Camera, dice: Dice) -> Tensor:
+    if light.ndim != 4 or light.shape[:2] != (len(dice.keys), 3) or not light.is_floating_point():
+        got = f"{light.dtype} {tuple(light.shape)}"
+        raise ValueError(f"light must be float ({len(dice.keys)}, 3, H, W), got {got}")
+    srgb = srgb_from_linear(_run(light, sensor, LINEAR_STAGES, camera, dice))
+    return _run(srgb, processor, DISPLAY_STAGES, camera, dice).clamp(0, 1)
+
+
+def _qualities(camera: Camera, dice: Dice) -> list[int | None]:
+    low, high = _range(camera, "jpeg", "quality")
+    drawn = zip(dice.roll("jpeg.quality"), _running(camera, "jpeg", dice), strict=True)
+    return [round(low + (high - low) * share) if on else None for share, on in drawn]
+
+
+def develop(light: Tensor, camera: Camera, dice: Dice) -> Tensor:
+    """Linear light (B, 3, H, W) to sRGB in 8-bit steps from 0 to 1, differentiably."""
+    return processor.jpeg(_uncompressed(light, camera, dice), _qualities(camera, dice))
+
+
+def _shoot(
+    picture: np.ndarray, camera: Camera, key: str, device: torch.device
+) -> tuple[np.ndarray, int | None]:
+    dice = Dice([key])
+    if camera.stages or picture.dtype != np.uint8:
+        picture = to_pictures(_uncompressed(to_linear(picture[None], device), camera, dice))[0]
+    return np.ascontiguousarray(picture), _qualities(camera, dice)[0]
+
+
+def photograph(picture: np.ndarray, camera: Camera, key: str, device: torch.device) -> np.ndarray:
+    """One picture of any kind through the camera, as uint8."""
+    pixels, quality = _shoot(picture, camera, key, device)
+    return through_jpeg(pixels, quality) if quality else pixels
+
+
+def photograph_file(
+    picture: np.ndarray, camera: Camera, key: str, device: torch.device, as_jpeg: bool
+) -> bytes:
+    """The same as a file. A JPEG is the camera's own, so nothing is compressed twice."""
+    if as_jpeg:
+        return jpeg_bytes(*_shoot(picture, camera, key, device))
+    return png_bytes(photograph(picture, camera, key, device))

@@ -1,0 +1,39 @@
+"""Smoothing and randomness over the frame."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from kornia.filters import filter2d_separable
+from torch import Tensor
+
+NOISE_STARTS = 2**21
+
+
+def gaussian_blur(images: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
+    """The discrete Gaussian. Unlike a sampled one, it has its stated width down to zero."""
+    radius = math.ceil(3 * widest_px) + 1
+    offsets = torch.arange(-radius, radius + 1, device=images.device, dtype=images.dtype)
+    frequencies = offsets * (2 * math.pi / len(offsets))
+    response = (sigma_px.reshape(-1, 1).square() * (frequencies.cos() - 1)).exp()
+    kernel = response @ torch.outer(frequencies, offsets).cos() / len(offsets)
+    return filter2d_separable(images, kernel, kernel, border_type="replicate")
+
+
+@lru_cache(maxsize=4)
+def _noise_bank(length: int, device: torch.device) -> Tensor:
+    # The legacy generator is the one whose stream NumPy promises never to change.
+    values = np.random.RandomState(0).standard_normal(length).astype(np.float32)
+    return torch.from_numpy(values).to(device)
+
+
+def normal_noise(shape: tuple[int, ...], chance: np.ndarray, device: torch.device) -> Tensor:
+    """Standard normal values, (len(chance), *shape), from the place in a bank that `chance` picks.
+
+    Reading is many times faster than drawing, and gives the same values on every device.
+    """
+    count = math.prod(shape)
+    bank = _noise_bank(NOISE_STARTS * (2 + count // NOISE_STARTS), device)
+    starts = (chance * NOISE_STARTS).astype(int)
+    return torch.stack([bank[start : start + count] for start in starts]).view(-1, *shape)

@@ -1,0 +1,76 @@
+"""What the stages share. Images are float (B, 3, H, W), and parameters (B, 1, 1, 1)."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+BT601_LUMA = (0.299, 0.587, 0.114)
+FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+
+
+def power(base: Tensor, exponent: Tensor | float) -> Tensor:
+    """With a finite gradient at black, and about twice as fast as `pow` on a CPU."""
+    return (base.clamp_min(1e-12).log() * exponent).exp()
+
+
+def linear_from_srgb(srgb: Tensor) -> Tensor:
+    """IEC 61966-2-1, from 0..1: 0.461 gives 18% grey."""
+    return torch.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
+
+
+def srgb_from_linear(linear: Tensor) -> Tensor:
+    """IEC 61966-2-1, clipped to 0..1."""
+    # Past the knee the curve lies below the line, and before it the clamp holds it above.
+    curve = (linear.clamp(0.0031308, 1).log() / 2.4).exp() * 1.055 - 0.055
+    return torch.minimum(curve, linear * 12.92).clamp_min(0)
+
+
+def luma(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return (red * BT601_LUMA[0]).add(green, alpha=BT601_LUMA[1]).add(blue, alpha=BT601_LUMA[2])
+
+
+def image_mean(images: Tensor) -> Tensor:
+    return images.mean((1, 2, 3), keepdim=True)
+
+
+def image_rms(images: Tensor) -> Tensor:
+    return (image_mean(images.square()) + 1e-8).sqrt()
+
+
+def metered(images: Tensor) -> Tensor:
+    """A sparse grid of the pixels: all that a camera's meter looks at."""
+    step = max(1, min(images.shape[2:]) // 64)
+    return images[:, :, ::step, ::step]
+
+
+def straight_through(smooth: Tensor, exact: Tensor) -> Tensor:
+    """The value of `exact` with the gradient of `smooth`."""
+    return exact.detach() + (smooth - smooth.detach()) if smooth.requires_grad else exact
+
+
+@lru_cache
+def _linear_levels(full_scale: int) -> np.ndarray:
+    return linear_from_srgb(torch.arange(full_scale + 1) / full_scale).numpy()
+
+
+def to_linear(pictures: np.ndarray, device: torch.device) -> Tensor:
+    """(B, H, W, 3) pictures of any kind as linear light."""
+    planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
+    if planar.dtype in FULL_SCALE:
+        planar = _linear_levels(FULL_SCALE[planar.dtype]).take(planar)
+    return torch.from_numpy(planar).to(device)
+
+
+def to_pictures(srgb: Tensor) -> np.ndarray:
+    """(B, H, W, 3) uint8."""
+    levels = (srgb.detach() * 255).round_().to(torch.uint8)
+    return np.stack(levels.cpu().numpy().swapaxes(0, 1), axis=-1)
+
+
+def from_pictures(pictures: np.ndarray, device: torch.device) -> Tensor:
+    """(B, H, W, 3) uint8 as sRGB values in 0..1."""
+    planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
+    return torch.from_numpy(planar).to(device) / 255

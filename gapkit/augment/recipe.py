@@ -1,0 +1,104 @@
+"""A recipe: a weighted set of cameras, with the size and the kind of render that they are for."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from ruamel.yaml import YAML
+
+from gapkit.augment.camera import Camera, Dice
+from gapkit.data.folders import ImageFolder, find_images
+from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, within
+from gapkit.errors import GapkitError, unknown
+from gapkit.runs.files import PathLike, as_path, write_whole
+
+VERSION = 1
+INPUTS = {"8bit": False, "linear": True}
+
+
+def _whole(entries: dict, key: str) -> int:
+    with within(key):
+        if (value := number(entries[key])) % 1:
+            raise GapkitError(f"expected a whole number, got {value}")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    cameras: Mapping[str, Camera] = field(default_factory=dict)
+    size: int = DEFAULT_SIZE  # the long side, in pixels
+    linear: bool = False
+
+    @classmethod
+    def load(cls, source: "PathLike | Recipe") -> "Recipe":
+        if isinstance(source, Recipe):
+            return source
+        path = as_path(source)
+        path = path / "recipe.yaml" if path.is_dir() else path
+        written = read_yaml(path)
+        with within(path):
+            return cls.from_dict(written)
+
+    @classmethod
+    def from_dict(cls, written: object) -> "Recipe":
+        # The version comes first: a newer recipe may have keys that are unknown here.
+        top = {plain_key(key): value for key, value in mapping(written).items()}
+        if "version" in top and (version := _whole(top, "version")) != VERSION:
+            raise GapkitError(f"recipe version {version}; this gapkit reads version {VERSION}")
+        entries = fields(written, ["version", "size", "input", "cameras"])
+        if missing := [key for key in ("version", "size", "input") if key not in entries]:
+            raise GapkitError(f"a recipe needs `{missing[0]}:`")
+        check_size(size := _whole(entries, "size"))
+        if (kind := plain_key(entries["input"]).replace("_", "")) not in INPUTS:
+            raise unknown("input", entries["input"], INPUTS)
+        cameras = {}
+        for name, camera in mapping(entries.get("cameras")).items():
+            with within(f"camera {name}"):
+                cameras[str(name)] = Camera.from_dict(camera)
+        if cameras and not any(camera.weight for camera in cameras.values()):
+            raise GapkitError("every camera has weight 0")
+        return cls(cameras, size, INPUTS[kind])
+
+    def to_yaml(self) -> str:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
+        cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
+        kind = "linear" if self.linear else "8bit"
+        written = {"version": VERSION, "size": self.size, "input": kind, "cameras": cameras}
+        yaml.dump(written, text := io.StringIO())
+        return text.getvalue()
+
+    def save(self, path: PathLike) -> None:
+        write_whole(as_path(path), self.to_yaml())
+
+    def only(self, name: str) -> "Recipe":
+        """The same recipe with just one of its cameras."""
+        alike = [known for known in self.cameras if known.casefold() == name.casefold()]
+        if name not in self.cameras and len(alike) != 1:
+            raise unknown("camera", name, self.cameras)
+        name = name if name in self.cameras else alike[0]
+        return replace(self, cameras={name: replace(self.cameras[name], weight=1)})
+
+    def camera_for(self, key: str) -> Camera:
+        """The camera that the copy with this key draws, by weight."""
+        cameras = list(self.cameras.values()) or [Camera()]
+        edges = np.cumsum([camera.weight for camera in cameras])
+        return cameras[int(edges.searchsorted(Dice([key]).roll("camera")[0] * edges[-1], "right"))]
+
+    def renders(self, folder: PathLike) -> ImageFolder:
+        """The renders in a folder, which must be of the kind that the recipe was made for."""
+        renders = find_images(folder, prefer_linear=self.linear)
+        if renders.linear != self.linear:
+            kinds = ["8-bit", "linear (EXR)"]
+            raise GapkitError(
+                f"the recipe is for {kinds[self.linear]} renders, "
+                f"but {folder} holds {kinds[renders.linear]} ones"
+            )
+        return renders
+
+
+def copy_key(seed: int, name: str, copy: int = 0) -> str:
+    """What seeds one copy of one render, in `apply` and in `measure` alike."""
+    return f"{seed}/{name}/{copy}"
