@@ -1,0 +1,48 @@
+"""The `gapkit` program."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import gapkit
+from gapkit.errors import GapkitError
+
+from . import commands
+from .options import ManyValues
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (commands.measure, commands.search, commands.apply, commands.demo):
+    app.command(cls=ManyValues)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"gapkit {gapkit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Measure how renders differ from photographs, and find the camera that closes the gap."""
+
+
+def main() -> None:
+    logging.getLogger("huggingface_hub").disabled = True
+    try:
+        app(prog_name="gapkit")
+    except GapkitError as error:
+        sys.exit(f"gapkit: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"gapkit: {place}{error.strerror or error}")

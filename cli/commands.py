@@ -1,0 +1,164 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import gapkit
+
+from .options import EVERY_STAGE, Backbone, Device, Folders, Json, Seed, Size, Weights
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    """Those that were typed. The library knows the defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def measure(
+    folders: Folders = None,
+    recipe: Annotated[
+        str | None, Option(metavar="FILE", help="Measure the renders through this recipe.")
+    ] = None,
+    size: Size = None,
+    limit: Annotated[int | None, Option(help="Images a folder (512); 0 for all.")] = None,
+    seed: Seed = 0,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say how the renders differ from each real domain."""
+    from . import console, inputs
+
+    with console.working() as progress:
+        given = inputs.resolve(folders, progress, size=size, backbone=backbone, weights=weights)
+        result = gapkit.measure(
+            given.synthetic,
+            *given.real,
+            recipe=recipe,
+            size=size if recipe else given.size,
+            seed=seed,
+            backbone=given.backbone,
+            weights=given.weights,
+            device=device,
+            progress=progress,
+            **_given(limit=limit),
+        )
+        inputs.remember(replace(given, size=result.size, recipe=recipe or given.recipe), progress)
+    (console.show_json if as_json else console.show_measurement)(result)
+
+
+def search(
+    folders: Folders = None,
+    test: Annotated[
+        list[str] | None,
+        Option(
+            metavar="DIR...", help="A test folder for each domain. Left out: a fifth is spared."
+        ),
+    ] = None,
+    stages: Annotated[
+        list[str] | None, Option(metavar="[NAME...]", help="The families to search; alone, all.")
+    ] = None,
+    method: Annotated[str, Option(help="gradient, or the published random search.")] = "gradient",
+    objective: Annotated[str, Option(help="What to minimise: gap.")] = "gap",
+    space: Annotated[str | None, Option(metavar="FILE", help="Your own search space.")] = None,
+    size: Size = None,
+    seed: Seed = 0,
+    trials: Annotated[int | None, Option(help="Trials for each family.")] = None,
+    rounds: Annotated[int | None, Option(help="Rounds of the gradient fit.")] = None,
+    out: Annotated[str | None, Option(metavar="RUN", help="The run folder.")] = None,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Find the camera that closes the gap, and write it as a recipe."""
+    from . import console, inputs
+
+    names = [name for word in stages or [] for name in word.split(",") if name]
+    with console.working() as progress:
+        given = inputs.resolve(
+            folders, progress, size=size, backbone=backbone, weights=weights, test=test
+        )
+        result = gapkit.search(
+            given.synthetic,
+            *given.real,
+            test=given.test,
+            stages=[] if EVERY_STAGE in names else names,
+            method=method,
+            objective=objective,
+            space=space,
+            size=given.size,
+            seed=seed,
+            out=out,
+            backbone=given.backbone,
+            weights=given.weights,
+            device=device,
+            progress=progress,
+            **_given(trials=trials, rounds=rounds),
+        )
+        inputs.remember(replace(given, recipe=str(result.recipe_path)), progress)
+    (console.show_json if as_json else console.show_search)(result)
+
+
+def apply(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A recipe, or a search's folder.")],
+    synthetic: Annotated[str, Argument(metavar="SYNTH", help="The renders.")],
+    out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
+    camera: Annotated[str | None, Option(metavar="NAME", help="Use this camera alone.")] = None,
+    copies: Annotated[int, Option(help="Copies of each render.")] = 1,
+    file_format: Annotated[str, Option("--format", help="png or jpg.")] = "png",
+    seed: Seed = 0,
+    labels: Annotated[bool, Option(help="Carry the labels over.")] = True,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write a training set: the renders through a recipe, with their labels."""
+    from . import console
+
+    with console.working() as progress:
+        result = gapkit.apply(
+            recipe,
+            synthetic,
+            out,
+            camera=camera,
+            copies=copies,
+            format=file_format,
+            seed=seed,
+            labels=labels,
+            device=device,
+            progress=progress,
+        )
+    (console.show_json if as_json else console.show_applied)(result)
+
+
+def demo(
+    out: Annotated[str | None, Option(metavar="DIR", help="A new or empty folder.")] = None,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    device: Device = "auto",
+) -> None:
+    """Make some small scenes, then measure, search and apply."""
+    from gapkit.demo import SIZE, make_scenes
+
+    from . import console
+
+    names = (f"gapkit-demo-{number}" if number > 1 else "gapkit-demo" for number in count(1))
+    folder = Path(out or next(name for name in names if not Path(name).exists())).expanduser()
+    if folder.exists() and any(folder.iterdir()):
+        raise gapkit.GapkitError(f"{folder} already holds files; choose a new or empty folder")
+    renders, real = make_scenes(folder)
+    options = _given(size=SIZE, backbone=backbone, weights=weights, device=device)
+    progress = console.Bars()
+    typer.secho(f"$ gapkit measure {renders} {real} --size {SIZE}", bold=True)
+    console.show_measurement(gapkit.measure(renders, real, progress=progress, **options))
+    typer.secho(f"\n$ gapkit search --stages --out {folder / 'run'}", bold=True)
+    found = gapkit.search(renders, real, out=folder / "run", progress=progress, **options)
+    console.show_search(found)
+    applied = folder / "training-set"
+    typer.secho(f"\n$ gapkit apply {found.recipe_path} {renders} --out {applied}", bold=True)
+    console.show_applied(gapkit.apply(found.recipe, renders, applied, device=device))

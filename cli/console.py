@@ -1,0 +1,108 @@
+"""Progress on stderr, and results on stdout."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from gapkit.runs.progress import Progress
+
+if TYPE_CHECKING:
+    from gapkit import Applied, DomainGap, Measurement, SearchResult
+
+
+class Bars(Progress):
+    def __init__(self) -> None:
+        self.bar: tqdm | None = None
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        if self.bar is None:
+            self.bar = tqdm(desc=task, total=total, initial=done, leave=False, disable=None)
+        self.bar.update(done - self.bar.n)
+        if done == total:
+            self.close()
+
+    def say(self, line: str) -> None:
+        tqdm.write(line, file=sys.stderr)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self.bar = None
+
+
+@contextmanager
+def working() -> Iterator[Bars]:
+    """Keeps stdout for the result: some libraries print warnings there."""
+    bars = Bars()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield bars
+    finally:
+        bars.close()
+
+
+def _table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        print(" ", name.ljust(widths[0]), *padded, sep="  ")
+
+
+def _span(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.2f} to {interval[1]:.2f}"
+
+
+def _headline(result: "Measurement | DomainGap") -> str:
+    return f"{result.gap:.2f} (95% interval {_span(result.interval)}; floor {result.floor:.2f})"
+
+
+def _in_words(domain: "DomainGap") -> None:
+    print(f"  {domain.verdict}")
+    for finding in domain.findings:
+        print(f"  - {finding}")
+
+
+def show_json(result: "Measurement | SearchResult | Applied") -> None:
+    print(json.dumps(result.to_dict()))
+
+
+def show_measurement(result: "Measurement") -> None:
+    for folder, domain in result.domains.items():
+        counts = f"{domain.renders} renders, {domain.real_images} real images"
+        print(f"\n{folder} ({counts}, at {result.size} px)")
+        rows = [("term", "raw", "normalised", "95% interval", "floor")]
+        for name, value in domain.terms.items():
+            span, floor = _span(domain.term_intervals[name]), domain.term_floors[name]
+            rows.append((name, f"{domain.raw[name]:.2f}", f"{value:.2f}", span, f"{floor:.2f}"))
+        _table(rows)
+    if result.tone_mapping:
+        print(f"\nLinear images went through the {result.tone_mapping} tone mapping.")
+    if len(result.domains) > 1:
+        print(f"\nCombined gap {_headline(result)}")
+    for folder, domain in result.domains.items():
+        print(f"\nGap to {folder}: {_headline(domain)}")
+        _in_words(domain)
+
+
+def show_search(result: "SearchResult") -> None:
+    seen = "held-out images" if result.held_out else "searched images (too few to hold any out)"
+    print(f"\nGap on {seen}")
+    rows = [("domain", "before", "after", "95% interval", "floor", "real images")]
+    for folder, after in result.after.domains.items():
+        gaps = (f"{result.before.domains[folder].gap:.2f}", f"{after.gap:.2f}")
+        floor = f"{after.floor:.2f}"
+        rows.append((folder, *gaps, _span(after.interval), floor, str(after.real_images)))
+    _table(rows)
+    for folder, after in result.after.domains.items():
+        print(f"\nWhat is left against {folder}:")
+        _in_words(after)
+    print(f"\nRecipe: {result.recipe_path}")
+
+
+def show_applied(result: "Applied") -> None:
+    skipped = f"; skipped {len(result.skipped)} renders" if result.skipped else ""
+    print(f"Wrote {result.images} images to {result.out}, {result.labelled} with labels{skipped}.")

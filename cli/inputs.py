@@ -1,0 +1,31 @@
+"""A command's folders and settings: those typed, or those that the command before left."""
+
+from dataclasses import replace
+from typing import Any
+
+from gapkit.data.limits import DEFAULT_SIZE
+from gapkit.errors import GapkitError
+from gapkit.gap.terms import DEFAULT_BACKBONE
+from gapkit.runs.manifest import MANIFEST, Manifest
+from gapkit.runs.progress import Progress
+
+
+def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Manifest:
+    if folders:
+        manifest = Manifest(folders[0], folders[1:], DEFAULT_SIZE, DEFAULT_BACKBONE)
+    else:
+        manifest = Manifest.load()
+        taken = " ".join([manifest.synthetic, *manifest.real])
+        taken += f" --test {' '.join(manifest.test)}" if manifest.test else ""
+        progress.say(f"Taking {taken} from {MANIFEST}")
+    if typed.get("backbone"):
+        manifest = replace(manifest, weights=None)
+    return replace(manifest, **{key: value for key, value in typed.items() if value is not None})
+
+
+def remember(manifest: Manifest, progress: Progress) -> None:
+    """A result is never lost for want of a place to note the folders."""
+    try:
+        manifest.save()
+    except (GapkitError, OSError) as error:
+        progress.say(f"The next command will need its folders named: {error}")

@@ -1,0 +1,45 @@
+"""The options that commands share."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+# What the rewritten arguments hold in place of the names after a bare `--stages`.
+EVERY_STAGE = "all"
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Seed = Annotated[int, typer.Option(help="Fixes the result.")]
+Size = Annotated[
+    int | None, typer.Option(help="The long side in pixels, as the model will see it (416).")
+]
+Backbone = Annotated[str | None, typer.Option(help="Any timm model (DINOv2-S).")]
+Weights = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Local weights for the backbone.")
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Folders = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[SYNTH REAL...]",
+        help="The renders, then one folder for each real domain. Left out: the last command's.",
+        show_default=False,
+    ),
+]
+
+
+class ManyValues(TyperCommand):
+    """Lets an option take all the words up to the next option, which Typer cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        greedy = {name for p in self.params if p.multiple for name in p.opts if name[0] == "-"}
+        rewritten, current = [], None
+        for index, word in enumerate(args):
+            if word.startswith("-"):
+                current = word if word in greedy else None
+                bare = args[index + 1 :] == [] or args[index + 1].startswith("-")
+                if not current or bare:
+                    rewritten += [word, EVERY_STAGE] if word == "--stages" else [word]
+            else:
+                rewritten += [current, word] if current else [word]
+        return super().parse_args(ctx, rewritten)

@@ -1,0 +1,3 @@
+from gapkit.cli.app import main
+
+main()

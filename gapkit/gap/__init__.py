@@ -1,0 +1,1 @@
+"""Statistics, embeddings, distances and `measure`."""

@@ -1,0 +1,94 @@
+"""Distances between two sets of features, in units of the real set's own spread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features
+
+# With a handful of images, spreads are drawn towards these shares of the typical value.
+PRIOR_STATISTIC_SHARE, PRIOR_EMBEDDING_SHARE, PRIOR_IMAGES = 0.15, 0.3, 3
+# In 8-bit levels. A set without any spread, such as grey images in saturation, still has a unit.
+LEAST_SPREAD = np.array([0.25, 0.25, 0.25, 0.05, 0.01])
+RESAMPLES = 200
+
+
+@lru_cache
+def _transport(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On a line the best plan pairs ranks, whatever the values: which ranks, and with what mass."""
+    edges = np.union1d(np.arange(n + 1) * m, np.arange(m + 1) * n)
+    return edges[:-1] // m, edges[:-1] // n, (np.diff(edges) / (n * m)).astype(np.float32)
+
+
+def wasserstein(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """W1 for each column of (n, d) and (m, d).
+
+    It equals POT's, which the fit uses for its gradient. One plan for all columns and resamples
+    is what makes intervals affordable, and POT would import torch.
+    """
+    ranks, other_ranks, mass = _transport(len(first), len(second))
+    return mass @ np.abs(np.sort(first, axis=0)[ranks] - np.sort(second, axis=0)[other_ranks])
+
+
+def _shrunk(values: np.ndarray, prior: np.ndarray | float, images: int) -> np.ndarray:
+    weight = PRIOR_IMAGES / (PRIOR_IMAGES + images) if images < MIN_FOR_VERDICT else 0
+    return np.sqrt((1 - weight) * values.var(0) + weight * np.square(prior))
+
+
+def statistic_spread(statistics: np.ndarray, images: int) -> np.ndarray:
+    prior = PRIOR_STATISTIC_SHARE * statistics.mean(0)
+    return np.maximum(_shrunk(statistics, prior, images), LEAST_SPREAD)
+
+
+def units(real: Features) -> np.ndarray:
+    """What each of the seven terms is divided by."""
+    typical = float(np.sqrt(np.square(real.embeddings).mean()))
+    spread = _shrunk(real.embeddings, PRIOR_EMBEDDING_SHARE * typical, real.images)
+    spread = np.maximum(spread, 1e-3 * typical + 1e-12)
+    of_statistics = statistic_spread(real.statistics, real.images)
+    return np.array([*of_statistics, spread.mean(), np.linalg.norm(spread)])
+
+
+def raw_terms(synthetic: Features, real: Features) -> np.ndarray:
+    shift = np.linalg.norm(synthetic.embeddings.mean(0) - real.embeddings.mean(0))
+    per_dimension = wasserstein(synthetic.embeddings, real.embeddings)
+    statistics = wasserstein(synthetic.statistics, real.statistics)
+    return np.array([*statistics, per_dimension.mean(), shift], dtype=float)
+
+
+def combine(gaps: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Halfway between the mean domain and the worst one, along the first axis."""
+    return (np.mean(gaps, axis=0) + np.max(gaps, axis=0)) / 2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    raw: np.ndarray  # (7,)
+    terms: np.ndarray  # (7,), normalised
+    resampled: np.ndarray  # (resamples, 7): the terms, with both sets drawn again
+    floor: np.ndarray  # (resamples, 7): the terms between two draws from the real set
+
+
+def compare(synthetic: Features, real: Features, seed: int = 0) -> Comparison:
+    rng = np.random.default_rng(seed)
+
+    def drawn(features: Features, count: int) -> Features:
+        rows = rng.integers(len(features.statistics), size=count)
+        return Features(features.statistics[rows], features.embeddings[rows], features.images)
+
+    n, m = len(synthetic.statistics), len(real.statistics)
+    raw, unit = raw_terms(synthetic, real), units(real)
+    resampled, floor = np.empty((2, RESAMPLES, len(STATISTICS) + 2))
+    for index in range(RESAMPLES):
+        again = drawn(real, m)
+        resampled[index] = raw_terms(drawn(synthetic, n), again) / units(again)
+        floor[index] = raw_terms(drawn(real, n), again) / unit
+    return Comparison(raw, raw / unit, resampled, floor)
+
+
+def interval(value: float, resampled: np.ndarray) -> tuple[float, float]:
+    """95%, about the value itself: resampling adds distance of its own."""
+    low, middle, high = np.quantile(resampled, [0.025, 0.5, 0.975])
+    return max(0.0, float(value + low - middle)), float(value + high - middle)

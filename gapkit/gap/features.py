@@ -1,0 +1,147 @@
+"""Features of image files, cached by content. With every image cached, torch is never imported."""
+
+import io
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gapkit.augment.camera import Camera, plain_camera
+from gapkit.augment.recipe import Recipe, copy_key
+from gapkit.data.folders import Sample
+from gapkit.data.images import read_image
+from gapkit.errors import BadFile
+from gapkit.gap.terms import Features, views
+from gapkit.runs import cache
+from gapkit.runs.executor import chunks, parallel_map, sparing
+from gapkit.runs.files import file_digest, fingerprint
+from gapkit.runs.progress import Progress
+
+if TYPE_CHECKING:
+    import torch
+
+    from gapkit.gap.backbone import Backbone
+
+# Raise it with any change to how a file becomes features.
+PREPROCESSING = 1
+READ_AHEAD_PX = 2**25
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A file, and the camera and random key through which it is seen."""
+
+    path: Path
+    camera: Camera
+    key: str = ""
+    cropped: bool = False
+
+    @classmethod
+    def plain(cls, sample: Sample, cropped: bool = False) -> "Shot":
+        return cls(sample.path, plain_camera(sample.linear), cropped=cropped)
+
+    @classmethod
+    def through(cls, recipe: Recipe, domain: str, renders: list[Sample], seed: int) -> list["Shot"]:
+        """Through the camera named after the domain if there is one, or else through them all."""
+        recipe = recipe.only(domain) if domain in recipe.cameras else recipe
+        keys = {sample.path: copy_key(seed, sample.name) for sample in renders}
+        return [cls(path, recipe.camera_for(key), key) for path, key in keys.items()]
+
+
+class Describer:
+    def __init__(self, size: int, backbone: str, weights: Path | None, device: str) -> None:
+        self.size, self.name, self.weights, self.device_name = size, backbone, weights, device
+        self.model_identity = backbone, weights and file_digest(weights), version("timm")
+
+    @cached_property
+    def device(self) -> "torch.device":
+        from gapkit.runs.devices import pick_device
+
+        return pick_device(self.device_name)
+
+    @cached_property
+    def backbone(self) -> "Backbone":
+        from gapkit.gap.backbone import Backbone
+
+        backbone = Backbone(self.name, self.weights, self.device)
+        cache.store(self._machine, str(backbone.dtype).encode())
+        return backbone
+
+    @cached_property
+    def _machine(self) -> str:
+        """The key under which this machine's precision is noted, as asking torch takes seconds."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return fingerprint(platform.node(), self.device_name, visible, version("torch"))
+
+    def _key(self, shot: Shot, digest: str, precision: bytes | None) -> str:
+        seen = (digest, shot.camera.stages, shot.key, shot.cropped, self.size)
+        return fingerprint(PREPROCESSING, self.model_identity, precision, seen)
+
+    @property
+    def batch_size(self) -> int:
+        return 2 if self.device.type == "cpu" else 16
+
+    def rows(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        """A row of statistics and embedding for each uint8 picture."""
+        from gapkit.gap.statistics import picture_statistics
+
+        statistics = [picture_statistics(picture, self.device) for picture in pictures]
+        return np.hstack([statistics, self.backbone.embed(pictures)])
+
+    def _compute(self, batch: list[tuple[Shot, np.ndarray | BadFile]]) -> list:
+        from gapkit.augment.develop import photograph
+
+        groups = []
+        for shot, read in batch:
+            if not isinstance(read, BadFile):
+                picture = photograph(read, shot.camera, shot.key, self.device)
+                groups.append(views(picture) if shot.cropped else [picture])
+        pictures = [picture for group in groups for picture in group]
+        ends = np.cumsum([len(group) for group in groups], dtype=int)
+        rows = iter(np.split(self.rows(pictures), ends) if pictures else [])
+        return [read if isinstance(read, BadFile) else next(rows) for _, read in batch]
+
+    def describe(self, shots: Sequence[Shot], progress: Progress) -> list[np.ndarray | BadFile]:
+        """For each shot, its rows or the reason why it has none."""
+        digests = list(parallel_map(sparing(file_digest), [shot.path for shot in shots]))
+        precision = cache.fetch(self._machine)
+        found: dict[int, np.ndarray | BadFile] = {}
+        for index, (shot, digest) in enumerate(zip(shots, digests, strict=True)):
+            if isinstance(digest, BadFile):
+                found[index] = digest
+            elif stored := cache.fetch(self._key(shot, digest, precision)):
+                found[index] = np.load(io.BytesIO(stored))
+        missing = [index for index in range(len(shots)) if index not in found]
+        if missing:
+            # Reading starts now, and goes on while the model loads.
+            read = sparing(lambda index: read_image(shots[index].path, self.size))
+            pictures = parallel_map(read, missing, ahead=READ_AHEAD_PX // self.size**2)
+            precision = str(self.backbone.dtype).encode()
+            from gapkit.runs.devices import one_thread_a_worker
+
+            with one_thread_a_worker():
+                pairs = zip((shots[index] for index in missing), pictures, strict=True)
+                batches = parallel_map(self._compute, chunks(pairs, self.batch_size))
+                results = progress.track("embedding", (r for b in batches for r in b), len(missing))
+                for index, rows in zip(missing, results, strict=True):
+                    found[index] = rows
+                    if not isinstance(rows, BadFile):
+                        np.save(content := io.BytesIO(), rows)
+                        key = self._key(shots[index], str(digests[index]), precision)
+                        cache.store(key, content.getvalue())
+        return [found[index] for index in range(len(shots))]
+
+    def features(self, shots: Sequence[Shot], progress: Progress) -> Features:
+        """Of files that have been read before, so that a bad one is an error."""
+        rows = []
+        for result in self.describe(shots, progress):
+            if isinstance(result, BadFile):
+                raise result
+            rows.append(result)
+        return Features.from_rows(rows)

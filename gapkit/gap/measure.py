@@ -1,0 +1,88 @@
+"""How far a folder of renders lies from one or more real domains."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gapkit.augment.recipe import Recipe
+from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
+from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.names import domain_names
+from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.gap.features import Describer, Shot
+from gapkit.gap.results import Measurement
+from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
+from gapkit.runs.files import PathLike, as_path
+from gapkit.runs.progress import SILENT, Progress
+
+
+def find_domains(real: Sequence[PathLike]) -> dict[str, ImageFolder]:
+    """Each real folder under its name as typed."""
+    if not real:
+        raise GapkitError("give at least one folder of real images after the renders")
+    return {os.fspath(folder): find_images(folder, prefer_linear=False) for folder in real}
+
+
+def measure(
+    synthetic: PathLike,
+    *real: PathLike,
+    recipe: PathLike | Recipe | None = None,
+    size: int | None = None,
+    limit: int = DEFAULT_LIMIT,
+    seed: int = 0,
+    backbone: str = DEFAULT_BACKBONE,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Measurement:
+    """Measure the gap at a long side of `size`, on at most `limit` images a folder (0 for all).
+
+    With a recipe, the renders are measured as `apply` would write them with the same seed.
+    """
+    recipe = None if recipe is None else Recipe.load(recipe)
+    if recipe and size not in (None, recipe.size):
+        raise GapkitError(f"the recipe was made for size {recipe.size}, not {size}")
+    size = recipe.size if recipe else DEFAULT_SIZE if size is None else size
+    check_size(size)
+    check_between("limit", limit, 0, 10**9)
+    check_between("seed", seed, 0, 2**63)
+    renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
+    domains = find_domains(real)
+    for folder in [renders, *domains.values()]:
+        if note := folder.note():
+            progress.say(note)
+
+    def sampled(folder: ImageFolder) -> list[Sample]:
+        return shuffled(folder.samples, seed)[: limit or None]
+
+    # One list of shots for the renders, or one for each domain's camera; then one for each domain.
+    names = domain_names([folder.root for folder in domains.values()])
+    if recipe:
+        sets = [Shot.through(recipe, name, sampled(renders), seed) for name in names]
+    else:
+        sets = [[Shot.plain(sample) for sample in sampled(renders)]]
+    folders = [os.fspath(synthetic)] * len(sets) + list(domains)
+    for samples in map(sampled, domains.values()):
+        sets.append([Shot.plain(sample, len(samples) < MIN_FOR_VERDICT) for sample in samples])
+
+    describer = Describer(size, backbone, as_path(weights) if weights else None, device)
+    described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
+    features, skipped = [], dict[str, None]()
+    for folder_name, shots in zip(folders, sets, strict=True):
+        results = [next(described) for _ in shots]
+        if not (rows := [result for result in results if isinstance(result, np.ndarray)]):
+            raise GapkitError(f"{folder_name}: no image could be read; {results[0]}")
+        skipped |= {str(result): None for result in results if isinstance(result, BadFile)}
+        features.append(Features.from_rows(rows))
+    for line in skipped:
+        progress.say(f"skipped {line}")
+
+    of_renders, of_real = features[: -len(domains)], features[-len(domains) :]
+    of_renders *= 1 if recipe else len(domains)
+    pairs = dict(zip(domains, zip(of_renders, of_real, strict=True), strict=True))
+    shown_plain = [*domains.values()] if recipe else [renders, *domains.values()]
+    mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
+    tone_mapping = "auto-srgb" if mapped else None
+    return replace(Measurement.of(pairs, size), tone_mapping=tone_mapping, skipped=list(skipped))

@@ -1,0 +1,33 @@
+"""The seven terms of the gap, and the features that they compare."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+STATISTICS = ("brightness", "contrast", "saturation", "sharpness", "noise")
+TERMS = (*STATISTICS, "embedding_w1", "centroid")
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+DEFAULT_LIMIT = 512  # images a folder
+# With fewer images than this, a set does not show its own spread.
+MIN_FOR_VERDICT = 8
+
+
+@dataclass(frozen=True)
+class Features:
+    statistics: np.ndarray  # (n, 5), in 8-bit levels
+    embeddings: np.ndarray  # (m, d)
+    images: int  # fewer than the rows, where crops stand in for images
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[np.ndarray]) -> "Features":
+        """From one array for each image, whose rows are statistics and then an embedding."""
+        table = np.concatenate(rows)
+        return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows))
+
+
+def views(picture: np.ndarray) -> list[np.ndarray]:
+    """The picture and four corner crops, which stand in for more images of a tiny set."""
+    height, width = (max(1, side * 3 // 4) for side in picture.shape[:2])
+    rows, columns = (slice(height), slice(-height, None)), (slice(width), slice(-width, None))
+    return [picture, *(np.ascontiguousarray(picture[r, c]) for r in rows for c in columns)]

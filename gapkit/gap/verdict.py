@@ -1,0 +1,54 @@
+"""A comparison in plain words."""
+
+import numpy as np
+
+from gapkit.gap.distances import Comparison
+from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features
+
+ADJECTIVES = {
+    "brightness": "bright",
+    "contrast": "contrasty",
+    "saturation": "saturated",
+    "sharpness": "sharp",
+    "noise": "noisy",
+}
+# A term matters if chance gives as much less than once in 20 over all seven, and it is not tiny.
+CHANCE_QUANTILE, LEAST_THAT_MATTERS = 0.993, 0.2
+
+
+def _how(name: str, renders: np.ndarray, real: np.ndarray, raw: float) -> str:
+    ours, theirs = float(renders.mean()), float(real.mean())
+    if abs(ours - theirs) < raw / 2:
+        return f"renders vary {'more' if renders.std() > real.std() else 'less'} in {name}"
+    levels = f"({ours:.3g} against {theirs:.3g})"
+    if min(ours, theirs) < 0.01 * max(ours, theirs):
+        return f"renders are far {'more' if ours > theirs else 'less'} {ADJECTIVES[name]} {levels}"
+    if ours >= 1.5 * theirs:
+        return f"renders are {ours / theirs:.1f} times as {ADJECTIVES[name]} {levels}"
+    side = "more" if ours > theirs else "less"
+    return f"renders are {abs(ours / theirs - 1):.0%} {side} {ADJECTIVES[name]} {levels}"
+
+
+def findings(synthetic: Features, real: Features, comparison: Comparison) -> list[str]:
+    """The terms that stand above the floor, largest first."""
+    chance = np.quantile(comparison.floor, CHANCE_QUANTILE, axis=0)
+    matters = comparison.terms > np.maximum(chance, LEAST_THAT_MATTERS)
+    found = [
+        (comparison.terms[i], _how(name, synthetic.statistics[:, i], real.statistics[:, i], raw))
+        for i, (name, raw) in enumerate(zip(STATISTICS, comparison.raw, strict=False))
+        if matters[i]
+    ]
+    if matters[len(STATISTICS) :].any():
+        content = "the backbone sees other content, which a camera changes little"
+        found.append((comparison.terms[len(STATISTICS) :].mean(), content))
+    return [sentence for _, sentence in sorted(found, reverse=True)]
+
+
+def verdict(synthetic: Features, real: Features, comparison: Comparison) -> str:
+    for features, kind in ((real, "real images"), (synthetic, "renders")):
+        if features.images < MIN_FOR_VERDICT:
+            return f"No verdict: that takes {MIN_FOR_VERDICT} {kind}, not {features.images}."
+    if not findings(synthetic, real, comparison):
+        return "No detectable gap: the renders are as close as two samples of the real images."
+    ratio = comparison.terms.mean() / max(comparison.floor.mean(), 1e-3)
+    return f"The gap is {ratio:.1f} times that between two samples of the real images."

@@ -1,0 +1,73 @@
+"""A cheap stand-in for a batch of renders: a grid of small tiles cut from each.
+
+A mosaic keeps a picture's layout and its finest detail in a thirtieth of its pixels. Its statistics
+are a little off, so each is corrected by its ratio to the whole picture's under a nearby camera.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapkit.augment.camera import Camera, Dice
+from gapkit.augment.develop import develop, photograph
+from gapkit.augment.pixels import to_linear
+from gapkit.gap.statistics import picture_statistics, statistics
+from gapkit.runs.executor import parallel_map
+
+TILES, TILE_PX, SEAM_PX = 6, 12, 1
+SIDE_PX = TILES * TILE_PX
+# Keeps the ratio of two statistics sane where both are near zero.
+PEDESTAL = 0.05
+
+Exposure = tuple[np.ndarray, str]  # a render, and the key of its random draws
+
+
+def cut(picture: np.ndarray, key: str) -> np.ndarray:
+    """(SIDE_PX, SIDE_PX, 3): one tile from a random place in each cell of a grid."""
+    dice, lines = Dice([key]), []
+    for axis, side in enumerate(picture.shape[:2]):
+        shifts = np.concatenate([dice.roll(f"mosaic.{axis}.{tile}") for tile in range(TILES)])
+        starts = (np.arange(TILES) + shifts) / TILES * max(side - TILE_PX + 1, 1)
+        lines.append((starts.astype(int)[:, None] + np.arange(TILE_PX)).ravel().clip(max=side - 1))
+    return picture.take(lines[0], axis=0).take(lines[1], axis=1)
+
+
+def tile_statistics(srgb: Tensor) -> Tensor:
+    """Of the tiles' interiors, as the seams between them are not edges in the picture."""
+    inside = slice(SEAM_PX, -SEAM_PX)
+    tiles = srgb.view(-1, 3, TILES, TILE_PX, TILES, TILE_PX)[:, :, :, inside, :, inside]
+    return statistics(tiles.transpose(3, 4).flatten(2, 3))
+
+
+def whole_statistics(
+    exposures: Sequence[Exposure], camera: Camera, device: torch.device
+) -> np.ndarray:
+    def one(exposure: Exposure) -> np.ndarray:
+        return picture_statistics(photograph(exposure[0], camera, exposure[1], device), device)
+
+    return np.stack(list(parallel_map(one, exposures)))
+
+
+@dataclass(frozen=True)
+class Mosaics:
+    light: Tensor
+    dice: Dice
+    correction: Tensor
+
+    @classmethod
+    def of(
+        cls, exposures: Sequence[Exposure], camera: Camera, whole: np.ndarray, device: torch.device
+    ) -> "Mosaics":
+        """Exact under `camera`, for which `whole` holds the whole pictures' statistics."""
+        light = torch.cat([to_linear(cut(*exposure)[None], device) for exposure in exposures])
+        dice = Dice([key for _, key in exposures])
+        rough = tile_statistics(develop(light, camera, dice))
+        return cls(light, dice, (torch.from_numpy(whole).to(rough) + PEDESTAL) / (rough + PEDESTAL))
+
+    def develop(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """The developed mosaics, and their estimate of the whole pictures' statistics."""
+        srgb = develop(self.light, camera, self.dice)
+        return srgb, (tile_statistics(srgb) + PEDESTAL) * self.correction - PEDESTAL

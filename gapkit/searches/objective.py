@@ -1,0 +1,85 @@
+"""The loss of a camera, from cheap estimates up to the full gap."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapkit.augment.camera import Camera
+from gapkit.augment.develop import photograph
+from gapkit.gap.distances import combine, raw_terms, wasserstein
+from gapkit.gap.features import Describer
+from gapkit.gap.terms import STATISTICS, TERMS, Features
+from gapkit.runs.executor import chunks, parallel_map
+from gapkit.searches.mosaic import Exposure, Mosaics, whole_statistics
+from gapkit.searches.target import Target
+
+MOSAICS_AT_ONCE = 24
+
+
+@dataclass(frozen=True)
+class Scored:
+    camera: Camera
+    loss: float
+    content: list[float]  # for each domain, the part of its gap that the embeddings make
+
+
+class GapObjective:
+    """The combined gap on a fixed batch of renders, of which the first `embedded` are embedded."""
+
+    def __init__(
+        self,
+        exposures: Sequence[Exposure],
+        embedded: int,
+        targets: Sequence[Target],
+        describer: Describer,
+    ) -> None:
+        self.exposures, self.embedded = exposures, embedded
+        self.targets, self.describer, self.device = targets, describer, describer.device
+        self._whole: dict[str, np.ndarray] = {}
+        self._mosaics: tuple[Camera, list[Mosaics]] | None = None
+
+    def _statistics(self, camera: Camera) -> np.ndarray:
+        if (key := str(camera.to_dict())) not in self._whole:
+            self._whole[key] = whole_statistics(self.exposures, camera, self.device)
+        return self._whole[key]
+
+    def _loss(self, statistics: np.ndarray, content: Sequence[float]) -> float:
+        terms = [
+            wasserstein(statistics, target.features.statistics) / target.units[: len(STATISTICS)]
+            for target in self.targets
+        ]
+        return float(combine(np.sum(terms, axis=1) / len(TERMS) + content))
+
+    def lower_bounds(self, camera: Camera, best: Scored) -> Iterator[float]:
+        """The loss if the embeddings matched: pruning on it changes no result."""
+        yield self._loss(self._statistics(camera), [0] * len(self.targets))
+
+    def estimates(self, camera: Camera, best: Scored) -> Iterator[float]:
+        """The loss if the embeddings stayed as they are: from mosaics, then from whole pictures."""
+        if self._mosaics is None or self._mosaics[0] != best.camera:
+            batches = zip(
+                chunks(self.exposures, MOSAICS_AT_ONCE),
+                map(np.array, chunks(self._statistics(best.camera), MOSAICS_AT_ONCE)),
+                strict=True,
+            )
+            mosaics = [Mosaics.of(one, best.camera, whole, self.device) for one, whole in batches]
+            self._mosaics = best.camera, mosaics
+        rough = parallel_map(lambda one: one.develop(camera)[1].cpu().numpy(), self._mosaics[1])
+        yield self._loss(np.concatenate(list(rough)), best.content)
+        yield self._loss(self._statistics(camera), best.content)
+
+    def score(self, camera: Camera) -> Scored:
+        backbone = self.describer.backbone
+
+        def embed(batch: list[Exposure]) -> np.ndarray:
+            return backbone.embed([photograph(one, camera, key, self.device) for one, key in batch])
+
+        batches = chunks(self.exposures[: self.embedded], self.describer.batch_size)
+        statistics = self._statistics(camera)
+        ours = Features(statistics, np.vstack(list(parallel_map(embed, batches))), len(statistics))
+        content = [
+            float((raw_terms(ours, one.features) / one.units)[len(STATISTICS) :].sum() / len(TERMS))
+            for one in self.targets
+        ]
+        return Scored(camera, self._loss(statistics, content), content)

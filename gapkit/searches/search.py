@@ -1,0 +1,168 @@
+"""Searching for the cameras that bring renders closest to each real domain."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gapkit import __version__
+from gapkit.augment.camera import plain_camera
+from gapkit.augment.recipe import Recipe
+from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
+from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.names import domain_names
+from gapkit.errors import GapkitError, check_between, unknown
+from gapkit.gap.features import Describer, Shot
+from gapkit.gap.measure import find_domains
+from gapkit.gap.results import Measurement
+from gapkit.gap.terms import DEFAULT_BACKBONE, MIN_FOR_VERDICT
+from gapkit.runs.executor import parallel_map
+from gapkit.runs.files import PathLike, as_path, check_outside, file_digest, fingerprint
+from gapkit.runs.folders import open_run
+from gapkit.runs.manifest import RUNS
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.searches.material import Reader, Split
+from gapkit.searches.results import SearchResult
+from gapkit.searches.space import Space
+
+TRIALS = {"gradient": 4, "random": 30}  # for each family
+ROUNDS = 24
+OBJECTIVES = ("gap",)
+MOST_REPORTED = 64
+
+
+def _test_folders(test: PathLike | Sequence[PathLike], domains: list[str]) -> list[ImageFolder]:
+    """One for each domain: matched by name where the names tell, and else in order."""
+    typed = test if isinstance(test, list | tuple) else [test]
+    folders = [find_images(folder, prefer_linear=False) for folder in typed]
+    if folders and len(folders) != len(domains):
+        counts = f"{len(folders)} for {len(domains)}"
+        raise GapkitError(f"give one test folder for each real folder, not {counts}")
+    named = dict(zip(domain_names([folder.root for folder in folders]), folders, strict=True))
+    return [named[domain] for domain in domains] if named.keys() == {*domains} else folders
+
+
+def _digests(samples: Sequence[Sample]) -> dict[str, str]:
+    paths = [sample.path for sample in samples]
+    return dict(zip(map(str, paths), parallel_map(file_digest, paths), strict=True))
+
+
+def _record(split: Split) -> dict[str, dict[str, str]]:
+    searched = [picture.sample for picture in split.searched]
+    return {"searched": _digests(searched), "held_out": _digests(split.held_out)}
+
+
+def _reported(split: Split) -> list[Sample]:
+    samples = split.held_out or [picture.sample for picture in split.searched]
+    return shuffled(samples, 0)[:MOST_REPORTED]
+
+
+def _report(
+    recipe: Recipe,
+    renders: Split,
+    domains: dict[str, tuple[str, Split]],
+    describer: Describer,
+    seed: int,
+    progress: Progress,
+) -> tuple[Measurement, Measurement]:
+    """The gap without the recipe and with it, on images that the search never scored."""
+    samples = _reported(renders)
+    plain = describer.features([Shot.plain(sample) for sample in samples], progress)
+    before, after = {}, {}
+    for typed, (name, split) in domains.items():
+        few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
+        real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
+        shots = Shot.through(recipe, name, samples, seed)
+        before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
+    tone_mapping = "auto-srgb" if recipe.linear else None
+    first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)
+    return first, Measurement.of(after, recipe.size)
+
+
+def search(
+    synthetic: PathLike,
+    *real: PathLike,
+    test: PathLike | Sequence[PathLike] = (),
+    stages: Sequence[str] = (),
+    method: str = "gradient",
+    objective: str = "gap",
+    space: PathLike | None = None,
+    size: int = DEFAULT_SIZE,
+    seed: int = 0,
+    trials: int | None = None,
+    rounds: int = ROUNDS,
+    out: PathLike | None = None,
+    backbone: str = DEFAULT_BACKBONE,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> SearchResult:
+    """Write a recipe to `out/recipe.yaml`. The same call again resumes, or finds its work done.
+
+    `stages` names the families to search (all, if empty). `trials` is the number for each family,
+    and `rounds` the length of the gradient fit.
+    """
+    if (method := method.lower()) not in TRIALS:
+        raise unknown("method", method, TRIALS)
+    if objective.lower() not in OBJECTIVES:
+        raise unknown("objective", objective, OBJECTIVES)
+    trials = TRIALS[method] if trials is None else trials
+    check_size(size)
+    check_between("seed", seed, 0, 2**63)
+    check_between("trials", trials, 0, 10**5)
+    check_between("rounds", rounds, 1, 10**5)
+    folder, domains = find_images(synthetic), find_domains(real)
+    names = domain_names([domain.root for domain in domains.values()])
+    tests = _test_folders(test, names)
+    families = Space.load(space or ("linear" if folder.linear else "8bit"))
+    families = (
+        families.only([stages] if isinstance(stages, str) else stages) if stages else families
+    )
+    inputs = [folder, *domains.values(), *tests]
+    read_only = [path for one in inputs for path in (one.root, *one.label_folders)]
+    check_outside(as_path(out) if out else RUNS, read_only)
+    for note in filter(None, (one.note() for one in inputs)):
+        progress.say(note)
+
+    reader = Reader(size, progress)
+    renders, splits = reader.renders(folder), reader.domains(list(domains.values()), tests)
+    describer = Describer(size, backbone, as_path(weights) if weights else None, device)
+    records = [_record(split) for split in (renders, *splits)]
+    used = [[*record["searched"].values()] for record in records]
+    settings = (families, method, size, seed, trials, rounds, names, describer.model_identity)
+    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used)
+
+    from gapkit.runs.devices import one_thread_a_worker
+    from gapkit.searches import methods
+    from gapkit.searches.target import Target
+
+    run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
+    with open_run(run_folder, identity) as run, one_thread_a_worker():
+        run.publish("split.json", json.dumps({"version": 1, "folders": records}, indent=1))
+        job = methods.Job(
+            start=plain_camera(folder.linear),
+            space=families,
+            renders=[picture.pixels for picture in renders.searched],
+            targets={
+                name: Target.of(split.searched, describer, progress)
+                for name, split in zip(names, splits, strict=True)
+            },
+            describer=describer,
+            rounds=rounds,
+            trials=trials,
+            seed=seed,
+            state=run.state,
+            progress=progress,
+        )
+        cameras, losses = getattr(methods, method)(job)
+        recipe = Recipe(cameras, size, folder.linear)
+        path = run.publish("recipe.yaml", recipe.to_yaml())
+        if path.name != "recipe.yaml":
+            progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
+        named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
+        before, after = _report(recipe, renders, named, describer, seed, progress)
+        held_out = all(split.held_out for split in [renders, *splits])
+        result = SearchResult(
+            recipe, path, run.folder, losses, before, after, held_out, reader.skipped
+        )
+        run.publish("result.json", json.dumps({"version": 1} | result.to_dict(), indent=1))
+    return result

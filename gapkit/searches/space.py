@@ -1,0 +1,67 @@
+"""A search space: families of camera stages, with limits for each parameter."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from gapkit.augment.camera import Camera, Range, Stage, read_ranges
+from gapkit.data.text import mapping, plain_key, read_yaml, within
+from gapkit.errors import GapkitError, unknown
+from gapkit.runs.files import PathLike, as_path
+
+SHIPPED = ("8bit", "linear")
+
+Limits = Mapping[str, Mapping[str, Range]]  # by camera stage and parameter
+
+
+@dataclass(frozen=True)
+class Space:
+    families: Mapping[str, Limits]
+
+    @classmethod
+    def load(cls, source: PathLike) -> "Space":
+        """From a YAML file, or by the name of a shipped space."""
+        shipped = Path(str(files("gapkit.search_spaces"))) / f"{source}.yaml"
+        path = shipped if source in SHIPPED else as_path(source)
+        families: dict[str, Limits] = {}
+        for family, written in mapping(read_yaml(path)).items():
+            with within(f"{path}: {family}"):
+                limits = read_ranges(written)
+                if twice := limits.keys() & cls(families).limits.keys():
+                    raise GapkitError(f"{min(twice)} is in another family too")
+                if plain_key(family) in families:
+                    raise GapkitError("it is given twice")
+                families[plain_key(family)] = limits
+        if not cls(families).limits:
+            raise GapkitError(f"{path}: the search space is empty")
+        return cls(families)
+
+    @property
+    def limits(self) -> Limits:
+        return {stage: one for family in self.families.values() for stage, one in family.items()}
+
+    def only(self, names: Sequence[str]) -> "Space":
+        """The named families, in the space's order. A camera stage's name picks just that stage."""
+        wanted = {plain_key(name) for name in names}
+        if strays := wanted - self.families.keys() - self.limits.keys():
+            raise unknown("stage", min(strays), self.families)
+        chosen = {
+            family: {stage: one for stage, one in limits.items() if wanted & {family, stage}}
+            for family, limits in self.families.items()
+        }
+        return Space({family: limits for family, limits in chosen.items() if limits})
+
+
+def rounded(camera: Camera) -> Camera:
+    """As a person would write it, so that the recipe is exactly what was scored."""
+
+    def tidy(stage: Stage) -> Stage:
+        ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in stage.ranges.items()}
+        return Stage(ranges, _tidy(stage.probability))
+
+    return camera.with_stages({name: tidy(stage) for name, stage in camera.stages.items()})
+
+
+def _tidy(value: float) -> float:
+    return round(float(value), 4 if abs(value) < 0.1 else 3) + 0.0

@@ -1,0 +1,122 @@
+"""One camera's Optuna study: a family at a time, carrying the best forward."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import optuna
+from optuna.samplers import RandomSampler, TPESampler
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from gapkit.augment.camera import Camera
+from gapkit.runs.files import fingerprint, write_whole
+from gapkit.runs.progress import Progress
+from gapkit.searches.objective import GapObjective, Scored
+from gapkit.searches.proposals import propose
+from gapkit.searches.results import StageLoss
+from gapkit.searches.space import Space
+
+# A refinement must win by this much, or it has only learned the batch.
+LEAST_GAIN = 0.01
+
+
+class _AlreadyLocked:
+    """The run's own lock guards the journal, and unlike a lock file it dies with its process."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def open_journal(path: Path) -> JournalStorage:
+    if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
+        write_whole(path, content[: content.rfind(b"\n") + 1])  # A kill tore the last line.
+    return JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
+
+
+def _scored(trial: FrozenTrial) -> Scored:
+    camera, content = (trial.user_attrs[key] for key in ("camera", "content"))
+    return Scored(Camera.from_dict(camera), trial.values[0], content)
+
+
+@dataclass
+class StagedStudy:
+    storage: JournalStorage
+    name: str
+    objective: GapObjective
+    seed: int
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.study = optuna.create_study(
+            storage=self.storage, study_name=self.name, load_if_exists=True
+        )
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            self.study.tell(trial.number, state=TrialState.FAIL)
+        self.losses: list[StageLoss] = []
+
+    def _finished(self, stage: str) -> list[FrozenTrial]:
+        trials = self.study.get_trials(False, [TrialState.COMPLETE, TrialState.PRUNED])
+        return [trial for trial in trials if trial.user_attrs["stage"] == stage]
+
+    def _complete(self, trial: optuna.Trial, camera: Camera) -> None:
+        scored = self.objective.score(camera)
+        trial.set_user_attr("camera", camera.to_dict())
+        trial.set_user_attr("content", scored.content)
+        self.study.tell(trial, scored.loss)
+
+    def _ask(self, stage: str) -> optuna.Trial:
+        trial = self.study.ask()
+        trial.set_user_attr("stage", stage)
+        return trial
+
+    def _report(self, stage: str, loss: float) -> None:
+        self.losses.append(StageLoss(self.name, stage, loss))
+        self.progress.say(f"{self.name}: {stage:<14} loss {loss:.3f}")
+
+    def offer(self, stage: str, make: Callable[[], Camera], best: Scored | None = None) -> Scored:
+        """Score one camera as a stage of its own, and give the better of it and `best`."""
+        if not self._finished(f"({stage})"):
+            camera = make()
+            self._complete(self._ask(f"({stage})"), camera)
+        scored = _scored(self._finished(f"({stage})")[0])
+        best = best if best and best.loss <= scored.loss else scored
+        self._report(stage, best.loss)
+        return best
+
+    def _run_trial(self, space: Space, family: str, index: int, best: Scored, refine: bool) -> None:
+        # Seeded by its place, so that a resumed study goes on as an unbroken one would.
+        seed = int(fingerprint(self.seed, family, index)[:8], 16)
+        self.study.sampler = (
+            TPESampler(seed=seed, n_startup_trials=2) if refine else RandomSampler(seed=seed)
+        )
+        trial = self._ask(family)
+        camera = propose(trial, space.families[family], best.camera, refine)
+        cheap: Iterator[float] = (
+            self.objective.estimates if refine else self.objective.lower_bounds
+        )(camera, best)
+        for rung, loss in enumerate(cheap):
+            trial.report(loss, rung)
+            if loss >= best.loss - LEAST_GAIN * refine:
+                self.study.tell(trial, state=TrialState.PRUNED)
+                return
+        self._complete(trial, camera)
+
+    def run(self, space: Space, best: Scored, trials: int, refine: bool) -> Scored:
+        for number, family in enumerate(space.families if trials else []):
+            for index in range(trials):
+                if len(self._finished(family)) <= index:
+                    self._run_trial(space, family, index, best, refine)
+                trial = self._finished(family)[index]
+                beats = best.loss - LEAST_GAIN * refine
+                if trial.state == TrialState.COMPLETE and trial.values[0] < beats:
+                    best = _scored(trial)
+                self.progress.advance(
+                    "trials", number * trials + index + 1, len(space.families) * trials
+                )
+            self._report(family, best.loss)
+        return best

@@ -1,0 +1,54 @@
+"""One real domain, as a search sees it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from gapkit.augment.camera import plain_camera
+from gapkit.augment.develop import photograph
+from gapkit.gap.distances import statistic_spread, units
+from gapkit.gap.features import Describer, Shot
+from gapkit.gap.statistics import picture_statistics
+from gapkit.gap.terms import MIN_FOR_VERDICT, Features, views
+from gapkit.runs.executor import parallel_map
+from gapkit.runs.progress import Progress
+from gapkit.searches.material import Picture
+from gapkit.searches.mosaic import cut
+
+EMBEDDED = 40
+
+
+@dataclass(frozen=True)
+class Target:
+    features: Features
+    units: np.ndarray
+    mosaics: np.ndarray  # (n, H, W, 3) uint8: a sample of each image's colours
+
+    @classmethod
+    def of(cls, pictures: list[Picture], describer: Describer, progress: Progress) -> "Target":
+        few = len(pictures) < MIN_FOR_VERDICT
+        spaced = np.unique(np.linspace(0, len(pictures) - 1, EMBEDDED).round().astype(int))
+        shots = [Shot.plain(pictures[index].sample, cropped=few) for index in spaced]
+        embeddings = describer.features(shots, progress).embeddings
+        shown = [_shown(picture, describer.device) for picture in pictures]
+        shown = [view for pixels in shown for view in views(pixels)] if few else shown
+        statistics = np.stack(
+            list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
+        )
+        unit = units(Features(statistics, embeddings, len(pictures)))
+        statistics = _widened(statistics, len(pictures)) if few else statistics
+        mosaics = np.stack([cut(pixels, str(index)) for index, pixels in enumerate(shown)])
+        return cls(Features(statistics, embeddings, len(pictures)), unit, mosaics)
+
+
+def _shown(picture: Picture, device: torch.device) -> np.ndarray:
+    return photograph(picture.pixels, plain_camera(picture.sample.linear), "", device)
+
+
+def _widened(statistics: np.ndarray, images: int) -> np.ndarray:
+    """Spread out to the prior, or the search would make every render match one photograph."""
+    quantiles = ndtri((np.arange(32) + 0.5) / 32)[:, None]
+    spread = statistic_spread(statistics, images)
+    return (statistics.mean(0) + quantiles * spread).clip(0).astype(np.float32)
