@@ -8,19 +8,19 @@ white_balance:
   channel_gains: {red: [0.5, 1.8], blue: [0.5, 1.8]}
 colour:
   colour_matrix:
-    red_from_green: [-0.4, 0.4]
-    red_from_blue: [-0.4, 0.4]
-    green_from_red: [-0.4, 0.4]
-    green_from_blue: [-0.4, 0.4]
-    blue_from_red: [-0.4, 0.4]
-    blue_from_green: [-0.4, 0.4]
+    red_from_green: [-0.3, 0.3]
+    red_from_blue: [-0.3, 0.3]
+    green_from_red: [-0.3, 0.3]
+    green_from_blue: [-0.3, 0.3]
+    blue_from_red: [-0.3, 0.3]
+    blue_from_green: [-0.3, 0.3]
 vignette:
   vignette: {probability: [0.5, 1], corner_stops: [0, 4]}
   uneven_lighting: {right_stops: [-3, 3], down_stops: [-4, 4], patch_stops: [0, 1.5]}
 blur:
   blur: {probability: [0, 1], sigma_px: [0, 2.5]}
 noise:
-  noise: {probability: [0, 1], shot: [0, 0.12], read: [0, 0.03]}
+  noise: {probability: [0, 1], shot: [0, 0.1], read: [0, 0.01]}
 tone:
   tone_curve: {shoulder: [0, 2]}
   brightness: {offset: [-0.25, 0.25], auto: [0, 1]}

@@ -29,14 +29,21 @@ def _running(camera: Camera, stage: str, dice: Dice) -> np.ndarray:
 
 def _arguments(camera: Camera, stage: str, dice: Dice, like: Tensor) -> dict[str, Any]:
     """Ranges may hold tensors, and then gradients reach them."""
-    arguments: dict[str, Any] = {}
-    for name in STAGES[stage]:
-        low, high = _range(camera, stage, name)
-        share = torch.as_tensor(dice.roll(f"{stage}.{name}"), dtype=like.dtype).to(like.device)
-        arguments[name] = (low + (high - low) * share).view(-1, 1, 1, 1)
-        if name == "sigma_px":
-            # From the range, so that an image's kernel does not depend on its batch.
-            arguments["widest_px"] = torch.as_tensor(high).item()
+    names = list(STAGES[stage])
+    ends: list[Any] = [end for name in names for end in _range(camera, stage, name)]
+    shares = np.array([dice.roll(f"{stage}.{name}") for name in names], np.float32)
+    shares = shares[..., None, None, None]
+    if any(isinstance(end, Tensor) for end in ends):
+        bounds = torch.stack([torch.as_tensor(end).to(like) for end in ends]).view(-1, 1, 1, 1, 1)
+        values = torch.lerp(bounds[::2], bounds[1::2], torch.from_numpy(shares).to(like))
+    else:
+        # In NumPy, as many small torch calls make the workers queue for the GIL.
+        low, high = (np.array(ends[n::2], np.float32).reshape(-1, 1, 1, 1, 1) for n in (0, 1))
+        values = torch.from_numpy(low + (high - low) * shares).to(like)
+    arguments: dict[str, Any] = dict(zip(names, values.unbind(), strict=True))
+    if "sigma_px" in names:
+        # From the range, so that an image's kernel does not depend on its batch.
+        arguments["widest_px"] = torch.as_tensor(_range(camera, stage, "sigma_px")[1]).item()
     if stage in NEED_CHANCE:
         arguments["chance"] = dice.roll(f"{stage}.chance")
     return arguments

@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 
+import cv2
 import numpy as np
 import torch
 from kornia.filters import filter2d_separable
@@ -18,7 +19,14 @@ def gaussian_blur(images: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
     frequencies = offsets * (2 * math.pi / len(offsets))
     response = (sigma_px.reshape(-1, 1).square() * (frequencies.cos() - 1)).exp()
     kernel = response @ torch.outer(frequencies, offsets).cos() / len(offsets)
-    return filter2d_separable(images, kernel, kernel, border_type="replicate")
+    if images.device.type != "cpu" or images.requires_grad or kernel.requires_grad:
+        return filter2d_separable(images, kernel, kernel, border_type="replicate")
+    # The same sums, several times faster.
+    blurred = torch.empty_like(images, memory_format=torch.contiguous_format)
+    for planes, results, taps in zip(images.numpy(), blurred.numpy(), kernel.numpy(), strict=True):
+        for plane, result in zip(planes, results, strict=True):
+            cv2.sepFilter2D(plane, -1, taps, taps, result, borderType=cv2.BORDER_REPLICATE)
+    return blurred
 
 
 @lru_cache(maxsize=4)

@@ -11,6 +11,7 @@ from torch import Tensor
 from gapkit.augment.filters import gaussian_blur
 from gapkit.augment.pixels import (
     from_pictures,
+    hsv_saturation,
     image_mean,
     image_rms,
     luma,
@@ -48,9 +49,7 @@ def gamma(srgb: Tensor, exponent: Tensor) -> Tensor:
 
 
 def saturation(srgb: Tensor, gain: Tensor, auto: Tensor) -> Tensor:
-    meter = metered(srgb).clamp(0, 1)
-    brightest, dimmest = meter.amax(1, keepdim=True), meter.amin(1, keepdim=True)
-    level = image_mean((brightest - dimmest) / (brightest + 0.02)) + 1e-4
+    level = image_mean(hsv_saturation(metered(srgb).clamp(0, 1), darkest=0.02)) + 1e-4
     gain = gain * _pull(STANDARD_SATURATION, level, auto)
     return torch.addcmul(luma(srgb) * (1 - gain), srgb, gain)
 
@@ -62,7 +61,7 @@ def unsharp_mask(
     grey = luma(srgb)
     detail = grey - gaussian_blur(grey, sigma_px, widest_px)
     boost = (1 + amount) * _pull(STANDARD_DETAIL, image_rms(detail), auto)
-    return srgb + detail * (boost - 1)
+    return torch.addcmul(srgb, detail, boost - 1)
 
 
 def jpeg(srgb: Tensor, qualities: list[int | None]) -> Tensor:

@@ -16,8 +16,9 @@ DARKEST = 1e-12
 
 def _highlight(light: Tensor) -> Tensor:
     """The level that only the brightest 2% of the lit pixels pass: fireflies do not move it."""
-    ranked = luma(light).flatten(1).sort(descending=True).values
-    rank = ((ranked > 0).sum(1, keepdim=True) * HIGHLIGHT_SHARE).long()
+    levels = luma(light).flatten(1)
+    ranked = levels.topk(math.ceil(levels.shape[1] * 2 * HIGHLIGHT_SHARE)).values
+    rank = ((levels > 0).sum(1, keepdim=True) * HIGHLIGHT_SHARE).long()
     return ranked.gather(1, rank).view(-1, 1, 1, 1).clamp_min(DARKEST)
 
 
@@ -58,7 +59,7 @@ def colour_matrix(light: Tensor, **shares: Tensor) -> Tensor:
 def _axes(light: Tensor) -> tuple[Tensor, Tensor]:
     """Pixel centres from -1 to 1: down the frame as a column, and across it as a row."""
     down, right = (
-        (torch.arange(side, device=light.device, dtype=light.dtype) * 2 + 1) / side - 1
+        torch.linspace(1 / side - 1, 1 - 1 / side, side, device=light.device, dtype=light.dtype)
         for side in light.shape[2:]
     )
     return down[:, None], right
@@ -88,7 +89,7 @@ def blur(light: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
 
 def noise(light: Tensor, shot: Tensor, read: Tensor, chance: np.ndarray) -> Tensor:
     """`shot` is the standard deviation at white, and `read` that at black."""
-    variance = torch.addcmul(read.square() + DARKEST, light.clamp_min(0), shot.square())
+    variance = torch.addcmul(read.square() + DARKEST, light.relu(), shot.square())
     return torch.addcmul(
         light, variance.sqrt(), normal_noise(light.shape[1:], chance, light.device)
     )
@@ -97,4 +98,4 @@ def noise(light: Tensor, shot: Tensor, read: Tensor, chance: np.ndarray) -> Tens
 def tone_curve(light: Tensor, shoulder: Tensor) -> Tensor:
     """Roll the highlights off, holding middle grey. The sRGB curve follows in every camera."""
     anchor = 1 + shoulder * MIDDLE_GREY
-    return light / torch.addcmul(1 / anchor, light.clamp_min(0), shoulder / anchor)
+    return light / torch.addcmul(1 / anchor, light.relu(), shoulder / anchor)

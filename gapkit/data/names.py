@@ -38,6 +38,11 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
+def natural_order(name: str) -> tuple[str, str]:
+    """Sorts `frame9` before `frame10`."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(24), name), name
+
+
 def without_roles(name: str) -> str:
     return " ".join(word for word in words(name) if word not in ROLE_WORDS)
 

@@ -1,6 +1,8 @@
 """Telling pictures of one scene by their content, and holding images out without leaking them."""
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -10,8 +12,7 @@ from gapkit.data.images import is_linear
 
 THUMBNAIL_PX = 96
 SAME_PICTURE = 0.9
-OVERLAPPING = 0.12
-NEIGHBOURS = 3  # how many frames on in name order an overlap is looked for
+MOST_RUNS = 25
 HELD_OUT_SHARE = 0.2
 MIN_TO_HOLD_OUT = 10
 
@@ -31,18 +32,27 @@ def same_picture(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> n
     return rows @ columns.T > SAME_PICTURE
 
 
-def _overlap(first: np.ndarray, second: np.ndarray) -> float:
-    """The best correlation at any shift: high for two frames of one moving camera."""
-    cross = np.fft.rfft2(first) * np.fft.rfft2(second).conj()
-    return float(np.fft.irfft2(cross / (np.abs(cross) + 1e-9)).max())
+def _breaks(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> list[tuple[int, float]]:
+    """How far each image lies from the next: by the clock or counter in its name, then by look."""
+    numbers = [int("".join(re.findall("[0-9]", name)) or 0) for name in names]
+    unlike = [-float(np.vdot(first, second)) for first, second in pairwise(thumbnails)]
+    return list(zip((abs(b - a) for a, b in pairwise(numbers)), unlike, strict=True))
 
 
-def scene_groups(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
-    """A group number for each image, given in name order. Copies and video neighbours share one."""
-    linked = same_picture(thumbnails, thumbnails)
-    for first in range(len(thumbnails)):
-        for second in range(first + 1, min(first + 1 + NEIGHBOURS, len(thumbnails))):
-            linked[first, second] |= _overlap(thumbnails[first], thumbnails[second]) > OVERLAPPING
+def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.ndarray:
+    """A group number for each image, given in name order. Copies and video neighbours share one.
+
+    Parallax hides the overlap of two frames, so the order is cut into runs at its widest breaks.
+    """
+    linked, breaks = same_picture(thumbnails, thumbnails), _breaks(names, thumbnails)
+    cuts: list[int] = []
+    widest_first = sorted(range(len(breaks)), key=breaks.__getitem__, reverse=True)
+    for place in widest_first[: len(names) // 2]:
+        # Cuts keep their distance, so that no run is left with most of the images.
+        if all(abs(place - cut) >= max(2, len(names) / MOST_RUNS) for cut in cuts):
+            cuts.append(place)
+    joined = np.setdiff1d(np.arange(len(breaks)), cuts)
+    linked[joined, joined + 1] = True
     return connected_components(linked, directed=False)[1]
 
 
@@ -61,7 +71,7 @@ def hold_out(groups: np.ndarray, labelled: np.ndarray) -> np.ndarray:
         for group in order:
             members = groups == group
             spends_scarce_labels = (members & labelled).any() and not enough_labels
-            fits = ((held | members) & pool).sum() <= 1.5 * wanted
+            fits = ((held | members) & pool).sum() <= 1.25 * wanted
             needed = (held & pool).sum() < wanted and (members & pool).any()
             if needed and fits and not spends_scarce_labels:
                 held |= members

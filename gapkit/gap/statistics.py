@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gapkit.augment.pixels import from_pictures, luma, straight_through
+from gapkit.augment.pixels import from_pictures, hsv_saturation, luma, straight_through
 
 OVER_PIXELS = (1, 2, 3, 4)
 
@@ -31,13 +31,11 @@ def statistics(tiles: Tensor) -> Tensor:
     """
     grey = luma(tiles) * 255
     grey = straight_through(grey, grey.detach().round())
-    brightest, dimmest = tiles.amax(1, keepdim=True), tiles.amin(1, keepdim=True)
-    saturation = (brightest - dimmest) / brightest.clamp_min(1 / 255)
     across, down = _second_difference(grey, -1), _second_difference(grey, -2)
     columns = [
         grey.mean(OVER_PIXELS),
         _spread(grey),
-        saturation.mean(OVER_PIXELS) * 255,
+        hsv_saturation(tiles, darkest=1 / 255).mean(OVER_PIXELS) * 255,
         _spread(across[..., 1:-1, :] + down[..., 1:-1]),
         _second_difference(across, -2).abs().mean(OVER_PIXELS) * math.sqrt(math.pi / 2) / 6,
     ]

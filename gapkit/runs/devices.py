@@ -1,5 +1,7 @@
 """Where torch runs, and at what precision."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,9 +29,18 @@ def fastest_precision(device: torch.device) -> str:
     return "bfloat16" if native else "float32"
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands each image-sized block back to the system, which halves the camera's speed."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for setting, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(setting, megabytes * 2**20)
+
+
 @contextmanager
 def one_thread_a_worker() -> Iterator[None]:
     """Whole images on each core beat one image split over all, and sum in a fixed order."""
+    _keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

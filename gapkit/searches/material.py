@@ -9,6 +9,7 @@ import numpy as np
 from gapkit.data import splits
 from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.data.images import read_image
+from gapkit.data.names import natural_order
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.progress import Progress
@@ -78,7 +79,7 @@ class Reader:
         drawn = shuffled(folder.samples, 0)
         labelled = [sample for sample in drawn if sample.labels][: self.most // 2]
         chosen = set(list(dict.fromkeys(labelled + drawn))[: self.most])
-        return self._read(folder, [sample for sample in folder.samples if sample in chosen])
+        return self._read(folder, sorted(chosen, key=lambda one: natural_order(one.name)))
 
     def domains(self, real: Sequence[ImageFolder], test: Sequence[ImageFolder]) -> list[Split]:
         """No domain searches on a picture that any domain holds out, under whatever name."""
@@ -88,7 +89,8 @@ class Reader:
             held = [self._read(folder, folder.samples, keep=False) for folder in test]
         for pictures in [] if test else sampled:
             labelled = np.array([bool(picture.sample.labels) for picture in pictures])
-            aside = splits.hold_out(splits.scene_groups(_thumbnails(pictures)), labelled)
+            groups = splits.scene_groups([p.sample.name for p in pictures], _thumbnails(pictures))
+            aside = splits.hold_out(groups, labelled)
             held.append(
                 [(p.sample, p.thumbnail) for p, a in zip(pictures, aside, strict=True) if a]
             )

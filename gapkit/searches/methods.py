@@ -10,7 +10,8 @@ import numpy as np
 from gapkit.augment.camera import Camera
 from gapkit.gap.features import Describer
 from gapkit.runs.progress import Progress
-from gapkit.searches.fit import draw_exposures, fit
+from gapkit.searches.fit import fit
+from gapkit.searches.mosaic import draw_exposures
 from gapkit.searches.objective import GapObjective
 from gapkit.searches.results import StageLoss
 from gapkit.searches.space import Space

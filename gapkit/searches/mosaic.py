@@ -1,11 +1,12 @@
 """A cheap stand-in for a batch of renders: a grid of small tiles cut from each.
 
-A mosaic keeps a picture's layout and its finest detail in a thirtieth of its pixels. Its statistics
+A mosaic keeps a picture's layout and its finest detail in a fiftieth of its pixels. Its statistics
 are a little off, so each is corrected by its ratio to the whole picture's under a nearby camera.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -17,12 +18,18 @@ from gapkit.augment.pixels import to_linear
 from gapkit.gap.statistics import picture_statistics, statistics
 from gapkit.runs.executor import parallel_map
 
-TILES, TILE_PX, SEAM_PX = 6, 12, 1
+TILES, TILE_PX, SEAM_PX = 5, 10, 1
 SIDE_PX = TILES * TILE_PX
 # Keeps the ratio of two statistics sane where both are near zero.
 PEDESTAL = 0.05
 
 Exposure = tuple[np.ndarray, str]  # a render, and the key of its random draws
+
+
+def draw_exposures(renders: Sequence[np.ndarray], count: int, *seed: int) -> list[Exposure]:
+    """`count` renders, each once before any is used twice, under keys of their own."""
+    order = np.resize(np.random.default_rng(seed).permutation(len(renders)), count)
+    return [(renders[index], f"{seed}/{place}") for place, index in enumerate(order)]
 
 
 def cut(picture: np.ndarray, key: str) -> np.ndarray:
@@ -53,19 +60,27 @@ def whole_statistics(
 
 @dataclass(frozen=True)
 class Mosaics:
+    BATCH: ClassVar[int] = 24
+
     light: Tensor
     dice: Dice
     correction: Tensor
 
     @classmethod
-    def of(
+    def batches(
         cls, exposures: Sequence[Exposure], camera: Camera, whole: np.ndarray, device: torch.device
-    ) -> "Mosaics":
+    ) -> list["Mosaics"]:
         """Exact under `camera`, for which `whole` holds the whole pictures' statistics."""
-        light = torch.cat([to_linear(cut(*exposure)[None], device) for exposure in exposures])
-        dice = Dice([key for _, key in exposures])
-        rough = tile_statistics(develop(light, camera, dice))
-        return cls(light, dice, (torch.from_numpy(whole).to(rough) + PEDESTAL) / (rough + PEDESTAL))
+
+        def batch(start: int) -> Mosaics:
+            some = exposures[start : start + cls.BATCH]
+            light = torch.cat([to_linear(cut(*exposure)[None], device) for exposure in some])
+            dice = Dice([key for _, key in some])
+            rough = tile_statistics(develop(light, camera, dice))
+            exact = torch.from_numpy(whole[start : start + cls.BATCH]).to(rough)
+            return cls(light, dice, (exact + PEDESTAL) / (rough + PEDESTAL))
+
+        return list(parallel_map(batch, range(0, len(exposures), cls.BATCH)))
 
     def develop(self, camera: Camera) -> tuple[Tensor, Tensor]:
         """The developed mosaics, and their estimate of the whole pictures' statistics."""

@@ -14,8 +14,6 @@ from gapkit.runs.executor import chunks, parallel_map
 from gapkit.searches.mosaic import Exposure, Mosaics, whole_statistics
 from gapkit.searches.target import Target
 
-MOSAICS_AT_ONCE = 24
-
 
 @dataclass(frozen=True)
 class Scored:
@@ -58,12 +56,8 @@ class GapObjective:
     def estimates(self, camera: Camera, best: Scored) -> Iterator[float]:
         """The loss if the embeddings stayed as they are: from mosaics, then from whole pictures."""
         if self._mosaics is None or self._mosaics[0] != best.camera:
-            batches = zip(
-                chunks(self.exposures, MOSAICS_AT_ONCE),
-                map(np.array, chunks(self._statistics(best.camera), MOSAICS_AT_ONCE)),
-                strict=True,
-            )
-            mosaics = [Mosaics.of(one, best.camera, whole, self.device) for one, whole in batches]
+            whole = self._statistics(best.camera)
+            mosaics = Mosaics.batches(self.exposures, best.camera, whole, self.device)
             self._mosaics = best.camera, mosaics
         rough = parallel_map(lambda one: one.develop(camera)[1].cpu().numpy(), self._mosaics[1])
         yield self._loss(np.concatenate(list(rough)), best.content)

@@ -25,7 +25,7 @@ from gapkit.searches.results import SearchResult
 from gapkit.searches.space import Space
 
 TRIALS = {"gradient": 4, "random": 30}  # for each family
-ROUNDS = 24
+ROUNDS = 18
 OBJECTIVES = ("gap",)
 MOST_REPORTED = 64
 

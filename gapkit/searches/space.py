@@ -60,7 +60,8 @@ def rounded(camera: Camera) -> Camera:
         ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in stage.ranges.items()}
         return Stage(ranges, _tidy(stage.probability))
 
-    return camera.with_stages({name: tidy(stage) for name, stage in camera.stages.items()})
+    stages = {name: tidy(stage) for name, stage in camera.stages.items()}
+    return Camera({name: one for name, one in stages.items() if one.probability}, camera.weight)
 
 
 def _tidy(value: float) -> float:
