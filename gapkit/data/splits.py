@@ -12,7 +12,7 @@ from gapkit.data.images import is_linear
 
 THUMBNAIL_PX = 96
 SAME_PICTURE = 0.9
-MOST_RUNS = 25
+MOST_RUNS = 40
 HELD_OUT_SHARE = 0.2
 MIN_TO_HOLD_OUT = 10
 
@@ -49,7 +49,7 @@ def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.n
     widest_first = sorted(range(len(breaks)), key=breaks.__getitem__, reverse=True)
     for place in widest_first[: len(names) // 2]:
         # Cuts keep their distance, so that no run is left with most of the images.
-        if all(abs(place - cut) >= max(2, len(names) / MOST_RUNS) for cut in cuts):
+        if all(abs(place - cut) >= max(2, len(names) // MOST_RUNS) for cut in cuts):
             cuts.append(place)
     joined = np.setdiff1d(np.arange(len(breaks)), cuts)
     linked[joined, joined + 1] = True
@@ -59,10 +59,12 @@ def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.n
 def hold_out(groups: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     """Which images to set aside: whole groups, with a fair share of the labelled images.
 
-    No seed is taken, so that every search on a folder spares the same images.
+    Nothing is random, so that every search on a folder spares the same images.
     """
     held = np.zeros(len(groups), bool)
-    order = np.random.default_rng(0).permutation(np.unique(groups))
+    # Golden-ratio steps spread any number of picks evenly, so both sides see every date and plot.
+    numbers = np.unique(groups)
+    order = numbers[np.argsort((np.arange(1, len(numbers) + 1) * 0.618034) % 1)]
     enough_labels = labelled.sum() >= MIN_TO_HOLD_OUT
     for pool in (labelled, np.ones_like(labelled)):
         if pool.sum() < MIN_TO_HOLD_OUT:

@@ -28,7 +28,7 @@ BATCHES, STEPS_A_ROUND = 2, 8
 LEARNING_RATE = 0.03  # in shares of a parameter's limits
 # Once the camera has settled, steps go round this many rounds' renders, not to fit the last few.
 REPLAYED = 4
-RESTRAINT = 0.02
+RESTRAINT = 0.01
 
 
 def fit(
@@ -43,7 +43,7 @@ def fit(
     checkpoint: Path,
     progress: Progress,
 ) -> Camera:
-    knobs, loss = Knobs(start, limits, device), Loss(target, device)
+    knobs, loss = Knobs(start, limits, target.jpeg, device), Loss(target, device)
     values = knobs.initial()
     if not knobs.names:
         return rounded(knobs.camera(values))
@@ -67,7 +67,9 @@ def fit(
         rng = np.random.default_rng([seed, step, place])
         total = loss(*batches[place].develop(knobs.camera(own)), rng)
         # Of cameras that fit alike, the mildest: no blur that sharpening must undo.
-        total = total + RESTRAINT * ((own[:, 0] - knobs.rest).square() + own[:, 1].square()).sum()
+        total = total + RESTRAINT * (
+            (own[:, 0] - knobs.rest).abs().sum() + own[:, 1].square().sum()
+        )
         return torch.autograd.grad(total, own)[0]
 
     recent = [mosaics(number) for number in range(len(measured))[-REPLAYED:]]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,8 +16,10 @@ START_WIDTH = 0.03
 class Knobs:
     """The ranges to fit, as rows of a centre and a half-width in shares of their limits."""
 
-    def __init__(self, start: Camera, limits: Limits, device: torch.device) -> None:
-        self.start, self.limits = start, limits
+    def __init__(
+        self, start: Camera, limits: Limits, jpeg: Stage | None, device: torch.device
+    ) -> None:
+        self.start, self.limits, self.jpeg = start, limits, jpeg
         self.names = [
             (stage, name)
             for stage, parameters in limits.items()
@@ -25,7 +28,10 @@ class Knobs:
         ]
         bounds = torch.tensor([limits[stage][name] for stage, name in self.names]).view(-1, 2)
         self.low, self.span = bounds[:, :1].to(device), bounds.diff().to(device)
-        defaults = torch.tensor([[STAGES[stage][name].default] for stage, name in self.names])
+        # A stage that is named runs at full strength by default, but a fit starts with it off.
+        defaults = torch.tensor(
+            [0 if name == "strength" else STAGES[stage][name].default for stage, name in self.names]
+        )
         self.rest = ((defaults.view(-1, 1).to(device) - self.low) / self.span).clamp(0, 1)[:, 0]
 
     def initial(self) -> Tensor:
@@ -50,7 +56,12 @@ class Knobs:
         for stage, parameters in self.limits.items():
             ranges = {name: fitted.get((stage, name), one) for name, one in parameters.items()}
             least, most = ranges.pop("probability", (1, 1))
-            # What a gradient cannot tune starts as seldom as it may, for the trials to turn on.
-            tuned = all(STAGES[stage][name].differentiable for name in ranges)
-            stages[stage] = Stage(ranges, most if tuned else least)
+            if stage != "jpeg":
+                stages[stage] = Stage(ranges, most)
+            elif self.jpeg:
+                low, high = np.clip(self.jpeg.ranges["quality"], *ranges.get("quality", (1, 100)))
+                chance = min(max(self.jpeg.probability, least), most)
+                stages[stage] = Stage({"quality": (float(low), float(high))}, chance)
+            else:
+                stages[stage] = Stage(ranges, least)
         return self.start.with_stages(stages)

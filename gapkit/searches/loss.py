@@ -10,8 +10,10 @@ from gapkit.gap.terms import STATISTICS, TERMS
 from gapkit.searches.mosaic import TILE_PX
 from gapkit.searches.target import Target
 
-COLOUR_WEIGHT, CAST_WEIGHT, LAYOUT_WEIGHT = 1.0, 1.0, 1.0
+COLOUR_WEIGHT, CAST_WEIGHT, LAYOUT_WEIGHT = 2.0, 2.0, 2.0
 COLOUR_SAMPLES, COLOUR_DIRECTIONS = 512, 8
+# A small batch matches a distribution best by being too narrow, so it is shown a wider one.
+WIDENING = 1.08
 
 
 def _colours(srgb: Tensor) -> Tensor:
@@ -25,9 +27,9 @@ def _casts(srgb: Tensor) -> Tensor:
 
 
 def _layout(srgb: Tensor) -> Tensor:
-    """Which parts of the frame are bright, over all the images."""
-    tiles = torch.nn.functional.avg_pool2d(luma(srgb.mean(0, keepdim=True)), TILE_PX)
-    return tiles - tiles.mean()
+    """(B, tiles): how much brighter each part of the frame is than the whole."""
+    tiles = torch.nn.functional.avg_pool2d(luma(srgb), TILE_PX).flatten(1)
+    return tiles - tiles.mean(1, keepdim=True)
 
 
 class Loss:
@@ -37,7 +39,8 @@ class Loss:
     """
 
     def __init__(self, target: Target, device: torch.device) -> None:
-        self.statistics = torch.from_numpy(target.features.statistics).to(device)
+        real = torch.from_numpy(target.features.statistics).to(device)
+        self.statistics = torch.lerp(real.mean(0), real, WIDENING)
         self.units = torch.from_numpy(target.units[: len(STATISTICS)]).to(self.statistics)
         srgb = from_pictures(target.mosaics, device)
         self.colours, self.casts, self.layout = _colours(srgb), _casts(srgb), _layout(srgb)
@@ -55,5 +58,5 @@ class Loss:
             terms.sum() / len(TERMS)
             + COLOUR_WEIGHT * ot.wasserstein_1d(slices(_colours(srgb)), slices(self.colours)).mean()
             + CAST_WEIGHT * ot.wasserstein_1d(_casts(srgb), self.casts).mean()
-            + LAYOUT_WEIGHT * (_layout(srgb) - self.layout).abs().mean()
+            + LAYOUT_WEIGHT * ot.wasserstein_1d(_layout(srgb), self.layout).mean()
         )

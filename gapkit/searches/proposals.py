@@ -3,7 +3,6 @@
 from optuna import Trial
 
 from gapkit.augment.camera import Camera, Range, Stage
-from gapkit.augment.catalogue import STAGES
 from gapkit.searches.space import Limits, rounded
 
 NUDGE = 0.03  # in shares of a parameter's limits
@@ -24,14 +23,14 @@ def _near(trial: Trial, name: str, limits: Range, current: Range) -> Range:
 
 
 def propose(trial: Trial, family: Limits, best: Camera, refining: bool) -> Camera:
-    """`best` with one family's stages drawn anew; when refining, fitted ranges only move a little."""
+    """`best` with one family drawn anew. When refining, the ranges it has move only a little."""
     stages = {}
     for stage, parameters in family.items():
         current, ranges = best.stages.get(stage, Stage()).ranges, {}
         for name, limits in parameters.items():
             if name == "probability":
                 continue
-            if refining and STAGES[stage][name].differentiable and name in current:
+            if refining and name in current:
                 ranges[name] = _near(trial, f"{stage}.{name}", limits, current[name])
             else:
                 ranges[name] = _anywhere(trial, f"{stage}.{name}", limits)

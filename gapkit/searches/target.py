@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from gapkit.augment.camera import plain_camera
+from gapkit.augment.camera import Stage, plain_camera
 from gapkit.augment.develop import photograph
 from gapkit.gap.distances import statistic_spread, units
 from gapkit.gap.features import Describer, Shot
@@ -14,6 +14,7 @@ from gapkit.gap.statistics import picture_statistics
 from gapkit.gap.terms import MIN_FOR_VERDICT, Features, views
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import Progress
+from gapkit.searches.compression import jpeg_stage
 from gapkit.searches.material import Picture
 from gapkit.searches.mosaic import cut
 
@@ -25,6 +26,7 @@ class Target:
     features: Features
     units: np.ndarray
     mosaics: np.ndarray  # (n, H, W, 3) uint8: a sample of each image's colours
+    jpeg: Stage | None  # the compression that shows at the working size
 
     @classmethod
     def of(cls, pictures: list[Picture], describer: Describer, progress: Progress) -> "Target":
@@ -33,6 +35,7 @@ class Target:
         shots = [Shot.plain(pictures[index].sample, cropped=few) for index in spaced]
         embeddings = describer.features(shots, progress).embeddings
         shown = [_shown(picture, describer.device) for picture in pictures]
+        jpeg = jpeg_stage(shown)
         shown = [view for pixels in shown for view in views(pixels)] if few else shown
         statistics = np.stack(
             list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
@@ -40,7 +43,7 @@ class Target:
         unit = units(Features(statistics, embeddings, len(pictures)))
         statistics = _widened(statistics, len(pictures)) if few else statistics
         mosaics = np.stack([cut(pixels, str(index)) for index, pixels in enumerate(shown)])
-        return cls(Features(statistics, embeddings, len(pictures)), unit, mosaics)
+        return cls(Features(statistics, embeddings, len(pictures)), unit, mosaics, jpeg)
 
 
 def _shown(picture: Picture, device: torch.device) -> np.ndarray:
