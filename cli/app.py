@@ -1,6 +1,7 @@
 """The `gapkit` program."""
 
-import logging
+import gc
+import os
 import sys
 from typing import Annotated
 
@@ -38,7 +39,9 @@ def program(
 
 
 def main() -> None:
-    logging.getLogger("huggingface_hub").disabled = True
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # Importing torch makes a million objects, and the collector need not keep searching them.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="gapkit")
     except GapkitError as error:
@@ -46,3 +49,5 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"gapkit: {place}{error.strerror or error}")
+    finally:
+        gc.freeze()

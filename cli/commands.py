@@ -48,7 +48,7 @@ def measure(
             progress=progress,
             **_given(limit=limit),
         )
-        inputs.remember(replace(given, size=result.size, recipe=recipe or given.recipe), progress)
+        inputs.remember(inputs.with_last_search(replace(given, size=result.size)), progress)
     (console.show_json if as_json else console.show_measurement)(result)
 
 
@@ -80,6 +80,9 @@ def search(
     from . import console, inputs
 
     names = [name for word in stages or [] for name in word.split(",") if name]
+    if not folders and len(paths := [name for name in names if Path(name).is_dir()]) > 1:
+        # `--stages synth real`: the option took the folders for names.
+        folders, names = paths, [name for name in names if name not in paths]
     with console.working() as progress:
         given = inputs.resolve(
             folders, progress, size=size, backbone=backbone, weights=weights, test=test

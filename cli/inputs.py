@@ -1,5 +1,6 @@
 """A command's folders and settings: those typed, or those that the command before left."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,15 @@ def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Mani
     if typed.get("backbone"):
         manifest = replace(manifest, weights=None)
     return replace(manifest, **{key: value for key, value in typed.items() if value is not None})
+
+
+def with_last_search(manifest: Manifest) -> Manifest:
+    """Measuring the same folders again forgets neither their test folders nor their recipe."""
+    with suppress(GapkitError):
+        last = Manifest.load()
+        if (last.synthetic, last.real) == (manifest.synthetic, manifest.real):
+            return replace(manifest, test=last.test, recipe=last.recipe)
+    return manifest
 
 
 def remember(manifest: Manifest, progress: Progress) -> None:

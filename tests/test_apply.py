@@ -103,7 +103,7 @@ def test_an_interrupted_run_shows_nothing_and_resumes(source, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         gapkit.apply(NOISY, source, tmp_path / "out", progress=Interrupt())
     assert not (tmp_path / "out").exists()
-    [started] = tmp_path.glob(".out*/images/00.png")
+    [started] = tmp_path.glob(".out*/*/images/00.png")
     written_at = started.stat().st_mtime_ns
     gapkit.apply(NOISY, source, tmp_path / "out")
     assert tree(tmp_path / "out") == tree(tmp_path / "whole")

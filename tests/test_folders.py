@@ -128,13 +128,13 @@ def test_the_reference_sets(shared):
         assert [len(sample.labels) for sample in samples] == [1] * count
 
 
-def test_frames_of_a_moving_camera_and_copies_share_a_group(tmp_path):
-    field = texture(400, 100)
-    frames = [field[:, start : start + 100] for start in (0, 25, 50)]
-    others = [texture(100, 100, seed) for seed in range(1, 7)]
-    copy = read_image(save(tmp_path / "copy.jpg", others[0], quality=70))
-    groups = splits.scene_groups([splits.thumbnail(one) for one in [*frames, *others, copy]])
-    assert groups.tolist() == [0, 0, 0, 1, 2, 3, 4, 5, 6, 1]
+def test_bursts_of_frames_and_copies_stay_on_one_side(tmp_path):
+    times = [1_600_000_000 + 60 * burst + frame for burst in range(10) for frame in range(3)]
+    pictures = [texture(100, 100, seed) for seed in range(30)]
+    pictures[29] = read_image(save(tmp_path / "copy.jpg", pictures[0], quality=70))
+    thumbnails = [splits.thumbnail(picture) for picture in pictures]
+    groups = splits.scene_groups([f"cam1-{time}" for time in times], thumbnails)
+    assert groups.tolist() == np.repeat([0, 1, 2, 3, 4, 5, 6, 7, 8, 0], 3).tolist()
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.booleans()), min_size=1, max_size=80))

@@ -63,6 +63,20 @@ def test_sixteen_bits_are_kept(tmp_path, kind):
     assert (shown(path) == np.atleast_3d(values // 257)).all()
 
 
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        ((52428, 26214, 13107, 900), {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        ((13107, 39321, 52428, 0), {"photometric": "separated"}),
+        ((3276, 1638, 819), {"photometric": "rgb", "bitspersample": 12}),
+    ],
+    ids=["near infrared", "cmyk", "12 bits"],
+)
+def test_deep_tiffs_of_other_kinds(tmp_path, values, options):
+    tifffile.imwrite(tmp_path / "a.tif", np.full((6, 8, len(values)), values, "u2"), **options)
+    assert shown(tmp_path / "a.tif")[0, 0].tolist() == [204, 102, 51]
+
+
 def test_a_float_tiff_is_linear_light(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.full((6, 8, 3), COLOUR, "f"), photometric="rgb")
     assert shown(tmp_path / "a.tif")[0, 0].tolist() == [188, 118, 39]

@@ -82,6 +82,7 @@ def develop(light: Tensor, camera: Camera, dice: Dice) -> Tensor:
     return processor.jpeg(_uncompressed(light, camera, dice), _qualities(camera, dice))
 
 
+@torch.inference_mode()
 def _shoot(
     picture: np.ndarray, camera: Camera, key: str, device: torch.device
 ) -> tuple[np.ndarray, int | None]:

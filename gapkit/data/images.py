@@ -4,26 +4,28 @@ A picture is (H, W, 3). Its type says what it holds: uint8 and uint16 are sRGB-e
 and float32 is linear light.
 """
 
-import re
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from gapkit.data import exr
+from gapkit.data import exr, tiff
+from gapkit.data.jpeg import decode_jpeg
 from gapkit.data.limits import MAX_MEGAPIXELS, check_pixel_count
 from gapkit.errors import BadFile
 
 Size = tuple[int, int]  # width, height
 
-# A JPEG decoded at a fraction of its size keeps its sharpness if it is still shrunk this much.
-MIN_SHRINK_AFTER_DECODING = 4
 PNG_BIT_DEPTH_AT = 24
+DECODER_ERRORS = (
+    *(OSError, EOFError, ValueError, TypeError, SyntaxError, RuntimeError),
+    *(LookupError, ArithmeticError, struct.error),
+)
 
 # gapkit has its own limit, which lies above the size at which Pillow starts to warn.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -51,7 +53,7 @@ def decoding(path: Path) -> Iterator[None]:
         raise BadFile(path, f"past the limit of {MAX_MEGAPIXELS} megapixels") from error
     except UnidentifiedImageError as error:
         raise BadFile(path, "not an image, or its header is damaged") from error
-    except (OSError, ValueError, SyntaxError, RuntimeError, LookupError, struct.error) as error:
+    except DECODER_ERRORS as error:
         cause = getattr(error, "strerror", None) or f"truncated or corrupt ({error})"
         raise BadFile(path, cause) from error
 
@@ -64,11 +66,8 @@ def _format(path: Path) -> str:
         return "exr"
     if head.startswith(b"\x89PNG") and head[PNG_BIT_DEPTH_AT:] == b"\x10":
         return "deep png"
-    if head.startswith((b"II", b"MM")):
-        import tifffile
-
-        with tifffile.TiffFile(path) as tiff:
-            return "deep tiff" if tiff.pages.first.bitspersample > 8 else "plain"
+    if head.startswith((b"II", b"MM")) and tiff.first_page(path).bitspersample > 8:
+        return "deep tiff"
     return "plain"
 
 
@@ -77,11 +76,8 @@ def _header(path: Path, kind: str) -> tuple[Size, int]:
     if kind == "exr":
         return exr.exr_size(path), 1
     if kind == "deep tiff":
-        import tifffile
-
-        with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            size, turn = (page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1)
+        page = tiff.first_page(path)
+        size, turn = (page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1)
     else:
         with Image.open(path) as image:
             # The base method, as the PNG one decodes the whole image in search of EXIF.
@@ -102,11 +98,9 @@ def holds_linear(path: Path) -> bool:
     """Whether the file holds linear light: an EXR, or a TIFF of floats."""
     if path.suffix.lower() not in (".tif", ".tiff"):
         return path.suffix.lower() == ".exr"
-    import tifffile
-
     try:
-        with decoding(path), tifffile.TiffFile(path) as tiff:
-            return tiff.pages.first.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP
+        with decoding(path):
+            return np.dtype(tiff.first_page(path).dtype or "u1").kind == "f"
     except BadFile:
         return False  # It is named when it is read.
 
@@ -121,54 +115,20 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.ascontiguousarray(pixels)
 
 
-def _harmless(warning: str, content: bytes) -> bool:
-    """Some cameras pad their JPEGs or bend the standard. Lost image data is another matter."""
-    if stray := re.search(r"(\d+) extraneous bytes before marker 0xd[0-79]", warning):
-        padding = content[: content.rfind(b"\xff\xd9")][-8:]
-        return int(stray[1]) < 32 or not padding.strip(b"\x00")
-    return not re.search(r"(?i)premature|bad huffman|bad arithmetic|instead of RST", warning)
-
-
-def _decode_jpeg(path: Path, size: Size, long_side: int | None) -> np.ndarray | None:
-    """Unlike Pillow, this decoder reports damage inside a file. None leaves the file to Pillow."""
-    content = path.read_bytes()
-    least = MIN_SHRINK_AFTER_DECODING * (long_side or max(size))
-    # Only a whole fraction: a part-filled last block would shift the picture against its labels.
-    fraction = next(
-        n for n in (8, 4, 2, 1) if n == 1 or (max(size) >= n * least and not np.mod(size, n).any())
-    )
-    width, height = (side // fraction for side in size)
-    try:
-        return simplejpeg.decode_jpeg(content, min_width=width, min_height=height)
-    except ValueError as warning:
-        if _harmless(str(warning), content):
-            return None
-        raise
-
-
 def _decode_plain(path: Path, size: Size, long_side: int | None) -> np.ndarray:
     with Image.open(path) as image:
         is_jpeg = image.format in ("JPEG", "MPO") and image.mode != "CMYK"
-        if is_jpeg and (pixels := _decode_jpeg(path, size, long_side)) is not None:
+        if is_jpeg and (pixels := decode_jpeg(path.read_bytes(), size, long_side)) is not None:
             return pixels
         return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
 
 
-def decode_deep(path: Path) -> np.ndarray | None:
-    """The stored values of a PNG or TIFF of over 8 bits, which Pillow would clip or cut."""
+def deep_values(path: Path) -> np.ndarray | None:
+    """The stored values of a PNG or TIFF of over 8 bits; None for any other file."""
     kind = _format(path)
     if kind == "deep png":
-        import imagecodecs
-
         return imagecodecs.png_decode(path.read_bytes())
-    if kind != "deep tiff":
-        return None
-    import imageio.v3 as iio
-
-    with iio.imopen(path, "r", plugin="tifffile") as tiff:
-        pixels, tags = tiff.read(index=..., page=0), tiff.metadata(index=..., page=0)
-    planar = pixels.ndim == 3 and tags.get("PlanarConfiguration") == 2
-    return np.moveaxis(pixels, 0, -1) if planar else pixels
+    return tiff.stored_values(path) if kind == "deep tiff" else None
 
 
 def _as_rgb(path: Path, pixels: np.ndarray) -> np.ndarray:
@@ -210,9 +170,12 @@ def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
         size, orientation = _header(path, kind)
         if kind == "exr":
             pixels = exr.read_exr(path)
+        elif kind == "deep tiff":
+            pixels = _as_rgb(path, tiff.read_tiff(path))
+        elif kind == "deep png":
+            pixels = _as_rgb(path, imagecodecs.png_decode(path.read_bytes()))
         else:
-            deep = decode_deep(path)
-            pixels = _as_rgb(path, _decode_plain(path, size, long_side) if deep is None else deep)
+            pixels = _as_rgb(path, _decode_plain(path, size, long_side))
     if long_side:
         pixels = resize(pixels, working_size(size, long_side))
     return np.require(_upright(pixels, orientation), requirements="W")

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from gapkit.data.images import is_linear
 
 THUMBNAIL_PX = 96
-SAME_PICTURE = 0.9
+SAME_PICTURE = 0.97
 MOST_RUNS = 40
 HELD_OUT_SHARE = 0.2
 MIN_TO_HOLD_OUT = 10

@@ -33,7 +33,9 @@ def _create(name: str, weights: Path | None) -> Any:
     try:
         file = str(weights) if weights else _local_weights(name)
         options: dict[str, Any] = {"pretrained": True, "num_classes": 0}
-        options |= {"pretrained_cfg_overlay": {"file": file}} if file else {}
+        if file:
+            overlay = {"file": file, "custom_load": file.endswith(".npz")}
+            options["pretrained_cfg_overlay"] = overlay
         if timm.models.is_model_in_modules(name, ["vision_transformer"]):
             options |= {"dynamic_img_size": True, "weight_init": "skip"}
         return timm.create_model(name, **options).eval().requires_grad_(False)

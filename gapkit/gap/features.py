@@ -122,7 +122,9 @@ class Describer:
             # Reading starts now, and goes on while the model loads.
             read = sparing(lambda index: read_image(shots[index].path, self.size))
             pictures = parallel_map(read, missing, ahead=READ_AHEAD_PX // self.size**2)
-            precision = str(self.backbone.dtype).encode()
+            noted, precision = precision, str(self.backbone.dtype).encode()
+            if noted and noted != precision == cache.fetch(self._machine):
+                return self.describe(shots, progress)  # The hardware has changed since the note.
             from gapkit.runs.devices import one_thread_a_worker
 
             with one_thread_a_worker():

@@ -42,6 +42,7 @@ def statistics(tiles: Tensor) -> Tensor:
     return torch.stack(columns, dim=1)
 
 
+@torch.inference_mode()
 def picture_statistics(picture: np.ndarray, device: torch.device) -> np.ndarray:
     """(5,) for one uint8 picture."""
     srgb = from_pictures(picture[None], device)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gapkit.errors import BadFile, GapkitError
 
@@ -33,8 +33,9 @@ def parallel_map(
     first = islice(remaining, max(ahead, 3 * workers))
     pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
 
-    def results() -> Iterator[Result]:
+    def results() -> Iterator[Any]:
         try:
+            yield None
             while pending:
                 result = pending.popleft().result()
                 pending.extend(pool.submit(function, item) for item in islice(remaining, 1))
@@ -42,7 +43,8 @@ def parallel_map(
         finally:
             pool.shutdown(cancel_futures=True)
 
-    return results()
+    next(started := results())  # Once begun, a generator that is dropped cancels its work.
+    return started
 
 
 def sparing(function: Callable[[Item], Result]) -> Callable[[Item], Result | BadFile]:

@@ -1,5 +1,6 @@
 """Output folders: one process at a time, resumable, and safe for what a person put there."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,8 +41,8 @@ class Run:
     def publish(self, name: str, text: str) -> Path:
         """Write a result under its name, or beside it if a person wrote or edited that file."""
         content = text.encode()
+        ours = {content, *(path.read_bytes() for path in self.state.parent.glob(f"*/{name}"))}
         write_whole(self.state / name, content)
-        ours = {path.read_bytes() for path in self.state.parent.glob(f"*/{name}")}
         path, numbers = self.folder / name, count(2)
         while path.exists() and path.read_bytes() not in ours:
             path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
@@ -62,17 +63,23 @@ def staged(out: Path, job: str) -> Iterator[Path]:
     """A hidden folder that becomes `out` once whole. A rerun of the job finds what it holds."""
     # A folder that already exists may be a mount or someone's working folder: fill it in place.
     in_place = out.exists()
-    stage = (out if in_place else out.parent) / f".{out.name}-{job[:12]}.partial"
+    holder = (out if in_place else out.parent) / f".{out.name}.gapkit-partial"
     if in_place and any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise GapkitError(f"{out} already holds files; choose a new or empty folder")
-    with _locked(stage, out):
+    stage = holder / job
+    with _locked(holder, out):
+        for abandoned in set(holder.iterdir()) - {stage, holder / LOCK}:
+            shutil.rmtree(abandoned)
         for draft in stage.rglob(".*.draft"):
             draft.unlink()
-        yield stage
-    (stage / LOCK).unlink(missing_ok=True)
-    if in_place:
-        for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == RECEIPT):
-            entry.rename(out / entry.name)
-        stage.rmdir()
-    else:
-        stage.rename(out)
+        try:
+            yield stage
+            if in_place:
+                for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == RECEIPT):
+                    entry.rename(out / entry.name)
+                stage.rmdir()
+            else:
+                stage.rename(out)
+        finally:
+            if not stage.exists():
+                shutil.rmtree(holder, ignore_errors=True)

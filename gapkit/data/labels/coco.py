@@ -1,10 +1,11 @@
 """COCO annotation files: boxes, polygons, run-length masks and keypoints."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
+from operator import eq
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -20,6 +21,10 @@ from gapkit.data.text import read_text
 from gapkit.errors import BadFile
 
 Record = dict[str, Any]
+
+
+def _shared(first: Sequence[str], second: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def _resized_runs(runs: Record, size: Size) -> Record:
@@ -104,7 +109,7 @@ class CocoFile:
 
     def _same_split(self, named: PurePosixPath, sample: Sample) -> bool:
         """`instances_val.json` says nothing of `train/0001.jpg`, though it names a `0001.jpg`."""
-        shared = len(Path(os.path.commonpath([self.path, sample.path])).parts)
+        shared = _shared(self.path.parts, sample.path.parts)
         ours = splits_in(named.parts[-3:-1]) or splits_in(self.path.parts[shared:])
         theirs = splits_in(sample.path.parts[shared:-1])
         return not ours or not theirs or bool(ours & theirs)
@@ -113,8 +118,8 @@ class CocoFile:
         """Folders shared with the name, then with this file's path, then the suffix."""
         folders = [part.casefold() for part in sample.path.parent.parts]
         return (
-            len(os.path.commonprefix([folders[::-1], list(named.parent.parts)[::-1]])),
-            len(os.path.commonprefix([self.path.parts, sample.path.parts])),
+            _shared(folders[::-1], named.parent.parts[::-1]),
+            _shared(self.path.parts, sample.path.parts),
             named.suffix == sample.path.suffix.lower(),
         )
 

@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps
 
-from gapkit.data.images import Size, decode_deep, decoding, size_of, upright_size
+from gapkit.data.images import Size, decoding, deep_values, size_of, upright_size
 from gapkit.data.labels.frames import scale_to
 from gapkit.data.text import read_text
 from gapkit.errors import BadFile
@@ -29,7 +29,7 @@ def resized_mask(path: Path, size: Size) -> tuple[str, bytes]:
     """A suffix and the file's bytes. Indices, palette, colours and bit depth stay as they were."""
     scale_to(size, upright_size(path), path)
     with decoding(path):
-        if (values := decode_deep(path)) is not None:
+        if (values := deep_values(path)) is not None:
             if values.dtype == np.uint16:
                 return ".png", bytes(imagecodecs.png_encode(_nearest(values, size, path)))
             return ".tif", bytes(imagecodecs.tiff_encode(_nearest(values, size, path)))

@@ -17,7 +17,7 @@ MAX_SHARE = 2
 
 
 def _cells(line: str) -> list[str]:
-    """Separated by spaces, tabs, semicolons or commas; beside the first three, commas are points."""
+    """Commas separate the cells only where nothing else does; otherwise they are decimal."""
     line = line.split("#")[0].replace('"', " ")
     cells = [cell.strip(",") for cell in re.split(r"[\s;|]+", line) if cell.strip(",")]
     return cells if len(cells) >= 5 else line.replace(",", " ").replace(";", " ").split()

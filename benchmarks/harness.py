@@ -1,0 +1,48 @@
+"""What the benchmarks share: where the data lies, timed commands and a resumable record."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+SHARED = Path(os.environ.get("GAPKIT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+GRAPES, PEANUT = SHARED / "data/grapes", SHARED / "data/peanut_weed"
+GAPKIT = [sys.executable, "-m", "gapkit"]
+
+
+def yardstick(script: str) -> list[str]:
+    return [sys.executable, "-B", str(SHARED / "yardstick" / script)]
+
+
+def timed(command: list, work: Path, cache: Path | None = None) -> dict:
+    """Run a command in `work`; give its wall time, peak memory and output."""
+    work.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | ({"GAPKIT_CACHE": str(cache)} if cache else {})
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [str(word) for word in command], cwd=work, env=environment, stdout=subprocess.PIPE
+    )
+    output = process.stdout.read().decode()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {command}")
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "output": output}
+
+
+def referee(synthetic: Path, real: Path, work: Path) -> dict:
+    """The independent scorer's terms for one folder against one domain."""
+    report = json.loads(timed([*yardstick("score.py"), synthetic, real], work)["output"])
+    return report["domains"][str(real)]
+
+
+def once(record: Path, step: Callable[[], dict]) -> dict:
+    """Run a step unless `record` already holds its result."""
+    if not record.exists():
+        result = step()
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(result, indent=1))
+    return json.loads(record.read_text())

@@ -1,0 +1,73 @@
+"""The gap that a search leaves, and its wall time, beside the published staged random search.
+
+    python benchmarks/search.py WORK [--seed N]
+
+Both fit on `train`. The independent scorer judges the files they wrote against `valid`.
+Finished steps are kept in WORK, so an interrupted run goes on where it stopped.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from harness import GAPKIT, GRAPES, PEANUT, once, referee, timed, yardstick
+
+# The renders for gapkit, the 8-bit renders for the baseline, and the real domain.
+CASES = {
+    "day": (GRAPES / "synthetic", GRAPES / "synthetic/images", GRAPES / "day"),
+    "night": (GRAPES / "synthetic", GRAPES / "synthetic/images", GRAPES / "night"),
+    "peanut": (PEANUT / "synthetic/exr", PEANUT / "synthetic/jpg", PEANUT),
+}
+
+
+def baseline(case: str, work: Path) -> dict:
+    _, renders, real = CASES[case]
+    command = [*yardstick("staged_random.py"), renders, real / "train/images", "--out", "applied"]
+    run = timed(command, work)
+    valid = real / "valid/images"
+    return run | {
+        "before": referee(renders, valid, work),
+        "after": referee(work / "applied", valid, work),
+    }
+
+
+def search(cases: list[str], seed: int, work: Path) -> dict:
+    renders = CASES[cases[0]][0]
+    domains = [CASES[case][2] / "train" for case in cases]
+    command = [*GAPKIT, "search", renders, *domains, "--stages", "--objective", "gap"]
+    run = timed([*command, "--seed", seed, "--out", "run", "--json"], work, work / "cache")
+    for case in cases:
+        camera = ["--camera", case] if len(cases) > 1 else []
+        timed([*GAPKIT, "apply", "run/recipe.yaml", renders, "--out", case, *camera], work)
+        run[case] = referee(work / case / "images", CASES[case][2] / "valid/images", work)
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+
+    def step(name: str, function: partial) -> dict:
+        work = args.work.resolve() / name
+        return once(work / "result.json", partial(function, work))
+
+    print("| case | renders | baseline | gapkit | share | baseline s | gapkit s | faster |")
+    print("| --- " * 8 + "|")
+    for cases in (["day"], ["night"], ["day", "night"], ["peanut"]):
+        ours = step(f"gapkit-{args.seed}-{'-'.join(cases)}", partial(search, cases, args.seed))
+        for case in cases:
+            theirs = step(f"baseline-{case}", partial(baseline, case))
+            before, after = (theirs[key]["gap"] for key in ("before", "after"))
+            gap, seconds = ours[case]["gap"], theirs["seconds"]
+            print(
+                f"| {case}{', joint' * (len(cases) > 1)} | {before:.2f} | {after:.2f} | {gap:.2f} "
+                f"| {gap / after:.2f} | {seconds:.0f} | {ours['seconds']:.0f} "
+                f"| {seconds / ours['seconds']:.1f}x |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

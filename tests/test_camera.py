@@ -1,0 +1,179 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import texture
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gapkit.augment import sensor
+from gapkit.augment.camera import Camera, Dice, Stage
+from gapkit.augment.catalogue import STAGES
+from gapkit.augment.develop import develop, photograph
+from gapkit.augment.pixels import to_linear
+from gapkit.data.encoding import through_jpeg
+from gapkit.searches.space import Space
+
+CPU = torch.device("cpu")
+GOLDEN = json.loads((Path(__file__).parent / "golden_stages.json").read_text())
+GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+
+
+def camera(**stages):
+    return Camera.from_dict({"stages": stages})
+
+
+def shoot(picture, key="", **stages):
+    return photograph(picture, camera(**stages), key, CPU)
+
+
+def widest_camera(convert=float):
+    """Every stage, over the whole of the shipped limits."""
+    stages = {}
+    for stage, limits in Space.load("8bit").limits.items():
+        kept = convert if stage != "jpeg" else float
+        ranges = {name: tuple(map(kept, ends)) for name, ends in limits.items()}
+        ranges.pop("probability", None)
+        stages[stage] = Stage(ranges)
+    return Camera(stages)
+
+
+def golden_input():
+    rows, columns = np.mgrid[:6, :8]
+    return np.dstack([30 + 25 * columns, 40 + 30 * rows, 60 + 90 * ((rows + columns) % 2)])
+
+
+def test_every_stage_has_a_golden_picture():
+    assert list(GOLDEN) == list(STAGES)
+
+
+@pytest.mark.parametrize("stage", GOLDEN)
+def test_a_stored_recipe_keeps_its_meaning(stage):
+    source = golden_input().astype(np.uint8)
+    expected = np.frombuffer(bytes.fromhex(GOLDEN[stage]["pixels"]), np.uint8).reshape(6, 8, 3)
+    assert np.abs(expected - golden_input()).max() > 5
+    made = shoot(source, "golden", **{stage: GOLDEN[stage]["settings"]})
+    assert np.abs(made.astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("stage", [s for s in STAGES if s != "jpeg" and "auto" not in s])
+def test_a_stage_at_its_defaults_changes_no_level(stage):
+    levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
+    assert np.array_equal(shoot(levels, **{stage: {}}), levels)
+
+
+def test_highlights_survive_until_the_tone_curve():
+    light = np.full((8, 8, 3), 0.18 * 64, "f")
+    linear = {"blur": {"sigma_px": 1}, "colour_matrix": {"red_from_blue": 0.3}}
+    assert (shoot(light, exposure={"stops": 3}, channel_gains={}, **linear) == 255).all()
+    assert (shoot(light, exposure={"stops": -6}, **linear) == 118).all()
+
+
+@given(st.floats(-20, 20))
+def test_auto_exposure_ignores_the_scale_of_radiance_and_fireflies(stops):
+    light = texture(64, 64).astype("f") / 255
+    scaled = light * np.float32(2**stops)
+    scaled[5, 5] *= 1e6
+    auto = {"auto_exposure": {}, "auto_white_balance": {}}
+    assert np.median(np.abs(shoot(scaled, **auto).astype(int) - shoot(light, **auto))) <= 1
+
+
+def test_auto_exposure_protects_highlights():
+    light = np.full((64, 64, 3), 0.01, "f")
+    light[:4] = 1
+    assert shoot(light, auto_exposure={"highlight_weight": 0}).max() == 255
+    assert shoot(light, auto_exposure={"highlight_weight": 1}).max() == 231
+
+
+def test_auto_white_balance_takes_a_cast_away():
+    light = np.full((8, 8, 3), (0.4, 0.2, 0.1), "f")
+    assert np.ptp(shoot(light, auto_white_balance={})) == 0
+
+
+@pytest.mark.parametrize("sigma_px", [0.2, 0.7, 3])
+def test_blur_has_its_stated_width(sigma_px):
+    point = torch.zeros(1, 3, 41, 41)
+    point[..., 20, 20] = 1
+    profile = sensor.blur(point, torch.tensor([sigma_px]), sigma_px)[0, 0].sum(0)
+    assert profile.sum() == pytest.approx(1, abs=1e-4)
+    assert (profile @ torch.arange(-20.0, 21).square()).sqrt() == pytest.approx(sigma_px, rel=0.02)
+
+
+def test_noise_has_its_stated_spread():
+    shot, read = torch.tensor([0.1]), torch.tensor([0.02])
+    noisy = sensor.noise(torch.full((1, 3, 200, 200), 0.25), shot, read, np.array([0.3]))
+    assert noisy.std() == pytest.approx((0.1**2 * 0.25 + 0.02**2) ** 0.5, rel=0.02)
+
+
+def test_jpeg_is_the_real_codec():
+    assert np.array_equal(shoot(texture(), jpeg={"quality": 50}), through_jpeg(texture(), 50))
+
+
+def test_probability_is_the_share_of_images_changed():
+    sometimes = camera(exposure={"probability": 0.3, "stops": 1})
+    developed = develop(
+        torch.full((1000, 3, 2, 2), 0.18), sometimes, Dice([*map(str, range(1000))])
+    )
+    assert (developed[:, 0, 0, 0] > 0.5).float().mean() == pytest.approx(0.3, abs=0.04)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_no_stage_moves_a_pixel(stage):
+    picture = np.full((48, 64, 3), 60, np.uint8)
+    picture[15:18, 39:42] = 200
+    settings = {stage: GOLDEN[stage]["settings"]}
+    change = shoot(picture, **settings).astype(float) - shoot(np.full_like(picture, 60), **settings)
+    mass = (change.sum(2) - np.median(change.sum(2)))[10:23, 34:47].clip(0) ** 2
+    centre = [(mass * axis).sum() / mass.sum() for axis in np.indices(mass.shape)]
+    assert centre == pytest.approx([6, 6], abs=0.3)
+
+
+def test_an_image_does_not_depend_on_its_batch():
+    pictures, keys = np.stack([texture(seed=seed) for seed in range(4)]), list("abcd")
+    batch = develop(to_linear(pictures, CPU), widest_camera(), Dice(keys)) * 255
+    for picture, key, together in zip(pictures, keys, batch, strict=True):
+        alone = photograph(picture, widest_camera(), key, CPU)
+        assert np.abs(together.permute(1, 2, 0).numpy() - alone).mean() < 0.2
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 16, 32]), st.sampled_from([1e-6, 1, 1e9]))
+def test_gradients_are_finite_on_black_and_blinding_renders(seed, black_rows, scale):
+    leaves = []
+
+    def leaf(value):
+        leaves.append(torch.tensor(float(value), requires_grad=True))
+        return leaves[-1]
+
+    light = to_linear(texture(seed=seed)[None], CPU) * scale
+    light[:, :, :black_rows] = 0
+    developed = develop(light.requires_grad_(), widest_camera(leaf), Dice([str(seed)]))
+    gradients = torch.autograd.grad(developed.square().mean(), [light, *leaves], allow_unused=True)
+    assert developed.isfinite().all()
+    assert all(gradient.isfinite().all() for gradient in gradients if gradient is not None)
+
+
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage != "jpeg"])
+def test_gradients_reach_every_parameter_through_jpeg(stage):
+    settings = GOLDEN[stage]["settings"]
+    ends = {name: torch.tensor(float(v), requires_grad=True) for name, v in settings.items()}
+    stages = {stage: Stage({name: (end, end) for name, end in ends.items()}), "jpeg": Stage()}
+    developed = develop(to_linear(texture()[None], CPU), Camera(stages), Dice(["a"]))
+    assert ends.keys() == STAGES[stage].keys()
+    assert all(torch.autograd.grad(developed.square().mean(), list(ends.values())))
+
+
+def test_no_stage_leaves_its_device():
+    # The meta device holds no values, so any copy to the host would raise.
+    stages = {name: stage for name, stage in widest_camera().stages.items() if name != "jpeg"}
+    light = torch.empty(2, 3, 32, 32, device="meta")
+    assert develop(light, Camera(stages), Dice(["a", "b"])).device == light.device
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_a_gpu_gives_the_cpu_picture(device):
+    if not GPUS[device]:
+        pytest.skip(f"no {device} device")
+    on_gpu = photograph(texture(), widest_camera(), "a", torch.device(device))
+    assert np.abs(on_gpu.astype(int) - photograph(texture(), widest_camera(), "a", CPU)).mean() < 1
