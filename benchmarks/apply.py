@@ -100,20 +100,23 @@ def main() -> None:
     out, renders = parser.parse_args().work / "apply", GRAPES / "synthetic"
     out.parent.mkdir(parents=True, exist_ok=True)
     recipe = gapkit.Recipe({"all": gapkit.Camera.from_dict({"stages": STAGES})})
+    real_jpeg = partial(with_kornia, renders, out, own_jpeg=False)
     arms = {
-        "gapkit": partial(gapkit.apply, recipe, renders, out, device="cpu"),
         "kornia": partial(with_kornia, renders, out, 4, own_jpeg=True),
-        "kornia, real JPEG, batches of 4": partial(with_kornia, renders, out, 4, own_jpeg=False),
-        "kornia, real JPEG, batches of 16": partial(with_kornia, renders, out, 16, own_jpeg=False),
+        "kornia with the real JPEG codec": partial(real_jpeg, 4),
+        "gapkit": partial(gapkit.apply, recipe, renders, out, device="cpu"),
+        # gapkit's setting of the allocator lasts, so what runs after it gains from it too.
+        "kornia with the real codec and gapkit's allocator setting": partial(real_jpeg, 4),
     }
-    print("| chain | images a second | gapkit is faster by |\n| --- | --- | --- |")
     rates = {}
     for name, arm in arms.items():
         shutil.rmtree(out, ignore_errors=True)
         start = time.perf_counter()
         arm()
         rates[name] = len(list(out.rglob("*.png"))) / (time.perf_counter() - start)
-        print(f"| {name} | {rates[name]:.1f} | {rates['gapkit'] / rates[name]:.1f}x |")
+    print("| chain | images a second | gapkit is faster by |\n| --- | --- | --- |")
+    for name, rate in rates.items():
+        print(f"| {name} | {rate:.0f} | {rates['gapkit'] / rate:.1f}x |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The gap that a search leaves, and its wall time, beside the published staged random search.
 
-    python benchmarks/search.py WORK [--seed N]
+    python benchmarks/search.py WORK [--seeds N]
 
 Both fit on `train`. The independent scorer judges the files they wrote against `valid`.
 Finished steps are kept in WORK, so an interrupted run goes on where it stopped.
@@ -9,6 +9,7 @@ Finished steps are kept in WORK, so an interrupted run goes on where it stopped.
 import argparse
 from functools import partial
 from pathlib import Path
+from statistics import mean
 
 from harness import GAPKIT, GRAPES, PEANUT, once, referee, timed, yardstick
 
@@ -46,25 +47,30 @@ def search(cases: list[str], seed: int, work: Path) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
 
     def step(name: str, function: partial) -> dict:
         work = args.work.resolve() / name
         return once(work / "result.json", partial(function, work))
 
-    print("| case | renders | baseline | gapkit | share | baseline s | gapkit s | faster |")
+    print(
+        "| case | renders | baseline | gapkit, by seed | share | baseline s | gapkit s | faster |"
+    )
     print("| --- " * 8 + "|")
-    for cases in (["day"], ["night"], ["day", "night"], ["peanut"]):
-        ours = step(f"gapkit-{args.seed}-{'-'.join(cases)}", partial(search, cases, args.seed))
+    for cases in (["night"], ["day"], ["peanut"], ["day", "night"]):
+        runs = [
+            step(f"gapkit-{seed}-{'-'.join(cases)}", partial(search, cases, seed))
+            for seed in range(args.seeds if len(cases) == 1 else 1)
+        ]
         for case in cases:
             theirs = step(f"baseline-{case}", partial(baseline, case))
             before, after = (theirs[key]["gap"] for key in ("before", "after"))
-            gap, seconds = ours[case]["gap"], theirs["seconds"]
+            gaps, seconds = [run[case]["gap"] for run in runs], mean(run["seconds"] for run in runs)
             print(
-                f"| {case}{', joint' * (len(cases) > 1)} | {before:.2f} | {after:.2f} | {gap:.2f} "
-                f"| {gap / after:.2f} | {seconds:.0f} | {ours['seconds']:.0f} "
-                f"| {seconds / ours['seconds']:.1f}x |",
+                f"| {case}{', joint' * (len(cases) > 1)} | {before:.2f} | {after:.2f} "
+                f"| {', '.join(f'{gap:.2f}' for gap in gaps)} | {mean(gaps) / after:.2f} "
+                f"| {theirs['seconds']:.0f} | {seconds:.0f} | {theirs['seconds'] / seconds:.1f}x |",
                 flush=True,
             )
 

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-import gapkit
 from gapkit.cli.app import main
 from helpers import save, tree
 
+import gapkit
 from gapkit.gap.terms import TERMS
 from gapkit.searches.space import Space
 

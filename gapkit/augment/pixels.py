@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 BT601_LUMA = (0.299, 0.587, 0.114)
+# Light kept above white until the last stage, or darkening would turn highlights a flat grey.
+HEADROOM = 4
 FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
@@ -23,9 +25,9 @@ def linear_from_srgb(srgb: Tensor) -> Tensor:
 
 
 def srgb_from_linear(linear: Tensor) -> Tensor:
-    """IEC 61966-2-1, clipped to 0..1."""
+    """IEC 61966-2-1, carried on past white up to `HEADROOM`."""
     # Past the knee the curve lies below the line, and before it the clamp holds it above.
-    curve = linear.clamp(0.0031308, 1).log2().mul_(1 / 2.4).exp2_().mul(1.055).sub_(0.055)
+    curve = linear.clamp(0.0031308, HEADROOM).log2().mul_(1 / 2.4).exp2_().mul(1.055).sub_(0.055)
     return torch.minimum(curve, linear * 12.92).relu_()
 
 

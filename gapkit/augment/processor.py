@@ -1,4 +1,4 @@
-"""The stages that work on sRGB values in 0..1, as a camera's image processor does.
+"""The stages that work on sRGB values, where white is 1, as a camera's image processor does.
 
 With `auto` at 1, a stage first brings each image to one standard level, as a camera does with
 dull and harsh scenes. The pull is bounded, so that a blank frame is not blown up.
@@ -31,14 +31,18 @@ def _pull(standard: float, level: Tensor, auto: Tensor) -> Tensor:
     return power((standard / level).clamp(1 / MAX_PULL, MAX_PULL), auto)
 
 
+def _visible(srgb: Tensor) -> Tensor:
+    return metered(srgb).clamp(0, 1)
+
+
 def brightness(srgb: Tensor, offset: Tensor, auto: Tensor) -> Tensor:
-    shortfall = STANDARD_BRIGHTNESS - image_mean(luma(metered(srgb)))
+    shortfall = STANDARD_BRIGHTNESS - image_mean(luma(_visible(srgb)))
     return srgb + (offset + auto * shortfall)
 
 
 def contrast(srgb: Tensor, gain: Tensor, auto: Tensor) -> Tensor:
     """Stretch about the image's own mean."""
-    grey = luma(metered(srgb))
+    grey = luma(_visible(srgb))
     mean = image_mean(grey)
     gain = gain * _pull(STANDARD_CONTRAST, image_rms(grey - mean), auto)
     return torch.addcmul(mean * (1 - gain), srgb, gain)
@@ -49,7 +53,7 @@ def gamma(srgb: Tensor, exponent: Tensor) -> Tensor:
 
 
 def saturation(srgb: Tensor, gain: Tensor, auto: Tensor) -> Tensor:
-    level = image_mean(hsv_saturation(metered(srgb).clamp(0, 1), darkest=0.02)) + 1e-4
+    level = image_mean(hsv_saturation(_visible(srgb), darkest=0.02)) + 1e-4
     gain = gain * _pull(STANDARD_SATURATION, level, auto)
     return torch.addcmul(luma(srgb) * (1 - gain), srgb, gain)
 
@@ -58,7 +62,7 @@ def unsharp_mask(
     srgb: Tensor, amount: Tensor, sigma_px: Tensor, auto: Tensor, widest_px: float
 ) -> Tensor:
     """Sharpen the luma alone, which leaves no coloured fringes."""
-    grey = luma(srgb)
+    grey = luma(srgb).clamp(0, 1)
     detail = grey - gaussian_blur(grey, sigma_px, widest_px)
     boost = (1 + amount) * _pull(STANDARD_DETAIL, image_rms(detail), auto)
     return torch.addcmul(srgb, detail, boost - 1)

@@ -26,10 +26,15 @@ def thumbnail(pixels: np.ndarray) -> np.ndarray:
     return detail / max(float(np.linalg.norm(detail)), 1e-3)
 
 
-def same_picture(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
+def _same_picture(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
     """(n, m) for two lists of thumbnails."""
     rows, columns = (np.reshape(side, (len(side), THUMBNAIL_PX**2)) for side in (first, second))
     return rows @ columns.T > SAME_PICTURE
+
+
+def has_twin(thumbnails: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> list[bool]:
+    """For each thumbnail, whether one of `others` shows the same picture."""
+    return [bool(row.any()) for row in _same_picture(thumbnails, others)]
 
 
 def _breaks(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> list[tuple[int, float]]:
@@ -44,7 +49,7 @@ def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.n
 
     Parallax hides the overlap of two frames, so the order is cut into runs at its widest breaks.
     """
-    linked, breaks = same_picture(thumbnails, thumbnails), _breaks(names, thumbnails)
+    linked, breaks = _same_picture(thumbnails, thumbnails), _breaks(names, thumbnails)
     cuts: list[int] = []
     widest_first = sorted(range(len(breaks)), key=breaks.__getitem__, reverse=True)
     for place in widest_first[: len(names) // 2]:

@@ -14,7 +14,7 @@ def first_page(path: Path) -> TiffPage:
 
 def stored_values(path: Path) -> np.ndarray:
     """(H, W) or (H, W, bands)."""
-    values = iio.imread(path, plugin="tifffile", index=..., page=0)
+    values = iio.imread(path, plugin="tifffile", index=0, page=0)
     planar = values.ndim == 3 and first_page(path).planarconfig == PLANARCONFIG.SEPARATE
     return np.moveaxis(values, 0, -1) if planar else values
 

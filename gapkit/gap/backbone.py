@@ -77,12 +77,12 @@ class Backbone:
 
     def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         """(n, d) for uint8 pictures of any shapes."""
-        by_size, rows = defaultdict(list), {}
+        by_size, rows = defaultdict(list), dict[int, np.ndarray]()
         for index, picture in enumerate(pictures):
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
             images = (Image.fromarray(pictures[index]) for index in indices)
-            batch = np.stack([image.resize(size, Image.Resampling.BICUBIC) for image in images])
+            batch = np.array([image.resize(size, Image.Resampling.BICUBIC) for image in images])
             with torch.inference_mode():
                 srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
                 rows.update(zip(indices, self.forward(srgb).cpu().numpy(), strict=True))

@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -120,8 +120,9 @@ class Describer:
         missing = [index for index in range(len(shots)) if index not in found]
         if missing:
             # Reading starts now, and goes on while the model loads.
-            read = sparing(lambda index: read_image(shots[index].path, self.size))
-            pictures = parallel_map(read, missing, ahead=READ_AHEAD_PX // self.size**2)
+            read = sparing(partial(read_image, long_side=self.size))
+            paths = [shots[index].path for index in missing]
+            pictures = parallel_map(read, paths, ahead=READ_AHEAD_PX // self.size**2)
             noted, precision = precision, str(self.backbone.dtype).encode()
             if noted and noted != precision == cache.fetch(self._machine):
                 return self.describe(shots, progress)  # The hardware has changed since the note.

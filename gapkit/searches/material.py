@@ -70,7 +70,7 @@ class Reader:
         pictures = self._read(folder, shuffled(folder.samples, 0)[:most])
         count = min(HELD_OUT_RENDERS, len(pictures) // 4)
         held, rest = pictures[:count], pictures[count:]
-        twins = splits.same_picture(_thumbnails(held), _thumbnails(rest)).any(1)
+        twins = splits.has_twin(_thumbnails(held), _thumbnails(rest))
         unseen = [picture.sample for picture, twin in zip(held, twins, strict=True) if not twin]
         return Split(rest, unseen)
 
@@ -98,7 +98,7 @@ class Reader:
         paths = {sample.path.resolve() for sample, _ in spared}
         result = []
         for folder, pictures, own in zip(real, sampled, held, strict=True):
-            twins = splits.same_picture(_thumbnails(pictures), [t for _, t in spared]).any(1)
+            twins = splits.has_twin(_thumbnails(pictures), [t for _, t in spared])
             clear = [
                 picture
                 for picture, twin in zip(pictures, twins, strict=True)

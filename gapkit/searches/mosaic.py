@@ -29,7 +29,7 @@ Exposure = tuple[np.ndarray, str]  # a render, and the key of its random draws
 def draw_exposures(renders: Sequence[np.ndarray], count: int, *seed: int) -> list[Exposure]:
     """`count` renders, each once before any is used twice, under keys of their own."""
     order = np.resize(np.random.default_rng(seed).permutation(len(renders)), count)
-    return [(renders[index], f"{seed}/{place}") for place, index in enumerate(order)]
+    return [(renders[index], f"{seed}/{place}") for place, index in enumerate(order.tolist())]
 
 
 def cut(picture: np.ndarray, key: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Searching for the cameras that bring renders closest to each real domain."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,7 +33,7 @@ MOST_REPORTED = 64
 
 def _test_folders(test: PathLike | Sequence[PathLike], domains: list[str]) -> list[ImageFolder]:
     """One for each domain: matched by name where the names tell, and else in order."""
-    typed = test if isinstance(test, list | tuple) else [test]
+    typed = [test] if isinstance(test, str | os.PathLike) else test
     folders = [find_images(folder, prefer_linear=False) for folder in typed]
     if folders and len(folders) != len(domains):
         counts = f"{len(folders)} for {len(domains)}"
