@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gapkit import GapkitError
 from gapkit.data import splits
 from gapkit.data.folders import find_images
-from gapkit.data.images import read_image
+from gapkit.data.images import read_image, resize
 from gapkit.data.names import domain_names
 
 MASK = np.pad(np.ones((16, 24), np.uint8), ((8, 8), (12, 12)))
@@ -130,7 +130,7 @@ def test_the_reference_sets(shared):
 
 def test_bursts_of_frames_and_copies_stay_on_one_side(tmp_path):
     times = [1_600_000_000 + 60 * burst + frame for burst in range(10) for frame in range(3)]
-    pictures = [texture(100, 100, seed) for seed in range(30)]
+    pictures = [resize(texture(40, 40, seed), (200, 200)) for seed in range(30)]
     pictures[29] = read_image(save(tmp_path / "copy.jpg", pictures[0], quality=70))
     thumbnails = [splits.thumbnail(picture) for picture in pictures]
     groups = splits.scene_groups([f"cam1-{time}" for time in times], thumbnails)

@@ -41,6 +41,7 @@ STAGES_READ = {
         STORED.replace("colour_matrix", "Color-Matrix").replace("size", "Size"),
         STORED.replace("8bit", "8-bit"),
         STORED.replace("  ", "\t"),
+        STORED.replace(" ", "\N{NO-BREAK SPACE}"),
         STORED.replace("\n", "\r\n").encode("utf-8-sig"),
         STORED.encode("utf-16"),
         f"---\n# mine\n\n{STORED}\n\n",

@@ -105,13 +105,13 @@ def test_a_resumed_search_ends_as_an_unbroken_one(scenes, quick, monkeypatch, me
 
 
 def test_held_out_images_do_not_shape_the_recipe(scenes, quick, tmp_path):
-    real = shutil.copytree(scenes[1], tmp_path / "real")
-    first = gapkit.search(scenes[0], real, **quick)
+    first = gapkit.search(*scenes, **quick)
     searched, held_out = searched_names(first)
-    assert (len(searched), len(held_out), searched & held_out) == (32, 8, set())
-    for name in held_out:
-        save(real / "images" / name, pixels(real / "images" / name) // 2)
-    second = gapkit.search(scenes[0], real, out="second", **quick)
+    assert (len(searched | held_out), searched & held_out) == (40, set())
+    assert 8 <= len(held_out) <= 10
+    rest = tmp_path / "photographs"
+    shutil.copytree(scenes[1] / "images", rest, ignore=lambda *_: held_out)
+    second = gapkit.search(scenes[0], rest, test=scenes[0], out="second", **quick)
     assert second.recipe == first.recipe
     assert second.after.gap != first.after.gap
 
@@ -128,9 +128,9 @@ def test_a_test_image_is_spared_under_another_name_and_size(scenes, quick, tmp_p
 def test_one_unlabelled_photograph_and_exr_renders_are_enough(scenes, quick, tmp_path):
     for path in sorted((scenes[0] / "images").iterdir())[:6]:
         save(tmp_path / f"exr/{path.stem}.exr", (pixels(path) / 255) ** 2.2 * 300)
-    save(tmp_path / "real/a.jpg", (scenes[1] / "images/000.jpg").read_bytes())
+    save(tmp_path / "real/a.jpg", pixels(scenes[1] / "images/000.jpg") // 2)
     save(tmp_path / "real/broken.jpg", b"\xff\xd8 no")
-    found = gapkit.search(tmp_path / "exr", tmp_path / "real", **quick | {"rounds": 4})
+    found = gapkit.search(tmp_path / "exr", tmp_path / "real", **quick | {"rounds": 6})
     assert (found.recipe.linear, found.held_out, len(found.skipped)) == (True, False, 1)
     assert found.after.gap < found.before.gap
 

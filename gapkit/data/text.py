@@ -25,8 +25,9 @@ def read_text(path: Path) -> str:
 
 def read_yaml(path: Path) -> Any:
     try:
-        # YAML forbids the tabs that some editors indent with.
-        return YAML(typ="safe", pure=True).load(read_text(path).expandtabs(4))
+        # Editors indent with tabs and web pages paste no-break spaces; YAML takes neither.
+        text = read_text(path).expandtabs(4).replace("\N{NO-BREAK SPACE}", " ")
+        return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", error)).split(" with value ")[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import file_exists, try_to_load_from_cache
 from PIL import Image
 from timm.models import VisionTransformer
 
@@ -23,8 +23,11 @@ def _local_weights(name: str) -> str | None:
     config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     if not (config and config.hf_hub_id):
         return None
-    path = try_to_load_from_cache(config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
-    return path if isinstance(path, str) else None
+    file = config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
+    if isinstance(path := try_to_load_from_cache(*file), str):
+        return path
+    file_exists(*file)  # Without a network this fails at once; the download retries for a minute.
+    return None
 
 
 def _create(name: str, weights: Path | None) -> Any:
@@ -41,7 +44,7 @@ def _create(name: str, weights: Path | None) -> Any:
         return timm.create_model(name, **options).eval().requires_grad_(False)
     # Hub clients and checkpoint readers raise errors of many kinds.
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
         if weights:
             raise GapkitError(f"{weights}: not weights for {name} ({cause})") from error
         advice = "connect to the network once, or give a file with --weights"
