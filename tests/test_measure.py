@@ -79,7 +79,7 @@ def test_it_says_what_differs_and_which_way(scenes, tiny):
     domain = result.domains[str(scenes[1])]
     assert result.gap == domain.gap == pytest.approx(np.mean([domain.terms[t] for t in TERMS]))
     assert domain.floor < domain.interval[0] < domain.gap < domain.interval[1]
-    assert any("less bright" in line for line in domain.findings)
+    assert any("% darker" in line for line in domain.findings)
     assert any("times as sharp" in line for line in domain.findings)
 
 
@@ -160,6 +160,19 @@ def test_any_timm_model_gives_timms_own_embedding(tmp_path, name, monkeypatch):
     expected = model.forward_head(model.forward_features(shown[None]), pre_logits=True)
     ours = backbone.Backbone(name, tmp_path / "w.pt", CPU).embed([picture])
     assert ours == pytest.approx(expected.detach().numpy(), abs=1e-4)
+
+
+def test_bfloat16_gives_the_float32_terms(scenes, monkeypatch, tmp_path):
+    """On the default backbone. Precision is part of the cache's key, so both are computed."""
+    folders = [subset(folder / "images", tmp_path / folder.name, 8) for folder in scenes]
+    terms = []
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setattr(backbone, "fastest_precision", lambda _, chosen=precision: chosen)
+        monkeypatch.setattr("platform.node", lambda chosen=precision: f"a {chosen} machine")
+        [domain] = gapkit.measure(*folders, size=192).domains.values()
+        terms.append(domain.terms)
+    assert terms[1] != terms[0]
+    assert terms[1] == pytest.approx(terms[0], rel=0.02)
 
 
 def test_bad_backbones_are_named(scenes, tmp_path):

@@ -5,12 +5,13 @@ import numpy as np
 from gapkit.gap.distances import Comparison
 from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features
 
-ADJECTIVES = {
-    "brightness": "bright",
-    "contrast": "contrasty",
-    "saturation": "saturated",
-    "sharpness": "sharp",
-    "noise": "noisy",
+# Each statistic's adjective, and the words for more and for less of it.
+WORDS = {
+    "brightness": ("bright", "brighter", "darker"),
+    "contrast": ("high in contrast", "higher in contrast", "lower in contrast"),
+    "saturation": ("saturated", "more saturated", "less saturated"),
+    "sharpness": ("sharp", "sharper", "softer"),
+    "noise": ("noisy", "noisier", "less noisy"),
 }
 # A term matters if chance gives as much less than once in 20 over all seven, and it is not tiny.
 CHANCE_QUANTILE, LEAST_THAT_MATTERS = 0.993, 0.2
@@ -20,13 +21,15 @@ def _how(name: str, renders: np.ndarray, real: np.ndarray, raw: float) -> str:
     ours, theirs = float(renders.mean()), float(real.mean())
     if abs(ours - theirs) < raw / 2:
         return f"renders vary {'more' if renders.std() > real.std() else 'less'} in {name}"
-    levels = f"({ours:.3g} against {theirs:.3g})"
+    adjective, more, less = WORDS[name]
+    side = more if ours > theirs else less
     if min(ours, theirs) < 0.01 * max(ours, theirs):
-        return f"renders are far {'more' if ours > theirs else 'less'} {ADJECTIVES[name]} {levels}"
-    if ours >= 1.5 * theirs:
-        return f"renders are {ours / theirs:.1f} times as {ADJECTIVES[name]} {levels}"
-    side = "more" if ours > theirs else "less"
-    return f"renders are {abs(ours / theirs - 1):.0%} {side} {ADJECTIVES[name]} {levels}"
+        how = f"far {side}"
+    elif ours >= 1.5 * theirs:
+        how = f"{ours / theirs:.1f} times as {adjective}"
+    else:
+        how = f"{abs(ours / theirs - 1):.0%} {side}"
+    return f"renders are {how} ({ours:.3g} against {theirs:.3g})"
 
 
 def findings(synthetic: Features, real: Features, comparison: Comparison) -> list[str]:
@@ -39,7 +42,7 @@ def findings(synthetic: Features, real: Features, comparison: Comparison) -> lis
         if matters[i]
     ]
     if matters[len(STATISTICS) :].any():
-        content = "the backbone sees other content, which a camera changes little"
+        content = "the backbone tells the sets apart; what a camera leaves of that is content"
         found.append((comparison.terms[len(STATISTICS) :].mean(), content))
     return [sentence for _, sentence in sorted(found, reverse=True)]
 
