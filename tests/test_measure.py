@@ -115,6 +115,19 @@ def test_a_recipe_is_measured_as_apply_writes_it(scenes, tiny, tmp_path):
     assert gapkit.measure(*scenes, recipe=recipe, seed=3, **tiny).gap == pytest.approx(written.gap)
 
 
+def test_each_domain_is_judged_against_its_own_camera(scenes, tiny, tmp_path):
+    stops = {"day": 1, "night": -2}
+    cameras = {
+        k: Camera.from_dict({"stages": {"exposure": {"stops": v}}}) for k, v in stops.items()
+    }
+    recipe, folders = (
+        Recipe(cameras, 48),
+        {"day/train": "day", "day/val": "day", "night_2": "night"},
+    )
+    real = [gapkit.apply(recipe, scenes[0], tmp_path / k, camera=v).out for k, v in folders.items()]
+    assert gapkit.measure(scenes[0], *real, recipe=recipe, **tiny).gap < 0.01
+
+
 def test_exr_goes_through_a_named_tone_mapping(scenes, tiny, tmp_path):
     for name, scale in (("dim", 1e-3), ("bright", 1e3)):
         for number in range(3):

@@ -125,6 +125,15 @@ def test_a_test_image_is_spared_under_another_name_and_size(scenes, quick, tmp_p
         gapkit.search(*scenes, test=scenes[1], **quick)
 
 
+def test_a_data_sets_own_test_folders_are_spared(scenes, quick, tmp_path):
+    folders = ["train/images", "test_plot_3", "Valid/images", "images/test2017"]
+    for number, folder in enumerate(folders):
+        name = f"00{number}.jpg"
+        save(tmp_path / "real" / folder / name, (scenes[1] / "images" / name).read_bytes())
+    found = gapkit.search(scenes[0], tmp_path / "real", **quick)
+    assert searched_names(found) == [{"000.jpg", "001.jpg"}, {"002.jpg", "003.jpg"}]
+
+
 def test_one_unlabelled_photograph_and_exr_renders_are_enough(scenes, quick, tmp_path):
     for path in sorted((scenes[0] / "images").iterdir())[:6]:
         save(tmp_path / f"exr/{path.stem}.exr", (pixels(path) / 255) ** 2.2 * 300)

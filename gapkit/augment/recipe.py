@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from ruamel.yaml import YAML
@@ -10,6 +11,7 @@ from ruamel.yaml import YAML
 from gapkit.augment.camera import Camera, Dice
 from gapkit.data.folders import ImageFolder, find_images
 from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.names import words
 from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, within
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path, write_whole
@@ -80,6 +82,14 @@ class Recipe:
             raise unknown("camera", name, self.cameras)
         name = name if name in self.cameras else alike[0]
         return replace(self, cameras={name: replace(self.cameras[name], weight=1)})
+
+    def for_domain(self, domain: str, folder: Path) -> "Recipe":
+        """Just the camera named after the domain or after a folder near it, or else them all."""
+        near = {word for part in folder.parts[-3:] for word in words(part)}
+        named = [name for name in self.cameras if near.issuperset(words(name))]
+        if domain in self.cameras:
+            return self.only(domain)
+        return self.only(named[0]) if len(named) == 1 else self
 
     def camera_for(self, key: str) -> Camera:
         """The camera that the copy with this key draws, by weight."""

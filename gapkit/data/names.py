@@ -56,6 +56,14 @@ def splits_in(names: Iterable[str]) -> set[str]:
     return {SPLITS[word] for name in names for word in words(name) if word in SPLITS}
 
 
+def in_test_folder(name: str) -> bool:
+    """`valid/0001` and `test2017/0001` are, and `test_plot_3/0001` is not."""
+    folders = (
+        [w for w in without_roles(part).split() if w.isalpha()] for part in name.split("/")[:-1]
+    )
+    return any(len(left) == 1 and splits_in(left) & {"val", "test"} for left in folders)
+
+
 def domain_names(folders: Sequence[Path]) -> list[str]:
     """A short, distinct name for each folder: `grapes/day/train/images` is `day`."""
     trails = []

@@ -47,9 +47,7 @@ class Shot:
         return cls(sample.path, plain_camera(sample.linear), cropped=cropped)
 
     @classmethod
-    def through(cls, recipe: Recipe, domain: str, renders: list[Sample], seed: int) -> list["Shot"]:
-        """Through the camera named after the domain if there is one, or else through them all."""
-        recipe = recipe.only(domain) if domain in recipe.cameras else recipe
+    def through(cls, recipe: Recipe, renders: list[Sample], seed: int) -> list["Shot"]:
         keys = {sample.path: copy_key(seed, sample.name) for sample in renders}
         return [cls(path, recipe.camera_for(key), key) for path, key in keys.items()]
 

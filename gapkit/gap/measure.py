@@ -58,9 +58,13 @@ def measure(
         return shuffled(folder.samples, seed)[: limit or None]
 
     # One list of shots for the renders, or one for each domain's camera; then one for each domain.
-    names = domain_names([folder.root for folder in domains.values()])
     if recipe:
-        sets = [Shot.through(recipe, name, sampled(renders), seed) for name in names]
+        sets, roots = [], [folder.root for folder in domains.values()]
+        for name, root in zip(domain_names(roots), roots, strict=True):
+            own = recipe.for_domain(name, root)
+            sets.append(Shot.through(own, sampled(renders), seed))
+            if len(recipe.cameras) > 1:
+                progress.say(f"{root}: against the camera {' and '.join(own.cameras)}")
     else:
         sets = [[Shot.plain(sample) for sample in sampled(renders)]]
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)

@@ -1,22 +1,27 @@
 """What a search may look at, and what it holds out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, zip_longest
+from typing import TypeVar
 
 import numpy as np
 
 from gapkit.data import splits
 from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.data.images import read_image
-from gapkit.data.names import natural_order
+from gapkit.data.names import in_test_folder, natural_order
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.progress import Progress
 
 # Pictures stay in memory, so a folder gives at most this many, and fewer at a large size.
-MOST_PICTURES, MOST_PIXELS = 400, 2**26
+FEWEST_PICTURES, MOST_PICTURES, MOST_PIXELS = 24, 400, 2**26
 HELD_OUT_RENDERS = 32
+
+Read = TypeVar("Read")
+Spared = tuple[Sample, np.ndarray]  # a held-out image, known only by its thumbnail
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,18 +49,12 @@ class Reader:
 
     def __init__(self, size: int, progress: Progress) -> None:
         self.size, self.progress = size, progress
-        self.most = max(8, min(MOST_PICTURES, MOST_PIXELS // size**2))
+        self.most = max(FEWEST_PICTURES, min(MOST_PICTURES, MOST_PIXELS // size**2))
         self.skipped: list[str] = []
 
-    def _read(self, folder: ImageFolder, samples: Sequence[Sample], keep: bool = True) -> list:
-        """Pictures, or just each sample and its thumbnail."""
-
-        def read(sample: Sample) -> object:
-            pixels = read_image(sample.path, self.size)
-            return Picture(sample, pixels) if keep else (sample, splits.thumbnail(pixels))
-
-        results = parallel_map(sparing(read), samples)
-        found = list(self.progress.track("reading", results, len(samples)))
+    def _read(self, folder: ImageFolder, read: Callable[[Sample], Read]) -> list[Read]:
+        results = parallel_map(sparing(read), folder.samples)
+        found = list(self.progress.track("reading", results, len(folder.samples)))
         bad = [str(result) for result in found if isinstance(result, BadFile)]
         if len(bad) == len(found):
             raise GapkitError(f"{folder.root}: no image could be read; {bad[0]}")
@@ -64,41 +63,55 @@ class Reader:
             self.progress.say(f"skipped {line}")
         return [result for result in found if not isinstance(result, BadFile)]
 
+    def _picture(self, sample: Sample) -> Picture:
+        return Picture(sample, read_image(sample.path, self.size))
+
+    def _spared(self, sample: Sample) -> Spared:
+        return sample, self._picture(sample).thumbnail
+
     def renders(self, folder: ImageFolder) -> Split:
         # Linear pictures take four times the memory.
-        most = max(8, self.most // 2) if folder.linear else self.most
-        pictures = self._read(folder, shuffled(folder.samples, 0)[:most])
+        drawn = shuffled(folder.samples, 0)[: self.most // 2 if folder.linear else self.most]
+        pictures = self._read(replace(folder, samples=drawn), self._picture)
         count = min(HELD_OUT_RENDERS, len(pictures) // 4)
         held, rest = pictures[:count], pictures[count:]
         twins = splits.has_twin(_thumbnails(held), _thumbnails(rest))
         unseen = [picture.sample for picture, twin in zip(held, twins, strict=True) if not twin]
         return Split(rest, unseen)
 
-    def _sample(self, folder: ImageFolder) -> list[Picture]:
+    def _pictures(self, folder: ImageFolder) -> list[Picture]:
         """In name order. Labelled images get up to half of the places, as tests come from them."""
         drawn = shuffled(folder.samples, 0)
         labelled = [sample for sample in drawn if sample.labels][: self.most // 2]
-        chosen = set(list(dict.fromkeys(labelled + drawn))[: self.most])
-        return self._read(folder, sorted(chosen, key=lambda one: natural_order(one.name)))
+        chosen = list(dict.fromkeys(labelled + drawn))[: self.most]
+        chosen.sort(key=lambda sample: natural_order(sample.name))
+        return self._read(replace(folder, samples=chosen), self._picture)
+
+    def _domain(
+        self, folder: ImageFolder, test: ImageFolder | None
+    ) -> tuple[list[Picture], list[Spared]]:
+        """A domain's pictures, and what it holds out."""
+        own_tests = [sample for sample in folder.samples if in_test_folder(sample.name)]
+        if 0 < len(own_tests) < len(folder.samples):
+            count = len(own_tests)
+            self.progress.say(f"{folder.root}: sparing the {count} images in its test folders")
+            rest = [sample for sample in folder.samples if not in_test_folder(sample.name)]
+            folder, test = replace(folder, samples=rest), test or replace(folder, samples=own_tests)
+        pictures = self._pictures(folder)
+        if test:
+            return pictures, self._read(test, self._spared)
+        groups = splits.scene_groups([one.sample.name for one in pictures], _thumbnails(pictures))
+        aside = splits.hold_out(groups, np.array([bool(one.sample.labels) for one in pictures]))
+        return pictures, [(one.sample, one.thumbnail) for one in compress(pictures, aside)]
 
     def domains(self, real: Sequence[ImageFolder], test: Sequence[ImageFolder]) -> list[Split]:
         """No domain searches on a picture that any domain holds out, under whatever name."""
-        sampled = [self._sample(folder) for folder in real]
-        held: list[list[tuple[Sample, np.ndarray]]] = []
-        if test:
-            held = [self._read(folder, folder.samples, keep=False) for folder in test]
-        for pictures in [] if test else sampled:
-            labelled = np.array([bool(picture.sample.labels) for picture in pictures])
-            groups = splits.scene_groups([p.sample.name for p in pictures], _thumbnails(pictures))
-            aside = splits.hold_out(groups, labelled)
-            held.append(
-                [(p.sample, p.thumbnail) for p, a in zip(pictures, aside, strict=True) if a]
-            )
-        spared = [pair for pairs in held for pair in pairs]
+        read = [self._domain(folder, own) for folder, own in zip_longest(real, test)]
+        spared = [pair for _, held in read for pair in held]
         paths = {sample.path.resolve() for sample, _ in spared}
         result = []
-        for folder, pictures, own in zip(real, sampled, held, strict=True):
-            twins = splits.has_twin(_thumbnails(pictures), [t for _, t in spared])
+        for folder, (pictures, held) in zip(real, read, strict=True):
+            twins = splits.has_twin(_thumbnails(pictures), [thumbnail for _, thumbnail in spared])
             clear = [
                 picture
                 for picture, twin in zip(pictures, twins, strict=True)
@@ -108,5 +121,5 @@ class Reader:
                 raise GapkitError(f"{folder.root}: every image is a test image too")
             if (copies := len(pictures) - len(clear)) and test:
                 self.progress.say(f"{folder.root}: left out {copies} images that are test images")
-            result.append(Split(clear, [sample for sample, _ in own]))
+            result.append(Split(clear, [sample for sample, _ in held]))
         return result

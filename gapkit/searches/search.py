@@ -3,32 +3,30 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gapkit import __version__
 from gapkit.augment.camera import plain_camera
 from gapkit.augment.recipe import Recipe
-from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
+from gapkit.data.folders import ImageFolder, Sample, find_images
 from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.data.names import domain_names
 from gapkit.errors import GapkitError, check_between, unknown
-from gapkit.gap.features import Describer, Shot
+from gapkit.gap.features import Describer
 from gapkit.gap.measure import find_domains
-from gapkit.gap.results import Measurement
-from gapkit.gap.terms import DEFAULT_BACKBONE, MIN_FOR_VERDICT
+from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.files import PathLike, as_path, check_outside, file_digest, fingerprint
 from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.searches.material import Reader, Split
+from gapkit.searches.report import before_and_after
 from gapkit.searches.results import SearchResult
 from gapkit.searches.space import Space
 
 TRIALS = {"gradient": 4, "random": 30}  # for each family
 ROUNDS = 18
 OBJECTIVES = ("gap",)
-MOST_REPORTED = 64
 
 
 def _test_folders(test: PathLike | Sequence[PathLike], domains: list[str]) -> list[ImageFolder]:
@@ -50,33 +48,6 @@ def _digests(samples: Sequence[Sample]) -> dict[str, str]:
 def _record(split: Split) -> dict[str, dict[str, str]]:
     searched = [picture.sample for picture in split.searched]
     return {"searched": _digests(searched), "held_out": _digests(split.held_out)}
-
-
-def _reported(split: Split) -> list[Sample]:
-    samples = split.held_out or [picture.sample for picture in split.searched]
-    return shuffled(samples, 0)[:MOST_REPORTED]
-
-
-def _report(
-    recipe: Recipe,
-    renders: Split,
-    domains: dict[str, tuple[str, Split]],
-    describer: Describer,
-    seed: int,
-    progress: Progress,
-) -> tuple[Measurement, Measurement]:
-    """The gap without the recipe and with it, on images that the search never scored."""
-    samples = _reported(renders)
-    plain = describer.features([Shot.plain(sample) for sample in samples], progress)
-    before, after = {}, {}
-    for typed, (name, split) in domains.items():
-        few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
-        real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
-        shots = Shot.through(recipe, name, samples, seed)
-        before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
-    tone_mapping = "auto-srgb" if recipe.linear else None
-    first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)
-    return first, Measurement.of(after, recipe.size)
 
 
 def search(
@@ -115,9 +86,8 @@ def search(
     names = domain_names([domain.root for domain in domains.values()])
     tests = _test_folders(test, names)
     families = Space.load(space or ("linear" if folder.linear else "8bit"))
-    families = (
-        families.only([stages] if isinstance(stages, str) else stages) if stages else families
-    )
+    if stages:
+        families = families.only([stages] if isinstance(stages, str) else stages)
     inputs = [folder, *domains.values(), *tests]
     read_only = [path for one in inputs for path in (one.root, *one.label_folders)]
     check_outside(as_path(out) if out else RUNS, read_only)
@@ -160,7 +130,7 @@ def search(
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
-        before, after = _report(recipe, renders, named, describer, seed, progress)
+        before, after = before_and_after(recipe, renders, named, describer, seed, progress)
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(
             recipe, path, run.folder, losses, before, after, held_out, reader.skipped

@@ -1,6 +1,6 @@
 """One camera's Optuna study: a family at a time, carrying the best forward."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,10 +96,8 @@ class StagedStudy:
         )
         trial = self._ask(family)
         camera = propose(trial, space.families[family], best.camera, refine)
-        cheap: Iterator[float] = (
-            self.objective.estimates if refine else self.objective.lower_bounds
-        )(camera, best)
-        for rung, loss in enumerate(cheap):
+        cheap = self.objective.estimates if refine else self.objective.lower_bounds
+        for rung, loss in enumerate(cheap(camera, best)):
             trial.report(loss, rung)
             if loss >= best.loss - LEAST_GAIN * refine:
                 self.study.tell(trial, state=TrialState.PRUNED)

@@ -1,0 +1,40 @@
+"""A search's headline: the gap on images that it never scored."""
+
+from dataclasses import replace
+
+from gapkit.augment.recipe import Recipe
+from gapkit.data.folders import Sample, shuffled
+from gapkit.gap.features import Describer, Shot
+from gapkit.gap.results import Measurement
+from gapkit.gap.terms import MIN_FOR_VERDICT
+from gapkit.runs.progress import Progress
+from gapkit.searches.material import Split
+
+MOST_REPORTED = 64
+
+
+def _reported(split: Split) -> list[Sample]:
+    samples = split.held_out or [picture.sample for picture in split.searched]
+    return shuffled(samples, 0)[:MOST_REPORTED]
+
+
+def before_and_after(
+    recipe: Recipe,
+    renders: Split,
+    domains: dict[str, tuple[str, Split]],
+    describer: Describer,
+    seed: int,
+    progress: Progress,
+) -> tuple[Measurement, Measurement]:
+    """`domains` holds each folder's camera name and split, under the folder as it was typed."""
+    samples = _reported(renders)
+    plain = describer.features([Shot.plain(sample) for sample in samples], progress)
+    before, after = {}, {}
+    for typed, (name, split) in domains.items():
+        few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
+        real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
+        shots = Shot.through(recipe.only(name) if name in recipe.cameras else recipe, samples, seed)
+        before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
+    tone_mapping = "auto-srgb" if recipe.linear else None
+    first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)
+    return first, Measurement.of(after, recipe.size)
