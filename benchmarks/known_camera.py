@@ -46,7 +46,9 @@ def main() -> None:
         )
         found = gapkit.search(work / "renders", real, out=work / f"run-{number}").recipe
         results = [gapkit.measure(work / names[2], unseen, recipe=r) for r in (None, found, known)]
-        gaps = " | ".join(f"{result.gap:.2f}" for result in results)
+        before, searched, true = (result.gap for result in results)
+        low, high = results[1].interval
+        gaps = f"{before:.2f} | {searched:.2f} ({low:.2f} to {high:.2f}) | {true:.2f}"
         print(f"| {name} | {gaps} | {results[0].floor:.2f} |")
 
 
