@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features
+from gapkit.gap.terms import MIN_FOR_VERDICT, Features
+from gapkit.runs.executor import parallel_map
 
 # With a handful of images, spreads are drawn towards these shares of the typical value.
 PRIOR_STATISTIC_SHARE, PRIOR_EMBEDDING_SHARE, PRIOR_IMAGES = 0.15, 0.3, 3
@@ -22,6 +23,12 @@ def _transport(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return edges[:-1] // m, edges[:-1] // n, (np.diff(edges) / (n * m)).astype(np.float32)
 
 
+def _sorted_rows(columns: np.ndarray) -> np.ndarray:
+    rows = np.array(columns.T, order="C")
+    rows.sort()
+    return rows
+
+
 def wasserstein(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """W1 for each column of (n, d) and (m, d).
 
@@ -29,7 +36,9 @@ def wasserstein(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     is what makes intervals affordable, and POT would import torch.
     """
     ranks, other_ranks, mass = _transport(len(first), len(second))
-    return mass @ np.abs(np.sort(first, axis=0)[ranks] - np.sort(second, axis=0)[other_ranks])
+    moves = _sorted_rows(first).take(ranks, axis=1)
+    moves = moves - _sorted_rows(second).take(other_ranks, axis=1)
+    return np.einsum("dk,k->d", np.abs(moves, out=moves), mass)
 
 
 def _shrunk(values: np.ndarray, prior: np.ndarray | float, images: int) -> np.ndarray:
@@ -71,20 +80,24 @@ class Comparison:
     floor: np.ndarray  # (resamples, 7): the terms between two draws from the real set
 
 
-def compare(synthetic: Features, real: Features, seed: int = 0) -> Comparison:
-    rng = np.random.default_rng(seed)
-
-    def drawn(features: Features, count: int) -> Features:
-        rows = rng.integers(len(features.statistics), size=count)
-        return Features(features.statistics[rows], features.embeddings[rows], features.images)
-
+def compare(synthetic: Features, real: Features) -> Comparison:
     n, m = len(synthetic.statistics), len(real.statistics)
     raw, unit = raw_terms(synthetic, real), units(real)
-    resampled, floor = np.empty((2, RESAMPLES, len(STATISTICS) + 2))
-    for index in range(RESAMPLES):
-        again = drawn(real, m)
-        resampled[index] = raw_terms(drawn(synthetic, n), again) / units(again)
-        floor[index] = raw_terms(drawn(real, n), again) / unit
+    # Each dimension is sorted on its own, which is fastest where its values lie together.
+    sets = [(one, np.array(one.embeddings.T, order="C")) for one in (synthetic, real)]
+
+    def resample(seed: int) -> list[np.ndarray]:
+        rng = np.random.default_rng(seed)
+
+        def drawn(features: Features, by_dimension: np.ndarray, count: int) -> Features:
+            rows = rng.integers(len(features.statistics), size=count)
+            embeddings = by_dimension.take(rows, axis=1).T
+            return Features(features.statistics[rows], embeddings, features.images)
+
+        renders, again, other = drawn(*sets[0], n), drawn(*sets[1], m), drawn(*sets[1], n)
+        return [raw_terms(renders, again) / units(again), raw_terms(other, again) / unit]
+
+    resampled, floor = np.stack(list(parallel_map(resample, range(RESAMPLES))), axis=1)
     return Comparison(raw, raw / unit, resampled, floor)
 
 
