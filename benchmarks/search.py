@@ -49,7 +49,7 @@ def search(cases: list[str], seed: int, whole: bool, work: Path) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
 
     def step(name: str, function: partial) -> dict:

@@ -97,6 +97,7 @@ def test_one_real_image_gives_a_finite_gap_and_no_verdict(scenes, tiny, tmp_path
     assert 0 < domain.gap < 10
     assert (domain.conclusive, domain.real_images) == (False, 1)
     assert domain.verdict.startswith("No verdict")
+    assert domain.floor > 1  # as far as two photographs lie apart
 
 
 def test_blank_and_odd_shaped_images_give_finite_numbers(tiny, tmp_path):

@@ -98,6 +98,10 @@ def compare(synthetic: Features, real: Features) -> Comparison:
         return [raw_terms(renders, again) / units(again), raw_terms(other, again) / unit]
 
     resampled, floor = np.stack(list(parallel_map(resample, range(RESAMPLES))), axis=1)
+    if real.images < MIN_FOR_VERDICT:
+        # Crops of one image differ less than images do, so take normal images of the prior spread.
+        chance = np.abs(np.random.default_rng(0).normal(0, (2 / real.images) ** 0.5, floor.shape))
+        floor = np.maximum(floor, chance)
     return Comparison(raw, raw / unit, resampled, floor)
 
 
