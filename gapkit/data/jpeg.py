@@ -6,7 +6,8 @@ import numpy as np
 import simplejpeg
 
 # A JPEG decoded at a fraction of its size keeps its sharpness if it is still shrunk this much.
-MIN_SHRINK_AFTER_DECODING = 4
+# At 6, the sharpness and noise terms were already off by 4%.
+MIN_SHRINK_AFTER_DECODING = 8
 MOST_STRAY_BYTES = 32
 
 

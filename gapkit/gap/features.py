@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gapkit.gap.backbone import Backbone
 
 # Raise it with any change to how a file becomes features.
-PREPROCESSING = 1
+PREPROCESSING = 2
 READ_AHEAD_PX = 2**25
 
 
