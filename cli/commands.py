@@ -3,19 +3,14 @@
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import gapkit
 
-from .options import EVERY_STAGE, Backbone, Device, Folders, Json, Seed, Size, Weights
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    """Those that were typed. The library knows the defaults."""
-    return {name: value for name, value in options.items() if value is not None}
+from .options import EVERY_STAGE, Backbone, Device, Folders, Json, Seed, Size, Weights, only_given
 
 
 def measure(
@@ -46,7 +41,7 @@ def measure(
             weights=given.weights,
             device=device,
             progress=progress,
-            **_given(limit=limit),
+            **only_given(limit=limit),
         )
         inputs.remember(inputs.with_last_search(replace(given, size=result.size)), progress)
     (console.show_json if as_json else console.show_measurement)(result)
@@ -102,7 +97,7 @@ def search(
             weights=given.weights,
             device=device,
             progress=progress,
-            **_given(trials=trials, rounds=rounds),
+            **only_given(trials=trials, rounds=rounds),
         )
         inputs.remember(replace(given, recipe=str(result.recipe_path)), progress)
     (console.show_json if as_json else console.show_search)(result)
@@ -155,7 +150,7 @@ def demo(
     if folder.exists() and any(folder.iterdir()):
         raise gapkit.GapkitError(f"{folder} already holds files; choose a new or empty folder")
     renders, real = make_scenes(folder)
-    options = _given(size=SIZE, backbone=backbone, weights=weights, device=device)
+    options = only_given(size=SIZE, backbone=backbone, weights=weights, device=device)
     progress = console.Bars()
     typer.secho(f"$ gapkit measure {renders} {real} --size {SIZE}", bold=True)
     console.show_measurement(gapkit.measure(renders, real, progress=progress, **options))

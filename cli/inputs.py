@@ -10,6 +10,8 @@ from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.runs.manifest import MANIFEST, Manifest
 from gapkit.runs.progress import Progress
 
+from .options import only_given
+
 
 def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Manifest:
     if folders:
@@ -21,7 +23,7 @@ def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Mani
         progress.say(f"Taking {taken} from {MANIFEST}")
     if typed.get("backbone"):
         manifest = replace(manifest, weights=None)
-    return replace(manifest, **{key: value for key, value in typed.items() if value is not None})
+    return replace(manifest, **only_given(**typed))
 
 
 def with_last_search(manifest: Manifest) -> Manifest:

@@ -28,6 +28,11 @@ Folders = Annotated[
 ]
 
 
+def only_given(**options: Any) -> dict[str, Any]:
+    """Those that were typed. The library knows the defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 class ManyValues(TyperCommand):
     """Lets an option take all the words up to the next option, which Typer cannot."""
 

@@ -12,6 +12,8 @@ from gapkit.errors import GapkitError, check_between
 
 Range = tuple[float, float]
 
+TONE_MAPPING = "auto-srgb"  # what results call `plain_camera` on linear light
+
 
 class Dice:
     """The random numbers of a batch: each a function of its image's key and its own name alone.
@@ -93,5 +95,5 @@ class Camera:
 
 
 def plain_camera(linear: bool) -> Camera:
-    """What shows a picture without a recipe. For linear light, the `auto-srgb` tone mapping."""
+    """What shows a picture without a recipe. For linear light, auto-exposure."""
     return Camera({"auto_exposure": Stage()} if linear else {})

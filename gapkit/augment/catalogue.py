@@ -15,17 +15,17 @@ class Parameter:
 
 _STRENGTH, _AUTO = Parameter(1, 0, 1), Parameter(0, 0, 1)
 _STOPS, _GAIN = Parameter(0, -24, 24), Parameter(1, 0, 16)
-_CHANNELS = ("red", "green", "blue")
+CHANNELS = ("red", "green", "blue")
 
 LINEAR_STAGES = {
     "auto_exposure": {"strength": _STRENGTH, "highlight_weight": Parameter(0.5, 0, 1)},
     "auto_white_balance": {"strength": _STRENGTH},
     "exposure": {"stops": _STOPS},
-    "channel_gains": dict.fromkeys(_CHANNELS, _GAIN),
+    "channel_gains": dict.fromkeys(CHANNELS, _GAIN),
     "colour_matrix": {
         f"{to}_from_{source}": Parameter(0, -2, 2)
-        for to in _CHANNELS
-        for source in _CHANNELS
+        for to in CHANNELS
+        for source in CHANNELS
         if to != source
     },
     "vignette": {"corner_stops": _STOPS},
@@ -44,7 +44,8 @@ DISPLAY_STAGES = {
         "sigma_px": Parameter(1, 0, 16),
         "auto": _AUTO,
     },
-    "jpeg": {"quality": Parameter(90, 1, 100, differentiable=False)},
 }
-STAGES = LINEAR_STAGES | DISPLAY_STAGES
+# The codec is apart: it works on rounded pixels, and `apply` may write its bytes as they are.
+CODEC_STAGE = {"jpeg": {"quality": Parameter(90, 1, 100, differentiable=False)}}
+STAGES = LINEAR_STAGES | DISPLAY_STAGES | CODEC_STAGE
 PROBABILITY = Parameter(1, 0, 1, differentiable=False)

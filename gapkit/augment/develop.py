@@ -53,7 +53,7 @@ def _run(
     images: Tensor, home: ModuleType, stages: Iterable[str], camera: Camera, dice: Dice
 ) -> Tensor:
     for stage in stages:
-        if stage == "jpeg" or not (running := _running(camera, stage, dice)).any():
+        if not (running := _running(camera, stage, dice)).any():
             continue
         changed = getattr(home, stage)(images, **_arguments(camera, stage, dice, images))
         if not running.all():

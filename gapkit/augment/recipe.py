@@ -85,10 +85,10 @@ class Recipe:
 
     def for_domain(self, domain: str, folder: Path) -> "Recipe":
         """Just the camera named after the domain or after a folder near it, or else them all."""
-        near = {word for part in folder.parts[-3:] for word in words(part)}
-        named = [name for name in self.cameras if near.issuperset(words(name))]
         if domain in self.cameras:
             return self.only(domain)
+        near = {word for part in folder.parts[-3:] for word in words(part)}
+        named = [name for name in self.cameras if near.issuperset(words(name))]
         return self.only(named[0]) if len(named) == 1 else self
 
     def camera_for(self, key: str) -> Camera:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gapkit.augment.catalogue import CHANNELS
 from gapkit.augment.filters import gaussian_blur, normal_noise
 from gapkit.augment.pixels import image_mean, luma, metered
 
@@ -49,8 +50,8 @@ def channel_gains(light: Tensor, red: Tensor, green: Tensor, blue: Tensor) -> Te
 
 def colour_matrix(light: Tensor, **shares: Tensor) -> Tensor:
     """Each channel takes a share from the other two. Rows sum to one, so grey stays grey."""
-    channels, none = ("red", "green", "blue"), light.new_zeros(len(light), 1, 1, 1)
-    entries = [shares.get(f"{to}_from_{source}", none) for to in channels for source in channels]
+    none = light.new_zeros(len(light), 1, 1, 1)
+    entries = [shares.get(f"{to}_from_{source}", none) for to in CHANNELS for source in CHANNELS]
     mixing = torch.cat(entries, dim=1).view(-1, 3, 3)
     matrix = mixing + torch.diag_embed(1 - mixing.sum(2))
     return (matrix @ light.flatten(2)).view_as(light)

@@ -70,12 +70,16 @@ def _extent(window: Any) -> tuple[int, int]:
     return int(right) - int(left) + 1, int(bottom) - int(top) + 1
 
 
-def exr_size(path: Path) -> tuple[int, int]:
+def _checked_headers(path: Path) -> list[Any]:
     parts = _parts(path, header_only=True)
     for part in parts:
         for window in ("dataWindow", "displayWindow"):
             check_pixel_count(path, *_extent(part.header[window]))
-    return _extent(parts[0].header["displayWindow"])
+    return parts
+
+
+def exr_size(path: Path) -> tuple[int, int]:
+    return _extent(_checked_headers(path)[0].header["displayWindow"])
 
 
 def _rgb_to_xyz(chromaticities: Iterable[float]) -> np.ndarray:
@@ -120,8 +124,7 @@ def _framed(pixels: np.ndarray, header: dict[str, Any]) -> np.ndarray:
 
 def read_exr(path: Path) -> np.ndarray:
     """(H, W, 3) float32. Alpha is premultiplied, so dropping it lays the render on black."""
-    exr_size(path)
-    headers = _parts(path, header_only=True)
+    headers = _checked_headers(path)
     if not (picture := _picture(headers)):
         names = ", ".join(channel.name for part in headers for channel in part.header["channels"])
         raise BadFile(path, f"no red, green and blue among its channels ({names})")

@@ -13,6 +13,7 @@ from gapkit.data.images import holds_linear, is_linear, read_image
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.folders import RECEIPT
+from gapkit.runs.progress import Progress
 
 JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".webp", ".bmp", ".exr"}
@@ -47,12 +48,11 @@ class ImageFolder:
             )
         return True in kinds
 
-    def note(self) -> str | None:
-        """What was not taken for an image, so that a wrong guess does not go unseen."""
-        if not self.passed_over:
-            return None
-        count, first = len(self.passed_over), self.passed_over[0]
-        return f"{self.root}: passed over {count} masks or data passes, such as {first.name}"
+    def mention_passed_over(self, progress: Progress) -> None:
+        """Say what was not taken for an image, so that a wrong guess does not go unseen."""
+        if self.passed_over:
+            count, first = len(self.passed_over), self.passed_over[0].name
+            progress.say(f"{self.root}: passed over {count} masks or data passes, such as {first}")
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 import timm
 import torch
 from huggingface_hub import file_exists, try_to_load_from_cache
-from PIL import Image
 from timm.models import VisionTransformer
 
+from gapkit.data.images import resize
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.devices import fastest_precision
 
@@ -74,19 +74,15 @@ class Backbone:
         across, down = (self.step_px * max(1, round(side * steps)) for side in (width, height))
         return self.fixed_size or (across, down)
 
-    def forward(self, srgb: torch.Tensor) -> torch.Tensor:
-        """(B, d) float32, from (B, 3, H, W) in 0..1 at `input_size`."""
-        return self.model(((srgb - self.mean) / self.std).to(self.dtype)).float()
-
+    @torch.inference_mode()
     def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         """(n, d) for uint8 pictures of any shapes."""
         by_size, rows = defaultdict(list), dict[int, np.ndarray]()
         for index, picture in enumerate(pictures):
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
-            images = (Image.fromarray(pictures[index]) for index in indices)
-            batch = np.array([image.resize(size, Image.Resampling.BICUBIC) for image in images])
-            with torch.inference_mode():
-                srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
-                rows.update(zip(indices, self.forward(srgb).cpu().numpy(), strict=True))
+            batch = np.stack([resize(pictures[index], size) for index in indices])
+            srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
+            embeddings = self.model(((srgb - self.mean) / self.std).to(self.dtype)).float()
+            rows.update(zip(indices, embeddings.cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])

@@ -46,7 +46,7 @@ def _shrunk(values: np.ndarray, prior: np.ndarray | float, images: int) -> np.nd
     return np.sqrt((1 - weight) * values.var(0) + weight * np.square(prior))
 
 
-def statistic_spread(statistics: np.ndarray, images: int) -> np.ndarray:
+def _statistic_spread(statistics: np.ndarray, images: int) -> np.ndarray:
     prior = PRIOR_STATISTIC_SHARE * statistics.mean(0)
     return np.maximum(_shrunk(statistics, prior, images), LEAST_SPREAD)
 
@@ -56,7 +56,7 @@ def units(real: Features) -> np.ndarray:
     typical = float(np.sqrt(np.square(real.embeddings).mean()))
     spread = _shrunk(real.embeddings, PRIOR_EMBEDDING_SHARE * typical, real.images)
     spread = np.maximum(spread, 1e-3 * typical + 1e-12)
-    of_statistics = statistic_spread(real.statistics, real.images)
+    of_statistics = _statistic_spread(real.statistics, real.images)
     return np.array([*of_statistics, spread.mean(), np.linalg.norm(spread)])
 
 

@@ -20,7 +20,7 @@ from gapkit.errors import BadFile
 from gapkit.gap.terms import Features, views
 from gapkit.runs import cache
 from gapkit.runs.executor import chunks, parallel_map, sparing
-from gapkit.runs.files import file_digest, fingerprint
+from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
 from gapkit.runs.progress import Progress
 
 if TYPE_CHECKING:
@@ -53,9 +53,10 @@ class Shot:
 
 
 class Describer:
-    def __init__(self, size: int, backbone: str, weights: Path | None, device: str) -> None:
-        self.size, self.name, self.weights, self.device_name = size, backbone, weights, device
-        self.model_identity = backbone, weights and file_digest(weights), version("timm")
+    def __init__(self, size: int, backbone: str, weights: PathLike | None, device: str) -> None:
+        self.size, self.name, self.device_name = size, backbone, device
+        self.weights = as_path(weights) if weights else None
+        self.model_identity = backbone, self.weights and file_digest(self.weights), version("timm")
 
     @cached_property
     def device(self) -> "torch.device":

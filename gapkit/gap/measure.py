@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gapkit.augment.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
 from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
 from gapkit.data.limits import DEFAULT_SIZE, check_size
@@ -14,7 +15,7 @@ from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.results import Measurement
 from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
-from gapkit.runs.files import PathLike, as_path
+from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
 
@@ -51,8 +52,7 @@ def measure(
     renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
     domains = find_domains(real)
     for folder in [renders, *domains.values()]:
-        if note := folder.note():
-            progress.say(note)
+        folder.mention_passed_over(progress)
 
     def sampled(folder: ImageFolder) -> list[Sample]:
         return shuffled(folder.samples, seed)[: limit or None]
@@ -71,7 +71,7 @@ def measure(
     for samples in map(sampled, domains.values()):
         sets.append([Shot.plain(sample, len(samples) < MIN_FOR_VERDICT) for sample in samples])
 
-    describer = Describer(size, backbone, as_path(weights) if weights else None, device)
+    describer = Describer(size, backbone, weights, device)
     described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
     features, skipped = [], dict[str, None]()
     for folder_name, shots in zip(folders, sets, strict=True):
@@ -88,5 +88,5 @@ def measure(
     pairs = dict(zip(domains, zip(of_renders, of_real, strict=True), strict=True))
     shown_plain = [*domains.values()] if recipe else [renders, *domains.values()]
     mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
-    tone_mapping = "auto-srgb" if mapped else None
+    tone_mapping = TONE_MAPPING if mapped else None
     return replace(Measurement.of(pairs, size), tone_mapping=tone_mapping, skipped=list(skipped))

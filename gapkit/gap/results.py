@@ -37,6 +37,7 @@ class DomainGap:
     def of(cls, synthetic: Features, real: Features, comparison: Comparison) -> "DomainGap":
         gap, terms = float(comparison.terms.mean()), _named(comparison.terms)
         columns = dict(zip(TERMS, comparison.resampled.T, strict=True))
+        findings = verdict.findings(synthetic, real, comparison)
         return cls(
             gap=gap,
             interval=interval(gap, comparison.resampled.mean(1)),
@@ -48,8 +49,8 @@ class DomainGap:
             renders=synthetic.images,
             real_images=real.images,
             conclusive=min(synthetic.images, real.images) >= MIN_FOR_VERDICT,
-            verdict=verdict.verdict(synthetic, real, comparison),
-            findings=verdict.findings(synthetic, real, comparison),
+            verdict=verdict.verdict(synthetic, real, comparison, findings),
+            findings=findings,
         )
 
     def to_dict(self) -> dict:

@@ -47,11 +47,11 @@ def findings(synthetic: Features, real: Features, comparison: Comparison) -> lis
     return [sentence for _, sentence in sorted(found, reverse=True)]
 
 
-def verdict(synthetic: Features, real: Features, comparison: Comparison) -> str:
+def verdict(synthetic: Features, real: Features, comparison: Comparison, found: list[str]) -> str:
     for features, kind in ((real, "real images"), (synthetic, "renders")):
         if features.images < MIN_FOR_VERDICT:
             return f"No verdict: that takes {MIN_FOR_VERDICT} {kind}, not {features.images}."
-    if not findings(synthetic, real, comparison):
+    if not found:
         return "No detectable gap: the renders are as close as two samples of the real images."
     ratio = comparison.terms.mean() / max(comparison.floor.mean(), 1e-3)
     return f"The gap is {ratio:.1f} times that between two samples of the real images."

@@ -1,7 +1,9 @@
 """A search's headline: the gap on images that it never scored."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from gapkit.augment.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
 from gapkit.data.folders import Sample, shuffled
 from gapkit.gap.features import Describer, Shot
@@ -33,8 +35,8 @@ def before_and_after(
     for typed, (name, split) in domains.items():
         few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
         real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
-        shots = Shot.through(recipe.only(name) if name in recipe.cameras else recipe, samples, seed)
+        shots = Shot.through(recipe.for_domain(name, Path(typed)), samples, seed)
         before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
-    tone_mapping = "auto-srgb" if recipe.linear else None
+    tone_mapping = TONE_MAPPING if recipe.linear else None
     first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)
     return first, Measurement.of(after, recipe.size)

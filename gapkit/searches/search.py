@@ -91,12 +91,12 @@ def search(
     inputs = [folder, *domains.values(), *tests]
     read_only = [path for one in inputs for path in (one.root, *one.label_folders)]
     check_outside(as_path(out) if out else RUNS, read_only)
-    for note in filter(None, (one.note() for one in inputs)):
-        progress.say(note)
+    for one in inputs:
+        one.mention_passed_over(progress)
 
     reader = Reader(size, progress)
     renders, splits = reader.renders(folder), reader.domains(list(domains.values()), tests)
-    describer = Describer(size, backbone, as_path(weights) if weights else None, device)
+    describer = Describer(size, backbone, weights, device)
     records = [_record(split) for split in (renders, *splits)]
     used = [[*record["searched"].values()] for record in records]
     settings = (families, method, size, seed, trials, rounds, names, describer.model_identity)

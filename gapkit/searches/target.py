@@ -8,10 +8,10 @@ from scipy.special import ndtri
 
 from gapkit.augment.camera import Stage, plain_camera
 from gapkit.augment.develop import photograph
-from gapkit.gap.distances import statistic_spread, units
+from gapkit.gap.distances import units
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.statistics import picture_statistics
-from gapkit.gap.terms import MIN_FOR_VERDICT, Features, views
+from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features, views
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.searches.compression import jpeg_stage
@@ -41,7 +41,7 @@ class Target:
             list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
         )
         unit = units(Features(statistics, embeddings, len(pictures)))
-        statistics = _widened(statistics, len(pictures)) if few else statistics
+        statistics = _widened(statistics, unit[: len(STATISTICS)]) if few else statistics
         mosaics = np.stack([cut(pixels, str(index)) for index, pixels in enumerate(shown)])
         return cls(Features(statistics, embeddings, len(pictures)), unit, mosaics, jpeg)
 
@@ -50,8 +50,7 @@ def _shown(picture: Picture, device: torch.device) -> np.ndarray:
     return photograph(picture.pixels, plain_camera(picture.sample.linear), "", device)
 
 
-def _widened(statistics: np.ndarray, images: int) -> np.ndarray:
+def _widened(statistics: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Spread out to the prior, or the search would make every render match one photograph."""
     quantiles = ndtri((np.arange(32) + 0.5) / 32)[:, None]
-    spread = statistic_spread(statistics, images)
     return (statistics.mean(0) + quantiles * spread).clip(0).astype(np.float32)
