@@ -1,7 +1,9 @@
 """What the gradient fit minimises."""
 
+import os
+from importlib import import_module
+
 import numpy as np
-import ot
 import torch
 from torch import Tensor
 
@@ -9,6 +11,11 @@ from gapkit.augment.pixels import from_pictures, luma
 from gapkit.gap.terms import STATISTICS, TERMS
 from gapkit.searches.mosaic import TILE_PX
 from gapkit.searches.target import Target
+
+# POT starts every framework that it finds, and JAX then takes most of the GPU's memory.
+for framework in ("JAX", "TENSORFLOW", "CUPY"):
+    os.environ.setdefault(f"POT_BACKEND_DISABLE_{framework}", "1")
+ot = import_module("ot")
 
 COLOUR_WEIGHT, CAST_WEIGHT, LAYOUT_WEIGHT = 2.0, 2.0, 2.0
 COLOUR_SAMPLES, COLOUR_DIRECTIONS = 512, 8
