@@ -10,7 +10,7 @@ import typer
 import gapkit
 from gapkit.errors import GapkitError
 
-from . import commands
+from . import accuracy, commands
 from .options import ManyValues
 
 app = typer.Typer(
@@ -19,7 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (commands.measure, commands.search, commands.apply, commands.demo):
+for command in (
+    *(commands.measure, commands.search, commands.apply),
+    *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare, commands.demo),
+):
     app.command(cls=ManyValues)(command)
 
 
@@ -35,7 +38,7 @@ def program(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Measure how renders differ from photographs, and find the camera that closes the gap."""
+    """Close the gap between renders and photographs, and see whether the model gets better."""
 
 
 def main() -> None:

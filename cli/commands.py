@@ -10,13 +10,30 @@ from typer import Argument, Option
 
 import gapkit
 
-from .options import EVERY_STAGE, Backbone, Device, Folders, Json, Seed, Size, Weights, only_given
+from .options import (
+    EVERY_STAGE,
+    Backbone,
+    Device,
+    Folders,
+    Json,
+    KeepTogether,
+    Metadata,
+    Run,
+    Seed,
+    Size,
+    Weights,
+    only_given,
+)
 
 
 def measure(
     folders: Folders = None,
     recipe: Annotated[
         str | None, Option(metavar="FILE", help="Measure the renders through this recipe.")
+    ] = None,
+    metadata: Metadata = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN...", help="Group the real images by these.")
     ] = None,
     size: Size = None,
     limit: Annotated[int | None, Option(help="Images a folder (512); 0 for all.")] = None,
@@ -35,6 +52,8 @@ def measure(
             given.synthetic,
             *given.real,
             recipe=recipe,
+            metadata=metadata,
+            by=by or [],
             size=size if recipe else given.size,
             seed=seed,
             backbone=given.backbone,
@@ -55,6 +74,8 @@ def search(
             metavar="DIR...", help="A test folder for each domain. Left out: a fifth is spared."
         ),
     ] = None,
+    metadata: Metadata = None,
+    keep_together: KeepTogether = None,
     stages: Annotated[
         list[str] | None, Option(metavar="[NAME...]", help="The families to search; alone, all.")
     ] = None,
@@ -65,7 +86,7 @@ def search(
     seed: Seed = 0,
     trials: Annotated[int | None, Option(help="Trials for each family.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of the gradient fit.")] = None,
-    out: Annotated[str | None, Option(metavar="RUN", help="The run folder.")] = None,
+    out: Run = None,
     backbone: Backbone = None,
     weights: Weights = None,
     device: Device = "auto",
@@ -82,10 +103,13 @@ def search(
         given = inputs.resolve(
             folders, progress, size=size, backbone=backbone, weights=weights, test=test
         )
+        given = replace(given, **only_given(metadata=metadata, keep_together=keep_together))
         result = gapkit.search(
             given.synthetic,
             *given.real,
             test=given.test,
+            metadata=given.metadata,
+            keep_together=given.keep_together,
             stages=[] if EVERY_STAGE in names else names,
             method=method,
             objective=objective,

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -45,7 +45,7 @@ def working() -> Iterator[Bars]:
         bars.close()
 
 
-def _table(rows: Sequence[Sequence[str]]) -> None:
+def table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
@@ -66,7 +66,7 @@ def _in_words(domain: "DomainGap") -> None:
         print(f"  - {finding}")
 
 
-def show_json(result: "Measurement | SearchResult | Applied") -> None:
+def show_json(result: Any) -> None:
     print(json.dumps(result.to_dict()))
 
 
@@ -78,7 +78,7 @@ def show_measurement(result: "Measurement") -> None:
         for name, value in domain.terms.items():
             span, floor = _span(domain.term_intervals[name]), domain.term_floors[name]
             rows.append((name, f"{domain.raw[name]:.2f}", f"{value:.2f}", span, f"{floor:.2f}"))
-        _table(rows)
+        table(rows)
     if result.tone_mapping:
         print(f"\nLinear images went through the {result.tone_mapping} tone mapping.")
     if len(result.domains) > 1:
@@ -96,7 +96,7 @@ def show_search(result: "SearchResult") -> None:
         gaps = (f"{result.before.domains[folder].gap:.2f}", f"{after.gap:.2f}")
         floor = f"{after.floor:.2f}"
         rows.append((folder, *gaps, _span(after.interval), floor, str(after.real_images)))
-    _table(rows)
+    table(rows)
     for folder, after in result.after.domains.items():
         print(f"\nWhat is left against {folder}:")
         _in_words(after)

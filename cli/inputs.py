@@ -27,11 +27,12 @@ def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Mani
 
 
 def with_last_search(manifest: Manifest) -> Manifest:
-    """Measuring the same folders again forgets neither their test folders nor their recipe."""
+    """Measuring the same folders again forgets neither their split nor their recipe."""
     with suppress(GapkitError):
         last = Manifest.load()
         if (last.synthetic, last.real) == (manifest.synthetic, manifest.real):
-            return replace(manifest, test=last.test, recipe=last.recipe)
+            kept = ("test", "recipe", "metadata", "keep_together")
+            return replace(manifest, **{name: getattr(last, name) for name in kept})
     return manifest
 
 
@@ -41,3 +42,10 @@ def remember(manifest: Manifest, progress: Progress) -> None:
         manifest.save()
     except (GapkitError, OSError) as error:
         progress.say(f"The next command will need its folders named: {error}")
+
+
+def last_recipe(manifest: Manifest, progress: Progress) -> str | None:
+    """That of the last search, if it was a search of these folders."""
+    if recipe := with_last_search(manifest).recipe:
+        progress.say(f"Taking the recipe {recipe} from the last search")
+    return recipe

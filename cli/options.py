@@ -18,6 +18,14 @@ Weights = Annotated[
     str | None, typer.Option(metavar="FILE", help="Local weights for the backbone.")
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Run = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.")]
+Metadata = Annotated[
+    str | None, typer.Option(metavar="CSV", help="A table with a row for each real image.")
+]
+KeepTogether = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN...", help="Images alike in these stay on one side of a split."),
+]
 Folders = Annotated[
     list[str] | None,
     typer.Argument(

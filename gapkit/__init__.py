@@ -9,11 +9,23 @@ if TYPE_CHECKING:
     from gapkit.augment.apply import Applied as Applied
     from gapkit.augment.apply import apply as apply
     from gapkit.augment.camera import Camera as Camera
+    from gapkit.augment.frames import Frame as Frame
     from gapkit.augment.recipe import Recipe as Recipe
+    from gapkit.data.labels.truth import Boxes as Boxes
+    from gapkit.episodes.evaluation import evaluate as evaluate
+    from gapkit.episodes.published import Comparison as Comparison
+    from gapkit.episodes.published import compare as compare
+    from gapkit.episodes.results import Evaluation as Evaluation
     from gapkit.errors import GapkitError as GapkitError
     from gapkit.gap.measure import measure as measure
     from gapkit.gap.results import DomainGap as DomainGap
     from gapkit.gap.results import Measurement as Measurement
+    from gapkit.models.course import Course as Course
+    from gapkit.models.evaluator import Evaluator as Evaluator
+    from gapkit.models.prediction import Predicted as Predicted
+    from gapkit.models.prediction import predict as predict
+    from gapkit.models.training import Trained as Trained
+    from gapkit.models.training import train as train
     from gapkit.runs.progress import Progress as Progress
     from gapkit.searches.results import SearchResult as SearchResult
     from gapkit.searches.search import search as search
@@ -21,16 +33,28 @@ if TYPE_CHECKING:
 # Loaded on first use: torch and timm take seconds to import.
 _HOMES = {
     "Applied": "augment.apply",
+    "Boxes": "data.labels.truth",
     "Camera": "augment.camera",
+    "Comparison": "episodes.published",
+    "Course": "models.course",
     "DomainGap": "gap.results",
+    "Evaluation": "episodes.results",
+    "Evaluator": "models.evaluator",
+    "Frame": "augment.frames",
     "GapkitError": "errors",
     "Measurement": "gap.results",
+    "Predicted": "models.prediction",
     "Progress": "runs.progress",
     "Recipe": "augment.recipe",
     "SearchResult": "searches.results",
+    "Trained": "models.training",
     "apply": "augment.apply",
+    "compare": "episodes.published",
+    "evaluate": "episodes.evaluation",
     "measure": "gap.measure",
+    "predict": "models.prediction",
     "search": "searches.search",
+    "train": "models.training",
 }
 __all__ = list(_HOMES)
 

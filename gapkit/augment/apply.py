@@ -132,7 +132,7 @@ def apply(
     check_outside(out, [renders.root, *renders.label_folders])
     if not labels:
         bare = [replace(sample, labels=()) for sample in renders.samples]
-        renders = replace(renders, samples=bare, other_files=[])
+        renders = replace(renders, samples=bare, other_files=[], unpaired=[])
     job = _Job(recipe, Labels(renders), copies, suffix, seed)
     identity = job.identity()
     if finished := _finished(out, identity):

@@ -1,7 +1,7 @@
 """A recipe: a weighted set of cameras, with the size and the kind of render that they are for."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -63,13 +63,15 @@ class Recipe:
             raise GapkitError("every camera has weight 0")
         return cls(cameras, size, INPUTS[kind])
 
+    def to_dict(self) -> dict:
+        cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
+        kind = "linear" if self.linear else "8bit"
+        return {"version": VERSION, "size": self.size, "input": kind, "cameras": cameras}
+
     def to_yaml(self) -> str:
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
-        cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
-        kind = "linear" if self.linear else "8bit"
-        written = {"version": VERSION, "size": self.size, "input": kind, "cameras": cameras}
-        yaml.dump(written, text := io.StringIO())
+        yaml.dump(self.to_dict(), text := io.StringIO())
         return text.getvalue()
 
     def save(self, path: PathLike) -> None:
@@ -107,6 +109,16 @@ class Recipe:
                 f"but {folder} holds {kinds[renders.linear]} ones"
             )
         return renders
+
+
+def working_size_of(recipes: Sequence[Recipe], typed: int | None) -> int:
+    """The size that was asked for, which must be the one that each recipe was made for."""
+    size = typed if typed is not None else recipes[0].size if recipes else DEFAULT_SIZE
+    for recipe in recipes:
+        if recipe.size != size:
+            raise GapkitError(f"the recipe was made for size {recipe.size}, not {size}")
+    check_size(size)
+    return size
 
 
 def copy_key(seed: int, name: str, copy: int = 0) -> str:

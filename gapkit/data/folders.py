@@ -36,6 +36,12 @@ class ImageFolder:
     other_files: list[Path]  # where class lists and COCO files are found
     label_folders: list[Path]  # those outside `root`
     passed_over: list[Path]  # depth passes, masks without an image, and the like
+    base: Path  # the folder that holds both the images and their labels
+    unpaired: list[Path]  # masks and label files that bear no image's name
+
+    def __fspath__(self) -> str:
+        """So that part of a folder can be given wherever a folder can."""
+        return str(self.root)
 
     @property
     def linear(self) -> bool:
@@ -202,6 +208,8 @@ def _pair_labels(images: list[_File], candidates: list[_File]) -> dict[Path, lis
 
 def find_images(folder: PathLike, prefer_linear: bool = True) -> ImageFolder:
     """A render present as both EXR and 8-bit counts once, as the kind that is preferred."""
+    if isinstance(folder, ImageFolder):
+        return folder
     typed = as_path(folder)
     if not typed.is_dir():
         raise GapkitError(f"{folder}: {'not a folder' if typed.exists() else 'no such folder'}")
@@ -231,7 +239,22 @@ def find_images(folder: PathLike, prefer_linear: bool = True) -> ImageFolder:
         passed_over=[
             f.path for f in unused if f.suffix in IMAGE_SUFFIXES and f.path.is_relative_to(root)
         ],
+        base=base,
+        unpaired=[file.path for file in unused if file.suffix in LABEL_SUFFIXES],
     )
+
+
+def find_beside(
+    typed: PathLike | Sequence[PathLike], domains: list[str], role: str = "test"
+) -> list[ImageFolder]:
+    """None, or a folder for each domain: matched by name where the names tell, else in order."""
+    paths = [typed] if isinstance(typed, str | os.PathLike) else typed
+    folders = [find_images(folder, prefer_linear=False) for folder in paths]
+    if folders and len(folders) != len(domains):
+        counts = f"{len(folders)} for {len(domains)}"
+        raise GapkitError(f"give one {role} folder for each real folder, not {counts}")
+    named = dict(zip(names.domain_names([one.root for one in folders]), folders, strict=True))
+    return [named[domain] for domain in domains] if named.keys() == {*domains} else folders
 
 
 def shuffled(samples: Sequence[Sample], seed: int) -> list[Sample]:

@@ -1,7 +1,7 @@
 """Telling pictures of one scene by their content, and holding images out without leaking them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 
 import cv2
@@ -16,6 +16,8 @@ MOST_RUNS = 40
 HELD_OUT_SHARE = 0.2
 MIN_TO_HOLD_OUT = 10
 
+Thumbnails = Sequence[np.ndarray] | np.ndarray
+
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
     """Local detail at unit length, which renaming, resizing and recompression leave alone."""
@@ -26,7 +28,7 @@ def thumbnail(pixels: np.ndarray) -> np.ndarray:
     return detail / max(float(np.linalg.norm(detail)), 1e-3)
 
 
-def _same_picture(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
+def same_picture(first: Thumbnails, second: Thumbnails) -> np.ndarray:
     """(n, m) for two lists of thumbnails."""
     rows, columns = (np.reshape(side, (len(side), THUMBNAIL_PX**2)) for side in (first, second))
     return rows @ columns.T > SAME_PICTURE
@@ -34,7 +36,7 @@ def _same_picture(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> 
 
 def has_twin(thumbnails: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> list[bool]:
     """For each thumbnail, whether one of `others` shows the same picture."""
-    return [bool(row.any()) for row in _same_picture(thumbnails, others)]
+    return [bool(row.any()) for row in same_picture(thumbnails, others)]
 
 
 def _breaks(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> list[tuple[int, float]]:
@@ -44,12 +46,19 @@ def _breaks(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> list[tupl
     return list(zip((abs(b - a) for a, b in pairwise(numbers)), unlike, strict=True))
 
 
-def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.ndarray:
+def scene_groups(
+    names: Sequence[str], thumbnails: Sequence[np.ndarray], together: Sequence[Hashable] = ()
+) -> np.ndarray:
     """A group number for each image, given in name order. Copies and video neighbours share one.
 
     Parallax hides the overlap of two frames, so the order is cut into runs at its widest breaks.
+    Where `together` gives each image a key, such as its plot, the keys take the place of the runs.
     """
-    linked, breaks = _same_picture(thumbnails, thumbnails), _breaks(names, thumbnails)
+    linked, breaks = same_picture(thumbnails, thumbnails), _breaks(names, thumbnails)
+    if together:
+        firsts = dict(zip(together, range(len(names)), strict=True))
+        linked[range(len(names)), [firsts[key] for key in together]] = True
+        return connected_components(linked, directed=False)[1]
     cuts: list[int] = []
     widest_first = sorted(range(len(breaks)), key=breaks.__getitem__, reverse=True)
     for place in widest_first[: len(names) // 2]:
@@ -61,10 +70,11 @@ def scene_groups(names: Sequence[str], thumbnails: Sequence[np.ndarray]) -> np.n
     return connected_components(linked, directed=False)[1]
 
 
-def hold_out(groups: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+def hold_out(groups: np.ndarray, labelled: np.ndarray, at_any_share: bool = False) -> np.ndarray:
     """Which images to set aside: whole groups, with a fair share of the labelled images.
 
     Nothing is random, so that every search on a folder spares the same images.
+    With `at_any_share`, the smallest group goes where every group is too large.
     """
     held = np.zeros(len(groups), bool)
     # Golden-ratio steps spread any number of picks evenly, so both sides see every date and plot.
@@ -82,4 +92,6 @@ def hold_out(groups: np.ndarray, labelled: np.ndarray) -> np.ndarray:
             needed = (held & pool).sum() < wanted and (members & pool).any()
             if needed and fits and not spends_scarce_labels:
                 held |= members
+        if at_any_share and not (held & pool).any() and len(own := np.unique(groups[pool])) > 1:
+            held |= groups == min(own, key=lambda group: ((groups == group) & pool).sum())
     return held

@@ -8,47 +8,21 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from huggingface_hub import file_exists, try_to_load_from_cache
 from timm.models import VisionTransformer
 
 from gapkit.data.images import resize
-from gapkit.errors import GapkitError, unknown
+from gapkit.gap.pretrained import loading
 from gapkit.runs.devices import fastest_precision
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
 
 
-def _local_weights(name: str) -> str | None:
-    """Weights fetched earlier: naming the file spares a request, which hangs when offline."""
-    config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
-    if not (config and config.hf_hub_id):
-        return None
-    file = config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
-    if isinstance(path := try_to_load_from_cache(*file), str):
-        return path
-    file_exists(*file)  # Without a network this fails at once; the download retries for a minute.
-    return None
-
-
 def _create(name: str, weights: Path | None) -> Any:
-    if ":" not in name and not timm.is_model(name):
-        raise unknown("timm backbone", name, timm.list_models(name[:3] + "*")[:40] or ["timm's"])
-    try:
-        file = str(weights) if weights else _local_weights(name)
-        options: dict[str, Any] = {"pretrained": True, "num_classes": 0}
-        if file:
-            overlay = {"file": file, "custom_load": file.endswith(".npz")}
-            options["pretrained_cfg_overlay"] = overlay
+    with loading(name, weights) as options:
         if timm.models.is_model_in_modules(name, ["vision_transformer"]):
             options |= {"dynamic_img_size": True, "weight_init": "skip"}
-        return timm.create_model(name, **options).eval().requires_grad_(False)
-    # Hub clients and checkpoint readers raise errors of many kinds.
-    except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
-        if weights:
-            raise GapkitError(f"{weights}: not weights for {name} ({cause})") from error
-        advice = "connect to the network once, or give a file with --weights"
-        raise GapkitError(f"cannot fetch the weights of {name} ({cause}); {advice}") from error
+        model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+    return model.eval().requires_grad_(False)
 
 
 class Backbone:

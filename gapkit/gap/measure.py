@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from gapkit.augment.camera import TONE_MAPPING
-from gapkit.augment.recipe import Recipe
+from gapkit.augment.recipe import Recipe, working_size_of
 from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
-from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.metadata import Metadata, read_metadata
 from gapkit.data.names import domain_names
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.gap.features import Describer, Shot
@@ -26,10 +26,26 @@ def find_domains(real: Sequence[PathLike]) -> dict[str, ImageFolder]:
     return {os.fspath(folder): find_images(folder, prefer_linear=False) for folder in real}
 
 
+def _grouped(
+    domains: dict[str, ImageFolder], table: Metadata, columns: Sequence[str]
+) -> dict[str, ImageFolder]:
+    groups: dict[str, ImageFolder] = {}
+    for typed, folder in domains.items():
+        keys = table.keys(folder.samples, columns)
+        for sample in sorted(keys, key=keys.__getitem__):
+            values = ", ".join(map("=".join, zip(columns, keys[sample], strict=True)))
+            groups.setdefault(f"{typed} [{values}]", replace(folder, samples=[])).samples.append(
+                sample
+            )
+    return groups
+
+
 def measure(
     synthetic: PathLike,
     *real: PathLike,
     recipe: PathLike | Recipe | None = None,
+    metadata: PathLike | None = None,
+    by: Sequence[str] = (),
     size: int | None = None,
     limit: int = DEFAULT_LIMIT,
     seed: int = 0,
@@ -41,12 +57,10 @@ def measure(
     """Measure the gap at a long side of `size`, on at most `limit` images a folder (0 for all).
 
     With a recipe, the renders are measured as `apply` would write them with the same seed.
+    With `metadata`, the real images that share their values in the columns `by` are a domain.
     """
     recipe = None if recipe is None else Recipe.load(recipe)
-    if recipe and size not in (None, recipe.size):
-        raise GapkitError(f"the recipe was made for size {recipe.size}, not {size}")
-    size = recipe.size if recipe else DEFAULT_SIZE if size is None else size
-    check_size(size)
+    size = working_size_of([recipe] if recipe else [], size)
     check_between("limit", limit, 0, 10**9)
     check_between("seed", seed, 0, 2**63)
     renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
@@ -54,14 +68,20 @@ def measure(
     for folder in [renders, *domains.values()]:
         folder.mention_passed_over(progress)
 
+    roots = [folder.root for folder in domains.values()]
+    names = dict(zip(roots, domain_names(roots), strict=True))
+    every = [sample for folder in domains.values() for sample in folder.samples]
+    if table := read_metadata(metadata, every, by=by):
+        domains = _grouped(domains, table, [by] if isinstance(by, str) else by)
+
     def sampled(folder: ImageFolder) -> list[Sample]:
         return shuffled(folder.samples, seed)[: limit or None]
 
     # One list of shots for the renders, or one for each domain's camera; then one for each domain.
     if recipe:
-        sets, roots = [], [folder.root for folder in domains.values()]
-        for name, root in zip(domain_names(roots), roots, strict=True):
-            own = recipe.for_domain(name, root)
+        sets = []
+        for root in (folder.root for folder in domains.values()):
+            own = recipe.for_domain(names[root], root)
             sets.append(Shot.through(own, sampled(renders), seed))
             if len(recipe.cameras) > 1:
                 progress.say(f"{root}: against the camera {' and '.join(own.cameras)}")

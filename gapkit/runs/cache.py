@@ -12,9 +12,12 @@ from gapkit.runs.files import write_whole
 CHECKSUM_BYTES = 32
 
 
+def folder() -> Path:
+    return Path(os.environ.get("GAPKIT_CACHE") or user_cache_path("gapkit"))
+
+
 def _entry(key: str) -> Path:
-    folder = Path(os.environ.get("GAPKIT_CACHE") or user_cache_path("gapkit"))
-    return folder / key[:2] / key
+    return folder() / key[:2] / key
 
 
 def fetch(key: str) -> bytes | None:

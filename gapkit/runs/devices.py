@@ -47,3 +47,15 @@ def one_thread_a_worker() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def prepare_to_train(device: str, threads: int | None) -> torch.device:
+    """Settings that last, so they are for a child process."""
+    import cv2
+
+    _keep_freed_memory()
+    cv2.setNumThreads(0)
+    torch.set_num_threads(threads or torch.get_num_threads())
+    # Vanishing gradients would otherwise take the processor's slow path.
+    torch.set_flush_denormal(True)
+    return pick_device(device)

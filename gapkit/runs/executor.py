@@ -1,6 +1,7 @@
 """Parallel work. Decoders and torch release the GIL, so threads fill the cores."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,10 +26,10 @@ def worker_count() -> int:
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, workers: int = 0
 ) -> Iterator[Result]:
     """Results in order. Work starts at once, and stays a bounded way ahead of the reader."""
-    workers, remaining = worker_count(), iter(items)
+    workers, remaining = workers or worker_count(), iter(items)
     pool = ThreadPoolExecutor(workers)
     first = islice(remaining, max(ahead, 3 * workers))
     pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
@@ -64,3 +65,15 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
+
+
+def feed(function: Callable[[int], Result], steps: range, workers: int) -> Iterator[Result]:
+    """Results in order, made ahead by processes where they can fork, as a GPU outruns threads."""
+    if not workers:
+        return map(function, steps)
+    if workers == 1 or sys.platform != "linux":
+        return parallel_map(function, steps, workers=workers)
+    from torch.utils.data import DataLoader
+
+    options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork"}
+    return iter(DataLoader(steps, batch_size=None, collate_fn=function, **options))  # type: ignore[arg-type]

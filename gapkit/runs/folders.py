@@ -38,9 +38,9 @@ class Run:
     folder: Path
     state: Path
 
-    def publish(self, name: str, text: str) -> Path:
+    def publish(self, name: str, result: str | bytes) -> Path:
         """Write a result under its name, or beside it if a person wrote or edited that file."""
-        content = text.encode()
+        content = result.encode() if isinstance(result, str) else result
         ours = {content, *(path.read_bytes() for path in self.state.parent.glob(f"*/{name}"))}
         write_whole(self.state / name, content)
         path, numbers = self.folder / name, count(2)

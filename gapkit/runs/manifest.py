@@ -20,6 +20,8 @@ class Manifest:
     weights: str | None = None
     test: list[str] = field(default_factory=list)
     recipe: str | None = None
+    metadata: str | None = None
+    keep_together: list[str] = field(default_factory=list)
     version: int = 1
 
     @classmethod

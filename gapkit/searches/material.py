@@ -1,6 +1,6 @@
 """What a search may look at, and what it holds out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, zip_longest
@@ -11,6 +11,8 @@ import numpy as np
 from gapkit.data import splits
 from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.data.images import read_image
+from gapkit.data.labels import pairing
+from gapkit.data.metadata import Key
 from gapkit.data.names import in_test_folder, natural_order
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import parallel_map, sparing
@@ -47,8 +49,9 @@ def _thumbnails(pictures: Sequence[Picture]) -> list[np.ndarray]:
 class Reader:
     """Reads folders at the working size, and keeps a line for each file that it had to skip."""
 
-    def __init__(self, size: int, progress: Progress) -> None:
-        self.size, self.progress = size, progress
+    def __init__(self, size: int, progress: Progress, together: Mapping[Sample, Key]) -> None:
+        """Samples with the same key in `together` stay on one side of a split."""
+        self.size, self.progress, self.together = size, progress, together
         self.most = max(FEWEST_PICTURES, min(MOST_PICTURES, MOST_PIXELS // size**2))
         self.skipped: list[str] = []
 
@@ -79,10 +82,10 @@ class Reader:
         unseen = [picture.sample for picture, twin in zip(held, twins, strict=True) if not twin]
         return Split(rest, unseen)
 
-    def _pictures(self, folder: ImageFolder) -> list[Picture]:
+    def _pictures(self, folder: ImageFolder, with_labels: set[str]) -> list[Picture]:
         """In name order. Labelled images get up to half of the places, as tests come from them."""
         drawn = shuffled(folder.samples, 0)
-        labelled = [sample for sample in drawn if sample.labels][: self.most // 2]
+        labelled = [sample for sample in drawn if sample.name in with_labels][: self.most // 2]
         chosen = list(dict.fromkeys(labelled + drawn))[: self.most]
         chosen.sort(key=lambda sample: natural_order(sample.name))
         return self._read(replace(folder, samples=chosen), self._picture)
@@ -97,11 +100,13 @@ class Reader:
             self.progress.say(f"{folder.root}: sparing the {count} images in its test folders")
             rest = [sample for sample in folder.samples if not in_test_folder(sample.name)]
             folder, test = replace(folder, samples=rest), test or replace(folder, samples=own_tests)
-        pictures = self._pictures(folder)
+        pictures = self._pictures(folder, labelled := pairing.labelled(folder))
         if test:
             return pictures, self._read(test, self._spared)
-        groups = splits.scene_groups([one.sample.name for one in pictures], _thumbnails(pictures))
-        aside = splits.hold_out(groups, np.array([bool(one.sample.labels) for one in pictures]))
+        names = [one.sample.name for one in pictures]
+        keys = [self.together[one.sample] for one in pictures if self.together]
+        groups = splits.scene_groups(names, _thumbnails(pictures), keys)
+        aside = splits.hold_out(groups, np.isin(names, [*labelled]), at_any_share=bool(keys))
         return pictures, [(one.sample, one.thumbnail) for one in compress(pictures, aside)]
 
     def domains(self, real: Sequence[ImageFolder], test: Sequence[ImageFolder]) -> list[Split]:

@@ -1,16 +1,17 @@
 """Searching for the cameras that bring renders closest to each real domain."""
 
 import json
-import os
 from collections.abc import Sequence
 
 from gapkit import __version__
+from gapkit.augment import provenance
 from gapkit.augment.camera import plain_camera
 from gapkit.augment.recipe import Recipe
-from gapkit.data.folders import ImageFolder, Sample, find_images
+from gapkit.data.folders import Sample, find_beside, find_images
 from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.metadata import read_metadata
 from gapkit.data.names import domain_names
-from gapkit.errors import GapkitError, check_between, unknown
+from gapkit.errors import check_between, unknown
 from gapkit.gap.features import Describer
 from gapkit.gap.measure import find_domains
 from gapkit.gap.terms import DEFAULT_BACKBONE
@@ -29,17 +30,6 @@ ROUNDS = 18
 OBJECTIVES = ("gap",)
 
 
-def _test_folders(test: PathLike | Sequence[PathLike], domains: list[str]) -> list[ImageFolder]:
-    """One for each domain: matched by name where the names tell, and else in order."""
-    typed = [test] if isinstance(test, str | os.PathLike) else test
-    folders = [find_images(folder, prefer_linear=False) for folder in typed]
-    if folders and len(folders) != len(domains):
-        counts = f"{len(folders)} for {len(domains)}"
-        raise GapkitError(f"give one test folder for each real folder, not {counts}")
-    named = dict(zip(domain_names([folder.root for folder in folders]), folders, strict=True))
-    return [named[domain] for domain in domains] if named.keys() == {*domains} else folders
-
-
 def _digests(samples: Sequence[Sample]) -> dict[str, str]:
     paths = [sample.path for sample in samples]
     return dict(zip(map(str, paths), parallel_map(file_digest, paths), strict=True))
@@ -54,6 +44,8 @@ def search(
     synthetic: PathLike,
     *real: PathLike,
     test: PathLike | Sequence[PathLike] = (),
+    metadata: PathLike | None = None,
+    keep_together: Sequence[str] = (),
     stages: Sequence[str] = (),
     method: str = "gradient",
     objective: str = "gap",
@@ -84,7 +76,7 @@ def search(
     check_between("rounds", rounds, 1, 10**5)
     folder, domains = find_images(synthetic), find_domains(real)
     names = domain_names([domain.root for domain in domains.values()])
-    tests = _test_folders(test, names)
+    tests = find_beside(test, names)
     families = Space.load(space or ("linear" if folder.linear else "8bit"))
     if stages:
         families = families.only([stages] if isinstance(stages, str) else stages)
@@ -94,7 +86,9 @@ def search(
     for one in inputs:
         one.mention_passed_over(progress)
 
-    reader = Reader(size, progress)
+    samples = [sample for domain in domains.values() for sample in domain.samples]
+    table = read_metadata(metadata, samples, keep_together=keep_together)
+    reader = Reader(size, progress, table.keys(samples, keep_together) if table else {})
     renders, splits = reader.renders(folder), reader.domains(list(domains.values()), tests)
     describer = Describer(size, backbone, weights, device)
     records = [_record(split) for split in (renders, *splits)]
@@ -108,7 +102,8 @@ def search(
 
     run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
     with open_run(run_folder, identity) as run, one_thread_a_worker():
-        run.publish("split.json", json.dumps({"version": 1, "folders": records}, indent=1))
+        recorded = json.dumps({"version": 1, "folders": records}, indent=1)
+        run.publish(provenance.SPLIT, recorded)
         job = methods.Job(
             start=plain_camera(folder.linear),
             space=families,
@@ -127,6 +122,7 @@ def search(
         cameras, losses = getattr(methods, method)(job)
         recipe = Recipe(cameras, size, folder.linear)
         path = run.publish("recipe.yaml", recipe.to_yaml())
+        provenance.remember(recipe, recorded)
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))

@@ -1,1 +1,1 @@
-"""Label formats, each able to follow its image to another size."""
+"""Label formats: reading them into classes, and carrying them to resized images."""

@@ -7,11 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import Size
-from gapkit.data.labels import masks, voc, yolo
+from gapkit.data.labels import masks, pairing, voc, yolo
 from gapkit.data.labels.coco import CocoFile, Record
-from gapkit.data.names import SPLITS, words
-
-INSTANCE_WORDS = {"instance", "instances", "object"}
+from gapkit.data.names import SPLITS
 
 
 @dataclass
@@ -20,10 +18,6 @@ class Carried:
 
     files: dict[str, bytes | str] = field(default_factory=dict)
     coco: dict[CocoFile, list[Record]] = field(default_factory=dict)
-
-
-def _is_instances(path: Path) -> bool:
-    return bool(INSTANCE_WORDS.intersection(words(f"{path.parent.name} {path.stem}")))
 
 
 class Labels:
@@ -35,9 +29,8 @@ class Labels:
         texts = [path for path in paths if path.suffix.lower() == ".txt"]
         self.rows = {path: yolo.read_rows(path) for path in texts if not masks.is_label_map(path)}
         self.dataset = yolo.read_dataset(folder.other_files) if self.rows else {}
-        jsons = [path for path in folder.other_files if path.suffix.lower() == ".json"]
-        read = (CocoFile.read(path, folder.samples) for path in jsons)
-        self.coco = [coco for coco in read if coco and coco.records]
+        self.coco, self.class_masks = pairing.coco_files(folder), pairing.class_masks(folder)
+        paths += [path for files in self.class_masks.values() for _, path in files]
         self.class_lists = [p for p in folder.other_files if p.name.lower() in yolo.CLASS_LISTS]
         self.sources = [*paths, *(coco.path for coco in self.coco), *self.class_lists]
 
@@ -56,10 +49,12 @@ class Labels:
     def carry(self, sample: Sample, source: Size, size: Size, images: Sequence[str]) -> Carried:
         """The labels for `images`, the copies of `sample`. Safe to call from many threads."""
         carried, taken = Carried(), Counter[tuple[str, str]]()
-        for path in sorted(sample.labels, key=_is_instances):
+        own = [("", path) for path in sorted(sample.labels, key=pairing.is_instances)]
+        for category, path in own + self.class_masks.get(sample.name, []):
             folder, suffix, content = self._resized(path, source, size, images[0])
             if content is None:
                 continue
+            folder += f"/{category}" if category else ""
             taken[folder, suffix] += 1
             folder += f"_{taken[folder, suffix]}" if taken[folder, suffix] > 1 else ""
             for image in images:

@@ -70,7 +70,7 @@ class CocoFile:
         by_stem = defaultdict(list)
         for sample in samples:
             by_stem[sample.path.stem.casefold()].append(sample)
-        with self._checked():
+        with self.checked():
             for annotation in document["annotations"]:
                 self._by_image[str(annotation["image_id"])].append(annotation)
             best: dict[str, tuple[int, ...]] = {}
@@ -99,7 +99,7 @@ class CocoFile:
         return cls(path, document, samples) if is_coco else None
 
     @contextmanager
-    def _checked(self) -> Iterator[None]:
+    def checked(self) -> Iterator[None]:
         try:
             yield
         except KeyError as error:
@@ -123,12 +123,19 @@ class CocoFile:
             named.suffix == sample.path.suffix.lower(),
         )
 
-    def resized(self, sample: Sample, source: Size, size: Size) -> list[Record]:
+    def annotations_of(self, sample: Sample) -> list[Record]:
+        with self.checked():
+            return self._by_image[str(self.records[sample.name]["id"])]
+
+    def drawn_on(self, sample: Sample, source: Size) -> Size:
         record = self.records[sample.name]
-        with self._checked():
-            drawn_on = int(record.get("width") or source[0]), int(record.get("height") or source[1])
-            scale = scale_to(size, drawn_on, self.path)
-            return [_resized(one, scale, size) for one in self._by_image[str(record["id"])]]
+        with self.checked():
+            return int(record.get("width") or source[0]), int(record.get("height") or source[1])
+
+    def resized(self, sample: Sample, source: Size, size: Size) -> list[Record]:
+        scale = scale_to(size, self.drawn_on(sample, source), self.path)
+        with self.checked():
+            return [_resized(one, scale, size) for one in self.annotations_of(sample)]
 
     def add(self, sample: Sample, file_name: str, size: Size, annotations: list[Record]) -> None:
         image_id = len(self.images) + 1

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from gapkit.data.text import number, read_text, read_yaml
@@ -34,6 +34,13 @@ def _clipped_points(values: Iterable[float]) -> list[float]:
     return [min(max(value, 0), 1) for value in values]
 
 
+def is_polygon(values: Sequence[float]) -> bool:
+    """Whether a row's numbers are an outline, and not a box with or without keypoints."""
+    extra = values[4:]
+    has_keypoints = len(extra) % 3 == 0 and all(seen in (0, 1, 2) for seen in extra[2::3])
+    return not has_keypoints and len(extra) > 1
+
+
 def _row(cells: list[str]) -> Row | None:
     """A box, a box with keypoints or a polygon, clipped to the frame; None if nothing is left."""
     category, *values = map(number, cells)
@@ -43,20 +50,19 @@ def _row(cells: list[str]) -> Row | None:
         raise GapkitError("expected `class x y width height`, or a class and a polygon")
     if max(map(abs, values)) > MAX_SHARE:
         raise GapkitError("it looks like pixels; YOLO coordinates run from 0 to 1")
-    extra = values[4:]
-    has_keypoints = len(extra) % 3 == 0 and all(seen in (0, 1, 2) for seen in extra[2::3])
-    if not has_keypoints and len(values) % 2 == 0:
+    if is_polygon(values):
+        if len(values) % 2:
+            raise GapkitError("a polygon needs an even number of coordinates")
         return int(category), _clipped_points(values)
-    if not has_keypoints and len(extra) > 1:
-        raise GapkitError("a polygon needs an even number of coordinates")
     if min(values[2:4]) < 0:
         raise GapkitError("a box cannot have a negative width or height")
     (x, width), (y, height) = _clipped_span(*values[0:3:2]), _clipped_span(*values[1:4:2])
-    keypoints = extra if has_keypoints else []  # A lone sixth column is a confidence.
+    keypoints = values[4:] if len(values) > 5 else []  # A lone sixth column is a confidence.
     return (int(category), [x, y, width, height, *keypoints]) if min(width, height) > 0 else None
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, classes: Collection[int] = ()) -> list[Row]:
+    """Where `classes` are given, a row of another class is an error."""
     rows: list[Row] = []
     lines = [(at, _cells(line)) for at, line in enumerate(read_text(path).splitlines(), 1)]
     lines = [(at, cells) for at, cells in lines if cells]
@@ -68,6 +74,8 @@ def read_rows(path: Path) -> list[Row]:
             continue
         try:
             rows.extend(filter(None, [_row(cells)]))
+            if classes and rows and rows[-1][0] not in classes:
+                raise GapkitError(f"class {cells[0]} is not in the list of {len(classes)} classes")
         except GapkitError as error:
             raise BadFile(path, f"line {at}: {error}") from None
     return rows

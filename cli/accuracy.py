@@ -1,0 +1,206 @@
+"""The commands that train models and compare them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import gapkit
+
+from .options import (
+    Backbone,
+    Device,
+    Folders,
+    Json,
+    KeepTogether,
+    Metadata,
+    Run,
+    Seed,
+    Size,
+    Weights,
+    only_given,
+)
+
+EVALUATORS = "detector, segmenter, unet++, fpn, segformer or yolo, with :BACKBONE or :MODEL"
+
+
+def _many(metavar: str, text: str) -> Any:
+    return Option(metavar=f"{metavar}...", help=text, show_default=False)
+
+
+Many = list[str] | None
+Tests = Annotated[Many, _many("DIR", "A folder of test images for each domain.")]
+Validation = Annotated[Many, _many("DIR", "Choose the checkpoint on these; else the last.")]
+Task = Annotated[str | None, Option(help="boxes or masks. Left out: what the labels are.")]
+Classes = Annotated[Many, _many("NAME[=OTHER,..]", "Keep, rename or merge classes.")]
+Pretrained = Annotated[str | None, Option(metavar="FILE", help="Local weights to start from.")]
+Steps = Annotated[int | None, Option(help="Training steps. Left out: the evaluator's own.")]
+BatchSize = Annotated[int | None, Option("--batch-size", "--batch", help="Crops in each step.")]
+Rate = Annotated[float | None, Option("--learning-rate", "--lr", help="At its peak.")]
+
+
+def evaluate(
+    folders: Folders = None,
+    shots: Annotated[
+        Many, _many("K", "Real images to train on: numbers, 0 or all (1 5 10).")
+    ] = None,
+    episodes: Annotated[int, Option(help="Draws of the shots.")] = 10,
+    recipe: Annotated[Many, _many("FILE", "Left out: the last search's, or a new search.")] = None,
+    test: Tests = None,
+    validation: Validation = None,
+    folds: Annotated[int | None, Option(help="Cross-validate in this many folds.")] = None,
+    arms: Annotated[
+        Many, _many("ARM", "real, synthetic, recipe (these three), hand-set, all-real, pretrained.")
+    ] = None,
+    hand_set: Annotated[
+        str | None, Option(metavar="FILE", help="A recipe of your own, as an arm.")
+    ] = None,
+    evaluator: Annotated[Many, _many("NAME", f"{EVALUATORS}.")] = None,
+    formats: Annotated[Many, _many("FORMAT", "jpg, exr or both.")] = None,
+    renders: Annotated[Many, _many("N", "Numbers of renders to train on (all).")] = None,
+    mixing: Annotated[Many, _many("HOW", "balanced (the default), direct or fine-tune.")] = None,
+    metadata: Metadata = None,
+    unseen: Annotated[
+        Many, _many("COLUMN[=VALUE,..]", "Test on these apart; never train on them.")
+    ] = None,
+    keep_together: KeepTogether = None,
+    task: Task = None,
+    classes: Classes = None,
+    pretrained: Pretrained = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    learning_rate: Rate = None,
+    size: Size = None,
+    seed: Seed = 0,
+    out: Run = None,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say how many real labels the renders and the recipe save."""
+    from gapkit.models.leaks import SearchedOn
+
+    from . import console, inputs, scores
+
+    with console.working() as progress:
+        given = inputs.resolve(
+            folders, progress, size=size, backbone=backbone, weights=weights, test=test
+        )
+        given = replace(given, **only_given(metadata=metadata, keep_together=keep_together))
+        last = None if recipe else inputs.last_recipe(given, progress)
+        run = partial(
+            gapkit.evaluate,
+            given.synthetic,
+            *given.real,
+            episodes=episodes,
+            test=given.test,
+            metadata=given.metadata,
+            keep_together=given.keep_together,
+            size=size if recipe or last or hand_set else given.size,
+            seed=seed,
+            backbone=given.backbone,
+            weights=given.weights,
+            device=device,
+            progress=progress,
+            **only_given(shots=shots, validation=validation, folds=folds, arms=arms, out=out),
+            **only_given(hand_set=hand_set, evaluator=evaluator, formats=formats, renders=renders),
+            **only_given(mixing=mixing, unseen=unseen, task=task, classes=classes, steps=steps),
+            **only_given(pretrained=pretrained, batch_size=batch_size, learning_rate=learning_rate),
+        )
+        try:
+            result = run(recipe=recipe or last)
+        except SearchedOn:
+            if recipe or given.test:
+                raise
+            progress.say("That search saw some of these test images, so its recipe is not used")
+            result = run(recipe=None, size=given.size)
+    (console.show_json if as_json else scores.show_evaluation)(result)
+    if result.failed:
+        first = result.failed[0]["error"]
+        raise gapkit.GapkitError(
+            f"{len(result.failed)} trainings failed ({first}); a rerun retries them"
+        )
+
+
+def train(
+    folders: Folders = None,
+    recipe: Annotated[
+        str | None, Option(metavar="FILE", help="Left out: the last search's.")
+    ] = None,
+    test: Tests = None,
+    validation: Validation = None,
+    evaluator: Annotated[str | None, Option(metavar="NAME", help=f"{EVALUATORS}.")] = None,
+    mixing: Annotated[str, Option(help="balanced, direct or fine-tune.")] = "balanced",
+    task: Task = None,
+    classes: Classes = None,
+    pretrained: Pretrained = None,
+    steps: Steps = None,
+    batch_size: BatchSize = None,
+    learning_rate: Rate = None,
+    size: Size = None,
+    seed: Seed = 0,
+    out: Run = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train the final model on the renders, the recipe and all real labels."""
+    from . import console, inputs, scores
+
+    with console.working() as progress:
+        given = inputs.resolve(folders, progress, size=size, test=test)
+        recipe = recipe or inputs.last_recipe(given, progress)
+        result = gapkit.train(
+            given.synthetic,
+            *given.real,
+            recipe=recipe,
+            test=given.test,
+            mixing=mixing,
+            size=size if recipe else given.size,
+            seed=seed,
+            device=device,
+            progress=progress,
+            **only_given(validation=validation, evaluator=evaluator, task=task, classes=classes),
+            **only_given(pretrained=pretrained, steps=steps, batch_size=batch_size, out=out),
+            **only_given(learning_rate=learning_rate),
+        )
+    (console.show_json if as_json else scores.show_trained)(result)
+
+
+def predict(
+    model: Annotated[str, Argument(metavar="MODEL", help="From train, ultralytics or smp.")],
+    images: Annotated[str, Argument(metavar="IMAGES", help="A folder, or one image.")],
+    out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
+    confidence: Annotated[float, Option(help="The least that a box in labels/ has.")] = 0.25,
+    size: Annotated[int | None, Option(help="The long side that the model sees.")] = None,
+    evaluator: Annotated[
+        str | None, Option(metavar="NAME", help="For bare smp weights, such as unet:resnet34.")
+    ] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Write a model's boxes or masks, at the images' own size."""
+    from . import console
+
+    with console.working() as progress:
+        options = only_given(confidence=confidence, size=size, evaluator=evaluator, device=device)
+        result = gapkit.predict(model, images, out, progress=progress, **options)
+    if as_json:
+        console.show_json(result)
+    else:
+        skipped = f"; skipped {len(result.skipped)}" if result.skipped else ""
+        typer.echo(f"Wrote {result.task} for {result.images} images to {result.out}{skipped}.")
+
+
+def compare(
+    table: Annotated[str, Argument(metavar="CSV", help="augmentation, format, mean and std.")],
+    episodes: Annotated[int, Option(help="Episodes behind each mean, unless a column says.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Test published means and spreads: augmentation by format."""
+    from . import console, scores
+
+    result = gapkit.compare(table, episodes=episodes)
+    (console.show_json if as_json else scores.show_comparison)(result)

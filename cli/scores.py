@@ -1,0 +1,125 @@
+"""Accuracy, on stdout. Scores are shown in points, from 0 to 100."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from gapkit.data.names import natural_order
+
+from .console import table
+
+if TYPE_CHECKING:
+    from gapkit import Comparison, Evaluation, Trained
+
+Row = dict[str, Any]
+
+PLACES = ("domain", "regime", "task", "metric", "evaluator", "format", "renders", "mixing")
+TITLES = {"map50": "mAP50", "map50_95": "mAP50-95", "miou": "mIoU", "pixel_accuracy": "accuracy"}
+
+
+def _points(value: float | None, spread: float | None = None) -> str:
+    return (
+        "-"
+        if value is None
+        else f"{100 * value:.1f}" + (f" ± {100 * spread:.1f}" if spread else "")
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}"
+
+
+def _varying(rows: Sequence[Row], names: Sequence[str] = PLACES) -> list[str]:
+    return [name for name in names if len({row.get(name) for row in rows} - {None}) > 1]
+
+
+def _show(title: str, rows: Sequence[Row], keys: Sequence[str], cells: Sequence[Row]) -> None:
+    """A table of each row's `keys`, and then its `cells`."""
+    if rows:
+        print(f"\n{title}")
+        lines = [
+            [*("-" if r.get(k) is None else str(r[k]) for k in keys), *c.values()]
+            for r, c in zip(rows, cells, strict=True)
+        ]
+        table([[*keys, *cells[0]], *lines])
+
+
+def _show_results(result: "Evaluation") -> None:
+    metrics = list(dict.fromkeys(row["metric"] for row in result.results))
+    groups = [
+        result.results[n : n + len(metrics)] for n in range(0, len(result.results), len(metrics))
+    ]
+    order = list(dict.fromkeys((row["domain"], row["regime"]) for row in result.results))
+    groups.sort(
+        key=lambda rows: (
+            order.index((rows[0]["domain"], rows[0]["regime"])),
+            natural_order(str(rows[0]["shots"])),
+        )
+    )
+    cells = []
+    for rows in groups:
+        own = {
+            TITLES.get(row["metric"]) or row["metric"]: _points(row["mean"], row["std"])
+            for row in rows
+        }
+        if 1 < len(result.classes) <= 8:
+            own |= {f"({name})": _points(one["mean"]) for name, one in rows[0]["classes"].items()}
+        cells.append(own)
+    firsts = [rows[0] for rows in groups]
+    episodes = max(row["episodes"] for row in firsts)
+    models = ", ".join(result.settings["evaluators"])
+    title = f"{models}: mean ± standard deviation of {episodes} episodes"
+    _show(title, firsts, ["arm", "shots", *_varying(firsts)], cells)
+
+
+def _show_tests(anova: list[Row], welch: list[Row], note: str = "") -> None:
+    keys = _varying(anova + welch, (*PLACES, "shots", "k"))
+    cells = [
+        {
+            "F": _figure(r["f"]),
+            "p": _figure(r["p"]),
+            "partial eta²": _figure(r["partial_eta_squared"]),
+        }
+        for r in anova
+    ]
+    _show(f"Two-way ANOVA{note}", anova, ["effect", *keys], cells)
+    cells = [
+        {name: _figure(row[name]) for name in ("difference", "t", "p_bonferroni")} for row in welch
+    ]
+    _show(f"Welch's tests{note}", welch, ["augmentation", "against", *keys], cells)
+
+
+def show_evaluation(result: "Evaluation") -> None:
+    _show_results(result)
+    cells = [
+        {"score": _points(r["mean"]), "loss %": _points(r["relative_loss"])}
+        | {name: _figure(r[name]) for name in ("gap", "gap_floor", "test_images")}
+        for r in result.regimes
+    ]
+    keys = ["arm", "shots", *_varying(result.regimes)]
+    _show("Regimes, against seen genotypes in seen environments", result.regimes, keys, cells)
+    unit = "boxes" if result.task == "boxes" else "pixels"
+    cells = [{name: f"{n:,.0f}" for name, n in row[unit].items()} for row in result.labelled]
+    _show(
+        f"Labelled {unit}, on average",
+        result.labelled,
+        ["shots", *_varying(result.labelled)],
+        cells,
+    )
+    if result.anova:
+        _show_tests(result.anova, result.welch)
+    print("", *result.verdicts, f"\nResults: {result.run}", sep="\n")
+
+
+def show_comparison(result: "Comparison") -> None:
+    _show_tests(result.anova, result.welch, ", on simulated episodes" * result.simulated)
+
+
+def show_trained(result: "Trained") -> None:
+    rows, cells = [], []
+    for domain, scores in result.scores.items():
+        each = scores["classes"] if len(result.classes) > 1 else {}
+        for name, own in [("all", scores), *each.items()]:
+            rows.append({"domain": domain, "class": name})
+            cells.append({TITLES.get(k, k): _points(v) for k, v in own.items() if k != "classes"})
+    _show("On the test images", rows, ["domain", "class"], cells)
+    print(f"\nModel: {result.model}")

@@ -1,0 +1,96 @@
+"""A picture with its labels, and the moves that keep the two together."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from gapkit.data.images import Size, read_image, size_of
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.truth import UNLABELLED, Boxes
+
+KEPT_PIXELS = 2**27  # decoded, in each process
+LEAST_VISIBLE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    pixels: np.ndarray  # (H, W, 3)
+    labels: Boxes | np.ndarray  # boxes in pixels, or (H, W) classes
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.pixels)
+
+    @property
+    def boxes(self) -> Boxes:
+        assert isinstance(self.labels, Boxes)
+        return self.labels
+
+    @property
+    def mask(self) -> np.ndarray:
+        assert isinstance(self.labels, np.ndarray)
+        return self.labels
+
+    def warped(self, matrix: np.ndarray, size: Size) -> "Frame":
+        """Through a 3x3 map of pixel edges. What lies outside is black, and not labelled."""
+        half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+        centres = np.linalg.inv(half) @ matrix @ half  # OpenCV maps pixel centres.
+        pixels = cv2.warpPerspective(self.pixels, centres, size, flags=cv2.INTER_LINEAR)
+        if isinstance(self.labels, Boxes):
+            return Frame(
+                pixels, _cut(self.labels.moved(matrix.diagonal()[:2], matrix[:2, 2]), size)
+            )
+        options = {"flags": cv2.INTER_NEAREST, "borderValue": UNLABELLED}
+        return Frame(pixels, cv2.warpPerspective(self.labels, centres, size, **options))  # type: ignore[call-overload]
+
+    def cut(self, left: int, top: int, size: Size) -> "Frame":
+        """A window from a corner inside the picture, filled out with black."""
+        window = np.s_[top : top + size[1], left : left + size[0]]
+        rows, columns = self.pixels[window].shape[:2]
+        spare = (0, size[1] - rows), (0, size[0] - columns)
+        pixels = np.pad(self.pixels[window], (*spare, (0, 0)))
+        if isinstance(self.labels, Boxes):
+            return Frame(pixels, _cut(self.labels.moved(shift=(-left, -top)), size))
+        return Frame(pixels, np.pad(self.labels[window], spare, constant_values=UNLABELLED))
+
+    def landmark(self, rng: np.random.Generator) -> np.ndarray | None:
+        """The x and y of a point on an object, with every class in the picture as likely."""
+        if isinstance(self.labels, Boxes):
+            boxes = self.labels[self.labels.scores > 0]
+            classes, points = boxes.classes, boxes.corners[:, :2] + boxes.sides / 2
+        else:
+            sparse = self.labels[::3, ::3]
+            rows, columns = np.nonzero((sparse > 0) & (sparse != UNLABELLED))
+            classes, points = sparse[rows, columns], np.column_stack([columns, rows]) * 3
+        if not len(classes):
+            return None
+        return rng.choice(points[classes == rng.choice(np.unique(classes))])
+
+
+def _cut(boxes: Boxes, size: Size) -> Boxes:
+    """A sliver of an object is neither an object nor background, so it is ignored."""
+    inside = boxes.clipped(size)
+    areas = inside.sides.prod(1)
+    enough = areas >= LEAST_VISIBLE * np.minimum(boxes.sides.prod(1), size[0] * size[1])
+    return replace(inside, scores=inside.scores * enough)[areas > 0]
+
+
+@lru_cache(maxsize=1)
+def _shelf(long_side: int) -> dict[tuple[Path, int, str], tuple[np.ndarray, np.ndarray | None]]:
+    return {}
+
+
+def load(example: Example, long_side: int) -> Frame:
+    """At the working size. Decoded pictures are kept, as one worker trains many times."""
+    shelf, path, truth = _shelf(long_side), example.sample.path, example.truth
+    key = path, path.stat().st_mtime_ns, "" if isinstance(truth, Boxes) else example.label_digest
+    if not (kept := shelf.get(key)):
+        pixels = read_image(path, long_side)
+        kept = pixels, None if isinstance(truth, Boxes) else truth.draw(size_of(pixels))
+        if len(shelf) * pixels.nbytes < 3 * KEPT_PIXELS:
+            shelf[key] = kept
+    pixels, mask = kept
+    return Frame(pixels, truth.moved(size_of(pixels)) if isinstance(truth, Boxes) else mask)  # type: ignore[arg-type]

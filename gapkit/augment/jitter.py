@@ -1,0 +1,123 @@
+"""The usual random augmentation of real images. Renders get the recipe in its place."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from gapkit.augment.frames import Frame
+from gapkit.data.images import Size
+
+Jitter = Callable[[Frame, Size, Generator], Frame]
+
+ON_AN_OBJECT = 0.6  # the share of crops, as objects may be few and small
+LEVELS = np.arange(256, dtype=np.float32)
+
+
+def _corner(frame: Frame, window: np.ndarray, rng: Generator) -> np.ndarray:
+    spare = frame.size - window
+    point = frame.landmark(rng) if rng.random() < ON_AN_OBJECT else None
+    if point is None:
+        return rng.random(2) * spare
+    corner = point - rng.uniform(0.1, 0.9, 2) * window
+    return corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
+
+
+def crop(frame: Frame, size: Size, rng: Generator) -> Frame:
+    """A window of the picture, and no other change."""
+    left, top = _corner(frame, np.array(size), rng).clip(0).round().astype(int).tolist()
+    return frame.cut(left, top, size)
+
+
+def _window(frame: Frame, size: Size, zoom: float, rng: Generator) -> np.ndarray:
+    """The map on to a crop at that zoom, mirrored half of the time."""
+    left, top = _corner(frame, np.array(size) / zoom, rng) * zoom
+    matrix = np.array([[zoom, 0, -left], [0, zoom, -top], [0, 0, 1]])
+    return (
+        np.array([[-1, 0, size[0]], [0, 1, 0], [0, 0, 1]]) @ matrix
+        if rng.random() < 0.5
+        else matrix
+    )
+
+
+def _through(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return cv2.LUT(pixels, levels.clip(0, 255).round().astype(np.uint8))
+
+
+def _hsv(
+    pixels: np.ndarray, turn: float, saturations: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """`turn` is in OpenCV's steps of two degrees."""
+    levels = np.dstack([(LEVELS + round(turn)) % 180, saturations, values])
+    return cv2.cvtColor(
+        _through(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), levels), cv2.COLOR_HSV2RGB
+    )
+
+
+def usual(frame: Frame, size: Size, rng: Generator) -> Frame:
+    """A mirror, a zoom of 0.7 to 1.4, and a change of hue, saturation and value."""
+    frame = frame.warped(_window(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
+    saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)
+    pixels = _hsv(frame.pixels, rng.uniform(-3, 3), LEVELS * saturation, LEVELS * value)
+    return Frame(pixels, frame.labels)
+
+
+def _clahe(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    lightness, *chroma = cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2LAB))
+    lightness = cv2.createCLAHE(rng.uniform(1, 4), (8, 8)).apply(lightness)
+    return cv2.cvtColor(cv2.merge([lightness, *chroma]), cv2.COLOR_LAB2RGB)
+
+
+def _brightness_contrast(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    return _through(pixels, LEVELS * rng.uniform(0.8, 1.2) + 255 * rng.uniform(-0.2, 0.2))
+
+
+def _gamma(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    return _through(pixels, 255 * (LEVELS / 255) ** rng.uniform(0.8, 1.2))
+
+
+def _sharpen(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    share, lightness = rng.uniform(0.2, 0.5), rng.uniform(0.5, 1)
+    kernel = np.full((3, 3), -share)
+    kernel[1, 1] = 1 - share + share * (8 + lightness)
+    return cv2.filter2D(pixels, -1, kernel)
+
+
+def _blur(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    return cv2.blur(pixels, (3, 3))
+
+
+def _motion_blur(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    kernel, end = np.zeros(9), int(rng.integers(4))
+    kernel[[end, 4, 8 - end]] = 1 / 3
+    return cv2.filter2D(pixels, -1, kernel.reshape(3, 3))
+
+
+def _hue_saturation_value(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    turn, saturation, value = rng.uniform(-1, 1, 3) * (20, 30, 20)
+    return _hsv(pixels, turn, LEVELS + saturation, LEVELS + value)
+
+
+def table_s1(frame: Frame, size: Size, rng: Generator) -> Frame:
+    """For masks: Table S1 of arXiv 2509.19208, at the default strengths of Albumentations 1.4."""
+    matrix = _window(frame, size, rng.uniform(0.5, 1.5), rng)
+    matrix[:2, 2] += rng.uniform(-0.1, 0.1, 2) * size
+    if rng.random() < 0.5:
+        square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+        inwards = np.abs(rng.normal(0, rng.uniform(0.05, 0.1), (4, 2))) % 0.32
+        ends = [(corners * size).astype(np.float32) for corners in (abs(square - inwards), square)]
+        matrix = cv2.getPerspectiveTransform(ends[0], ends[1]) @ matrix
+    frame = frame.warped(matrix, size)
+    pixels = frame.pixels
+    if rng.random() < 0.2:
+        noise = rng.standard_normal(pixels.shape, np.float32) * rng.uniform(10, 50) ** 0.5
+        pixels = (pixels + noise).clip(0, 255).round().astype(np.uint8)
+    for choices in (
+        [_clahe, _brightness_contrast, _gamma],
+        [_sharpen, _blur, _motion_blur],
+        [_brightness_contrast, _hue_saturation_value],
+    ):
+        if rng.random() < 0.9:
+            pixels = choices[rng.integers(len(choices))](pixels, rng)
+    return Frame(pixels, frame.labels)

@@ -1,0 +1,1 @@
+"""The k-shot protocol and its statistics."""

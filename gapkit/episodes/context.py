@@ -1,0 +1,58 @@
+"""What lies behind the scores: how much was labelled, and how far each regime is from training."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.truth import Boxes
+from gapkit.episodes.folds import Fold
+from gapkit.episodes.results import Row
+from gapkit.episodes.summary import Episode
+from gapkit.gap.distances import compare
+from gapkit.gap.features import Describer, Shot
+from gapkit.gap.terms import DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
+from gapkit.runs.progress import Progress
+
+
+def labelled_amounts(episodes: Sequence[Episode], classes: list[str]) -> Iterator[Row]:
+    """For each k, each class's labelled pixels and boxes, as means over the episodes."""
+
+    @cache
+    def amounts(example: Example) -> np.ndarray:
+        if isinstance(example.truth, Boxes):
+            boxes = example.truth[example.truth.scores > 0].moved(example.size)
+            areas = boxes.sides.prod(1)
+            return np.array([np.bincount(boxes.classes, w, len(classes)) for w in (areas, None)])
+        pixels = np.bincount(example.truth.draw(example.size).ravel(), minlength=len(classes))
+        return pixels[None, : len(classes)]
+
+    draws: dict[tuple, dict[int, list[Example]]] = {}
+    for one in (episode for episode in episodes if episode.drawn):
+        draws.setdefault((one.condition.domain, one.condition.shots), {})[one.number] = one.drawn
+    for (domain, shots), drawn in draws.items():
+        means = np.mean(
+            [np.sum([*map(amounts, examples)], 0) for examples in drawn.values()], axis=0
+        )
+        named = (dict(zip(classes, row.round(1).tolist(), strict=True)) for row in means)
+        yield {"domain": domain, "shots": shots} | dict(
+            zip(("pixels", "boxes"), named, strict=False)
+        )
+
+
+def regime_gaps(folds: Sequence[Fold], describer: Describer, progress: Progress) -> dict[str, Row]:
+    """From the training images to each regime's test images, in units of the former's spread."""
+
+    def features(examples: list[Example]) -> Features:
+        some = examples[:: -(-len(examples) // DEFAULT_LIMIT)]
+        shots = [Shot.plain(one.sample, len(some) < MIN_FOR_VERDICT) for one in some]
+        return describer.features(shots, progress)
+
+    gaps = {}
+    for name in folds[0].tests:
+        compared = [compare(features(fold.tests[name]), features(fold.pool)) for fold in folds]
+        gap, floor = np.mean([(one.terms.mean(), one.floor.mean()) for one in compared], 0).tolist()
+        images = len({example for fold in folds for example in fold.tests[name]})
+        gaps[name] = {"gap": gap, "gap_floor": floor, "test_images": images}
+    return gaps

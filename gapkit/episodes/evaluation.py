@@ -1,0 +1,246 @@
+"""Whether renders and a recipe make a model more accurate, and how many real labels they save."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from gapkit.augment.provenance import Provenance
+from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.data.metadata import read_metadata
+from gapkit.episodes import conditions, context, effects, recipes
+from gapkit.episodes.conditions import ALL, Condition, Shots, listed
+from gapkit.episodes.folds import Fold, Splitter
+from gapkit.episodes.plan import Plan
+from gapkit.episodes.regimes import regimes
+from gapkit.episodes.results import Evaluation
+from gapkit.episodes.runner import run_lessons
+from gapkit.episodes.summary import Summary
+from gapkit.errors import GapkitError, check_between
+from gapkit.gap.features import Describer
+from gapkit.gap.terms import DEFAULT_BACKBONE
+from gapkit.models import leaks
+from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
+from gapkit.models.lesson import check_settings, mixing_named
+from gapkit.models.material import Domain, Folders, Material
+from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
+from gapkit.runs.folders import open_run
+from gapkit.runs.manifest import RUNS
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.searches.search import search
+
+DEFAULT_SHOTS = (1, 5, 10)
+MOST_EPISODES = 1000
+
+Source = PathLike | Recipe
+
+
+def _several(value: Any) -> list:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _shots(typed: object, folds: dict[str, list[Fold]]) -> list[Shots]:
+    pools = {name: min(len(fold.pool) for fold in own) for name, own in folds.items()}
+    name = min(pools, key=pools.__getitem__)
+    wanted = conditions.read_counts(typed, "shots") or [
+        k for k in DEFAULT_SHOTS if k == 1 or k <= pools[name]
+    ]
+    if over := [k for k in wanted if isinstance(k, int) and k > pools[name]]:
+        left = f"only {pools[name]} labelled images are left to draw from, beside the test images"
+        raise GapkitError(f"{name}: cannot draw {over[0]} shots; {left}")
+    return list(wanted)
+
+
+def _render_counts(typed: object, available: int) -> list[int]:
+    counts = [available if k == ALL else int(k) for k in conditions.read_counts(typed, "renders")]
+    for count in counts:
+        check_between("renders", count, 1, available)
+    return counts or [available]
+
+
+def evaluate(
+    synthetic: PathLike,
+    *real: PathLike,
+    shots: Shots | Sequence[Shots] = (),
+    episodes: int = 10,
+    recipe: Source | Sequence[Source] | None = None,
+    test: Folders = (),
+    validation: Folders = (),
+    folds: int | None = None,
+    arms: Sequence[str] = conditions.DEFAULT_ARMS,
+    hand_set: Source | None = None,
+    evaluator: str | Evaluator | Sequence[str | Evaluator] | None = None,
+    formats: Sequence[str] = (),
+    renders: Shots | Sequence[Shots] = (),
+    mixing: str | Sequence[str] = "balanced",
+    metadata: PathLike | None = None,
+    unseen: Sequence[str] = (),
+    keep_together: Sequence[str] = (),
+    task: str | None = None,
+    classes: Sequence[str] = (),
+    pretrained: PathLike | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    backbone: str = DEFAULT_BACKBONE,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Evaluation:
+    """Train each arm on the same `shots` real images, `episodes` times over, and compare them.
+
+    Without a recipe, one is searched. The same call again, or a larger one, reuses what is done.
+    """
+    if not real:
+        raise GapkitError("give at least one folder of labelled real images after the renders")
+    check_settings(steps, batch_size, learning_rate)
+    check_between("episodes", episodes, 1, MOST_EPISODES)
+    check_between("seed", seed, 0, 2**62)
+    check_between("folds", 2 if folds is None else folds, 2, MOST_EPISODES)
+    conditions.read_counts(shots, "shots")
+    arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
+    mixings, start = (
+        list(map(mixing_named, listed(mixing))),
+        as_path(pretrained) if pretrained else None,
+    )
+    sources = _several(recipe) if conditions.RECIPE in arms else []
+    given, by_hand = list(map(Recipe.load, sources)), Recipe.load(hand_set) if hand_set else None
+    size = working_size_of([*given, *_several(by_hand)], size)
+    chosen = [find_evaluator(named, start) for named in _several(evaluator)]
+    if len(tasks := {one.task for one in chosen}) > 1:
+        raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
+
+    folders = recipes.render_folders(synthetic, listed(formats), given)
+    material = Material(
+        [*folders.values()], real, test, validation, next(iter(tasks), task), classes
+    )
+    evaluators = {
+        one.label: one for one in chosen or [find_evaluator(DEFAULTS[material.task], start)]
+    }
+    check_outside(as_path(out) if out else RUNS, material.read_only)
+    samples = [sample for domain in material.domains for sample in domain.folder.samples]
+    table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
+    material.check_real(size, progress)
+    provenance = Provenance.of(*sources, *_several(hand_set))
+    together = table.keys(samples, keep_together) if table else {}
+    named = regimes(table, samples, _several(unseen)) if table and unseen else {}
+    splitter = Splitter(material, size, provenance, together, named, folds, progress)
+    split = {domain.typed: splitter.folds(domain) for domain in material.domains}
+    counts = _shots(shots, split)
+    tested = list({e: None for own in split.values() for fold in own for e in fold.every_test})
+    leaks.refuse_searched(material.prints_of(tested), provenance, size)
+    for domain in material.domains:
+        own = [example for fold in split[domain.typed] for example in fold.every_test]
+        leaks.refuse_twins(
+            material.prints_of(own), material.prints_of(domain.validation), "validation"
+        )
+    material.check_renders(tested, size, progress)
+    examples = dict(zip(folders, material.renders, strict=True))
+    numbers = _render_counts(renders, min(map(len, examples.values())))
+    variants = list(product(folders, numbers, mixings))
+
+    typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
+    schedules = {
+        label: {"size": size} | {name: value or getattr(one, name) for name, value in typed.items()}
+        for label, one in evaluators.items()
+    }
+    inputs = fingerprint(
+        [material.identity(domain.pool) for domain in material.domains], material.task
+    )
+    run_folder = as_path(out) if out else RUNS / f"evaluate-{inputs[:8]}"
+    found: dict[tuple[Fold, str], Recipe] = {}
+
+    def recipe_for(condition: Condition, domain: Domain, fold: Fold) -> Recipe | None:
+        kind = str(condition.format)
+        if condition.arm == conditions.HAND_SET:
+            return recipes.hand_set(by_hand, folders[kind].linear, size).for_domain(
+                domain.name, domain.folder.root
+            )
+        if condition.arm != conditions.RECIPE:
+            return None
+        for one in given:
+            if one.linear == folders[kind].linear:
+                return one.for_domain(domain.name, domain.folder.root)
+        if (fold, kind) not in found:
+            place = recipes.search_folder(
+                run_folder, domain.name, split[domain.typed].index(fold), kind
+            )
+            progress.say(f"Searching for a recipe without the test images, in {place}")
+            spared = replace(domain.folder, samples=[one.sample for one in fold.every_test])
+            options: dict[str, Any] = {"backbone": backbone, "weights": weights, "device": device}
+            found[fold, kind] = search(
+                folders[kind],
+                fold.searchable,
+                test=[spared],
+                size=size,
+                out=place,
+                progress=progress,
+                **options,
+            ).recipe
+        return found[fold, kind]
+
+    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device)
+    wanted = {
+        domain.typed: list(
+            dict.fromkeys(
+                conditions.conditions(domain.typed, arms, counts, [*evaluators], variants)
+            )
+        )
+        for domain in material.domains
+    }
+    if not any(wanted.values()):
+        raise GapkitError("nothing to train: the real arm needs at least one shot")
+    # Episode by episode, so that an interrupted run has whole comparisons.
+    for number, domain in product(range(episodes), material.domains):
+        for condition in wanted[domain.typed]:
+            plan.add(
+                condition, domain, split[domain.typed][number % len(split[domain.typed])], number
+            )
+
+    with open_run(run_folder, fingerprint([*plan.lessons])) as run:
+        done, failed = run_lessons(plan.lessons, run_folder / "episodes", progress)
+        summary = Summary(
+            [(one, done[one.key]) for one in plan.episodes if one.key in done], material.classes
+        )
+        gaps = {}
+        if named:
+            describer = Describer(size, backbone, weights, device)
+            gaps = {
+                name: context.regime_gaps(own, describer, progress) for name, own in split.items()
+            }
+        observed = list(summary.observations())
+        evaluation = Evaluation(
+            run=Path(run_folder),
+            task=material.task,
+            classes=material.classes,
+            settings={
+                "evaluators": schedules,
+                "seed": seed,
+                "checkpoint": "best on validation" if validation else "last",
+                "test_images": {
+                    name: [[e.sample.name for e in fold.every_test] for fold in own]
+                    for name, own in split.items()
+                },
+            },
+            results=list(summary.results()),
+            episodes=list(summary.episodes()),
+            differences=list(summary.differences()),
+            anova=[where | row for where, own in observed for row in effects.anova(own)],
+            welch=[where | row for where, own in observed for row in effects.welch(own)],
+            regimes=[row | gaps[row["domain"]][row["regime"]] for row in summary.regimes()],
+            labelled=list(context.labelled_amounts(plan.episodes, material.classes)),
+            verdicts=list(summary.verdicts()),
+            failed=[
+                asdict(one.condition) | {"episode": one.number, "error": failed[one.key]}
+                for one in plan.episodes
+                if one.key in failed
+            ],
+            skipped=material.skipped,
+        )
+        for name, content in evaluation.files().items():
+            run.publish(name, content)
+    return evaluation

@@ -1,0 +1,144 @@
+"""Which labelled images an episode may draw from, and which it is scored on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapkit.augment.provenance import Provenance
+from gapkit.data import splits
+from gapkit.data.folders import ImageFolder, Sample
+from gapkit.data.labels.examples import Example
+from gapkit.data.metadata import Key
+from gapkit.data.names import natural_order
+from gapkit.episodes.regimes import SEEN
+from gapkit.errors import GapkitError
+from gapkit.models import leaks
+from gapkit.models.material import Domain, Material
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.searches.material import Reader
+
+FOLDS = 5
+FEWEST_TO_HOLD_OUT = 25  # with fewer labelled images, a fifth of them is too small a test
+FEWEST_TEST_IMAGES = 2
+WHOLE = ""  # the name of a domain's one test set, where there are no regimes
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    pool: list[Example]
+    tests: dict[str, list[Example]]
+    searchable: ImageFolder  # what a search for this fold may see, unlabelled images included
+
+    @property
+    def every_test(self) -> list[Example]:
+        return [example for test in self.tests.values() for example in test]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    material: Material
+    size: int
+    provenance: Provenance
+    together: Mapping[Sample, Key]
+    regimes: Mapping[Sample, str]
+    count: int | None  # of folds, if the user chose
+    progress: Progress
+
+    def _recorded(self, examples: list[Example]) -> list[bool | None]:
+        """Whether the search held each image out; None where it never read it."""
+        sides = dict.fromkeys(self.provenance.held_out, True)
+        sides |= dict.fromkeys(self.provenance.searched, False)
+        return [sides.get(one.digest) for one in self.material.prints_of(examples)]
+
+    def _computed(self, folder: ImageFolder, examples: list[Example]) -> list[bool | None]:
+        """The same, as a search would decide it."""
+        [split] = Reader(self.size, SILENT, self.together).domains([folder], [])
+        sides = {one.sample: False for one in split.searched} | dict.fromkeys(split.held_out, True)
+        return [sides.get(example.sample) for example in examples]
+
+    def _held_out(self, examples: list[Example], sides: list[bool | None]) -> tuple[list, list]:
+        """An unread image follows its neighbours in name order, and goes if they disagree."""
+        before, after = list(sides), list(sides)
+        for index in range(1, len(sides)):
+            before[index] = before[index - 1] if before[index] is None else before[index]
+            after[-index - 1] = after[-index] if after[-index - 1] is None else after[-index - 1]
+        if self.together:
+            held = {
+                self.together[e.sample] for e, side in zip(examples, sides, strict=True) if side
+            }
+            before = after = [self.together[example.sample] in held for example in examples]
+        both = list(zip(examples, before, after, strict=True))
+        return [e for e, a, b in both if not a and not b], [e for e, a, b in both if a and b]
+
+    def _crossed(self, typed: str, examples: list[Example]) -> list[tuple[list, list]]:
+        thumbnails = [one.thumbnail for one in self.material.prints_of(examples)]
+        keys = [self.together[example.sample] for example in examples if self.together]
+        groups = splits.scene_groups([one.sample.name for one in examples], thumbnails, keys)
+        if (count := min(self.count or FOLDS, len(set(groups)))) < 2:
+            raise GapkitError(
+                f"{typed}: too few labelled images to train on some and test on others; give --test"
+            )
+        places, sizes = np.zeros(len(examples), int), np.zeros(count, int)
+        for group in np.argsort(-np.bincount(groups), kind="stable"):
+            places[groups == group] = sizes.argmin()
+            sizes[sizes.argmin()] += (groups == group).sum()
+        self.progress.say(
+            f"{typed}: cross-validating its {len(examples)} labelled images in {count} folds"
+        )
+        pairs = list(zip(examples, places, strict=True))
+        return [
+            ([e for e, p in pairs if p != n], [e for e, p in pairs if p == n]) for n in range(count)
+        ]
+
+    def _parts(
+        self, domain: Domain, folder: ImageFolder, seen: list[Example]
+    ) -> list[tuple[list, list]]:
+        if not self.count:
+            pool, test = self._held_out(seen, self._recorded(seen))
+            if len(test) < FEWEST_TEST_IMAGES and len(seen) >= FEWEST_TO_HOLD_OUT:
+                pool, test = self._held_out(seen, self._computed(folder, seen))
+            if pool and len(test) >= FEWEST_TEST_IMAGES:
+                self.progress.say(
+                    f"{domain.typed}: testing on {len(test)} of its {len(seen)} labelled images"
+                )
+                return [(pool, test)]
+        return self._crossed(domain.typed, seen)
+
+    def _fold(
+        self, folder: ImageFolder, pool: list[Example], tests: dict[str, list[Example]]
+    ) -> Fold:
+        """Where gapkit makes the split, a copy of a test image just stays out of training."""
+        every = [example for test in tests.values() for example in test]
+        found = leaks.twins(self.material.prints_of(every), self.material.prints_of(pool))
+        gone = {copy.path for _, copy in found} | {example.sample.path for example in every}
+        keys = {self.together[example.sample] for example in every if self.together}
+        gone |= {one.path for one in folder.samples if self.together.get(one) in keys}
+        searchable = replace(
+            folder, samples=[one for one in folder.samples if one.path not in gone]
+        )
+        return Fold([one for one in pool if one.sample.path not in gone], tests, searchable)
+
+    def folds(self, domain: Domain) -> list[Fold]:
+        ordered = sorted(domain.pool, key=lambda example: natural_order(example.sample.name))
+        if domain.test:
+            if self.regimes or self.together or self.count:
+                options = "--unseen, --keep-together and --folds make their own split"
+                raise GapkitError(f"{domain.typed} has a test folder, but {options}")
+            return [Fold(ordered, {WHOLE: domain.test}, domain.folder)]
+        sets: dict[str, list[Example]] = {}
+        for example in ordered:
+            sets.setdefault(self.regimes.get(example.sample, WHOLE), []).append(example)
+        name = SEEN if self.regimes else WHOLE
+        if name not in sets:
+            raise GapkitError(f"{domain.typed}: every labelled image is unseen")
+        seen = [one for one in domain.folder.samples if self.regimes.get(one, WHOLE) == name]
+        folder, unseen = replace(domain.folder, samples=seen), dict(sorted(sets.items()))
+        parts = self._parts(domain, folder, sets[name])
+        return [self._fold(folder, pool, unseen | {name: test}) for pool, test in parts]
+
+
+def draw(pool: Sequence[Example], shots: int | str, seed: int, episode: int) -> list[Example]:
+    """The same for every arm, and each k holds the images of every smaller one."""
+    order = np.random.default_rng([seed, episode]).permutation(len(pool))
+    return [pool[index] for index in sorted(order if isinstance(shots, str) else order[:shots])]

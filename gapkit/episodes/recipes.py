@@ -1,0 +1,74 @@
+"""The recipes of an evaluation's arms."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gapkit.augment.camera import Camera, Stage, plain_camera
+from gapkit.augment.recipe import Recipe
+from gapkit.data import names
+from gapkit.data.folders import ImageFolder, find_images
+from gapkit.errors import GapkitError, unknown
+from gapkit.runs.files import PathLike
+
+FORMATS = {"jpg": False, "jpeg": False, "png": False, "8bit": False, "exr": True, "linear": True}
+# What a person might set by eye, without looking at any photograph.
+JITTER = {
+    "exposure": {"stops": [-1, 1]},
+    "channel_gains": {"red": [0.85, 1.15], "blue": [0.85, 1.15]},
+    "blur": {"probability": 0.5, "sigma_px": [0.2, 1]},
+    "noise": {"probability": 0.5, "shot": [0, 0.04], "read": [0, 0.005]},
+    "contrast": {"gain": [0.7, 1.3]},
+    "saturation": {"gain": [0.6, 1.4]},
+    "jpeg": {"probability": 0.5, "quality": [60, 95]},
+}
+
+
+def format_of(linear: bool) -> str:
+    return "exr" if linear else "jpg"
+
+
+def _twins(folder: ImageFolder, linear: bool) -> ImageFolder:
+    """The same renders in the other format: in their folder, or in the one that holds it."""
+    places = [folder.root, *[folder.root.parent] * names.only_images(folder.root.name)]
+    for found in (find_images(place, prefer_linear=linear) for place in places):
+        if own := [sample for sample in found.samples if sample.linear == linear]:
+            return replace(found, samples=own)
+    raise GapkitError(f"{folder.root}: no {format_of(linear).upper()} renders in it or beside it")
+
+
+def render_folders(
+    synthetic: PathLike, formats: Sequence[str], recipes: Sequence[Recipe]
+) -> dict[str, ImageFolder]:
+    if bad := [name for name in formats if name.lower() not in FORMATS]:
+        raise unknown("format", bad[0], ["jpg", "exr"])
+    kinds = [recipe.linear for recipe in recipes]
+    if len(set(kinds)) < len(kinds):
+        raise GapkitError("give one recipe, or one for the JPG renders and one for the EXR")
+    if not formats and len(kinds) < 2:
+        folder = recipes[0].renders(synthetic) if recipes else find_images(synthetic)
+        return {format_of(folder.linear): folder}
+    wanted = sorted({FORMATS[name.lower()] for name in formats} or kinds)
+    return {format_of(linear): _twins(find_images(synthetic), linear) for linear in wanted}
+
+
+def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
+    """Made to fit the format: linear light needs an exposure before anything else."""
+    recipe = written or Recipe({"jitter": Camera.from_dict({"stages": JITTER})}, size)
+    if recipe.linear == linear:
+        return recipe
+    cameras = recipe.cameras or {"plain": plain_camera(False)}
+    first = {"auto_exposure": Stage()} if linear else {}
+    fitted = {
+        name: replace(
+            camera,
+            stages=first
+            | {k: v for k, v in camera.stages.items() if linear or k != "auto_exposure"},
+        )
+        for name, camera in cameras.items()
+    }
+    return replace(recipe, cameras=fitted, linear=linear)
+
+
+def search_folder(run: Path, domain: str, fold: int, kind: str) -> Path:
+    return run / "searches" / f"{domain}-{kind}-{fold + 1}"

@@ -1,0 +1,44 @@
+"""Seen and unseen genotypes and environments, as arXiv 2607.28796 splits them."""
+
+import math
+from collections.abc import Sequence
+
+from gapkit.data.folders import Sample
+from gapkit.data.metadata import Metadata, plain_value
+from gapkit.data.names import natural_order, words
+from gapkit.data.text import within
+from gapkit.errors import GapkitError, unknown
+
+SEEN = "GsEs"
+GENOTYPE_WORDS = {"g", "geno", "genotype", "cultivar", "variety", "accession", "line", "hybrid"}
+UNSEEN_SHARE = 0.25
+
+
+def _unseen(table: Metadata, samples: Sequence[Sample], word: str) -> tuple[str, set[Sample]]:
+    """`COLUMN=VALUE,VALUE`, or `COLUMN` for the last quarter of its values."""
+    column, _, listed = (part.strip() for part in word.partition("="))
+    values = {sample: table.value(sample, column) for sample in samples}
+    known = sorted(set(values.values()), key=natural_order)
+    plain = set(map(plain_value, known))
+    chosen = [listed] if plain_value(listed) in plain else [v for v in listed.split(",") if v]
+    for value in chosen:
+        if plain_value(value) not in plain:
+            with within(table.table.path):
+                raise unknown(column, value, known)
+    unseen = set(map(plain_value, chosen or known[-math.ceil(UNSEEN_SHARE * len(known)) :]))
+    return column, {sample for sample, value in values.items() if plain_value(value) in unseen}
+
+
+def regimes(table: Metadata, samples: Sequence[Sample], unseen: Sequence[str]) -> dict[Sample, str]:
+    """The genotype is the column that is named like one, or else the first of several."""
+    found = [_unseen(table, samples, word) for word in unseen]
+    named = [column for column, _ in found if GENOTYPE_WORDS.intersection(words(column))]
+    place = {"location", "site", "year", "date", "season", "environment", "field"}
+    rest = [column for column, _ in found if not place.intersection(words(column))]
+    genotypes = named or (rest[:1] if len(found) > 1 else [])
+    of_genotype = set().union(*(own for column, own in found if column in genotypes))
+    of_place = set().union(*(own for column, own in found if column not in genotypes))
+    result = {s: f"G{'su'[s in of_genotype]}E{'su'[s in of_place]}" for s in samples}
+    if SEEN not in result.values():
+        raise GapkitError(f"--unseen {' '.join(unseen)} leaves no image to train on")
+    return result

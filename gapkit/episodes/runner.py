@@ -1,0 +1,154 @@
+"""Running many trainings side by side, and keeping each as it ends."""
+
+import io
+import json
+import time
+import zipfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Event, Lock
+
+import numpy as np
+import psutil
+
+from gapkit.errors import GapkitError
+from gapkit.models.lesson import Lesson, Outcome
+from gapkit.models.metrics import Score
+from gapkit.runs.executor import worker_count
+from gapkit.runs.files import write_whole
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.runs.workers import Crashed, Worker
+
+VERSION = 1
+BYTES_A_WORKER = 2 * 2**30
+WORKERS_A_GPU = 4  # more only queue for it
+TIMED_SECONDS = 3
+HOPELESS_AFTER = 6  # failures, with nothing finished
+
+
+def _save(path: Path, outcome: Outcome) -> None:
+    arrays = {
+        f"{test}/{part}/{name}": values
+        for test, score in outcome.scores.items()
+        for part in ("by_class", "evidence")
+        for name, values in getattr(score, part).items()
+    }
+    facts = json.dumps({"version": VERSION} | outcome.facts)
+    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, facts=facts, **arrays)
+    write_whole(path, content.getvalue())
+
+
+def _load(path: Path) -> Outcome | None:
+    with (
+        suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+        np.load(path) as file,
+    ):
+        facts, scores = json.loads(file["facts"].item()), dict[str, Score]()
+        for key in (key for key in file if key != "facts"):
+            test, part, name = key.split("/")
+            getattr(scores.setdefault(test, Score({}, {})), part)[name] = file[key]
+        return Outcome(scores, facts) if facts.pop("version") == VERSION else None
+    return None
+
+
+def _device_type(name: str, _: Progress) -> str:
+    from gapkit.runs.devices import pick_device
+
+    return pick_device(name).type
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds / 10), 1) * 10} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
+
+
+class _Estimate(Progress):
+    """Times the first steps of a training, and says once how long all of them will take."""
+
+    def __init__(self, steps: float, progress: Progress, unsaid: Lock) -> None:
+        self.steps, self.progress, self.unsaid = steps, progress, unsaid
+        self.first: tuple[float, int] | None = None
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        if done > min(total // 3, 8):  # The first steps decode pictures and choose kernels.
+            self.first = self.first or (time.monotonic(), done)
+            elapsed, timed = time.monotonic() - self.first[0], done - self.first[1]
+            if timed and (elapsed > TIMED_SECONDS or done == total):
+                self.conclude(1.15 * elapsed / timed * self.steps)
+
+    def conclude(self, seconds: float) -> None:
+        if self.unsaid.acquire(blocking=False):
+            self.progress.say(f"Estimated time: {duration(seconds)}")
+
+
+def _attempts(
+    lessons: Mapping[str, Lesson], most: int, progress: Progress, unsaid: Lock
+) -> Iterator[tuple[str, Outcome | Exception]]:
+    """In the order in which they end."""
+    with ExitStack() as stack:
+        first, cores = stack.enter_context(Worker()), worker_count()
+        device = next(iter(lessons.values())).course.device
+        on_cpu = device == "cpu" or first.call(_device_type, device, progress=SILENT) == "cpu"
+        room = psutil.virtual_memory().available // BYTES_A_WORKER
+        count = max(1, min(most, len(lessons), room, cores if on_cpu else WORKERS_A_GPU))
+        idle, stopped = SimpleQueue[Worker](), Event()
+        # Closed last, when the workers are gone and its threads have nothing to wait for.
+        threads = ThreadPoolExecutor(count)
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        for worker in [first, *(stack.enter_context(Worker()) for _ in range(count - 1))]:
+            idle.put(worker)
+        stack.callback(stopped.set)
+        steps = sum(lesson.course.steps for lesson in lessons.values()) / count
+
+        def attempt(key: str) -> tuple[str, Outcome | Exception]:
+            worker, estimate = idle.get(), _Estimate(steps, progress, unsaid)
+            # One thread each, so that no result depends on the number of cores.
+            course = replace(lessons[key].course, loaders=0 if on_cpu else cores // count - 1)
+            lesson = replace(lessons[key], course=course, threads=1)
+            try:
+                if stopped.is_set():
+                    raise GapkitError("stopped")
+                outcome = worker.call(lesson.run, progress=estimate)
+                estimate.conclude(outcome.facts["seconds"] * len(lessons) / count)
+                return key, outcome
+            except Exception as error:  # A user's evaluator may raise anything.
+                return key, error
+            finally:
+                idle.put(worker)
+
+        for future in as_completed([threads.submit(attempt, key) for key in lessons]):
+            yield future.result()
+
+
+def run_lessons(
+    lessons: Mapping[str, Lesson], folder: Path, progress: Progress
+) -> tuple[dict[str, Outcome], dict[str, str]]:
+    """What finished, now or before, and why each of the rest failed."""
+    done = {key: outcome for key in lessons if (outcome := _load(folder / f"{key}.npz"))}
+    todo = {key: lesson for key, lesson in lessons.items() if key not in done}
+    progress.say(
+        f"{len(lessons)} trainings" + f", of which {len(done)} are already done" * bool(done)
+    )
+    failed: dict[str, str] = {}
+    unsaid, total, crashed = Lock(), len(todo), dict[str, Lesson]()
+    # What ran out of memory beside others gets another try alone.
+    for some, most in ((todo, worker_count()), (crashed, 1)):
+        for key, result in _attempts(some, most, progress, unsaid) if some else []:
+            if isinstance(result, Outcome):
+                _save(folder / f"{key}.npz", result)
+                done[key] = result
+            elif isinstance(result, Crashed) and some is todo:
+                crashed[key] = lessons[key]
+                continue
+            else:
+                kind = "" if isinstance(result, GapkitError) else f"{type(result).__name__}: "
+                failed[key] = f"{kind}{result}"
+                if not done and len(failed) >= min(HOPELESS_AFTER * worker_count(), total):
+                    raise GapkitError(failed[key]) from result
+            progress.advance("trainings", total - len(lessons) + len(done) + len(failed), total)
+    return done, failed

@@ -1,0 +1,1 @@
+"""Evaluators, training, prediction and accuracy."""

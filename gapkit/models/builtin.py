@@ -1,0 +1,169 @@
+"""The evaluators that come with gapkit. Each imports its network only when it trains."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gapkit.augment import jitter
+from gapkit.data.labels.truth import MASKS, Boxes
+from gapkit.models.course import Course
+from gapkit.models.evaluator import Evaluator, Model, State
+
+SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
+EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
+LARGEST_TYPICAL_PX = 128  # in the network's own pixels
+
+
+def _round_up(side: float, multiple: int = 32) -> int:
+    return multiple * int(np.ceil(side / multiple))
+
+
+class _Torch(Evaluator):
+    def state(self, model: Any) -> State:
+        return model.settings, model.arrays()
+
+
+class Detector(_Torch):
+    """The variant is a timm backbone."""
+
+    steps, final_steps, batch_size, learning_rate = 300, 2400, 4, 2e-3
+    crop_px = 192  # in the network's own pixels
+
+    def fit(self, course: Course) -> Iterator[Model]:
+        from gapkit.gap.pretrained import check_known, loading
+        from gapkit.models.networks import detector, loop
+
+        check_known(backbone := self.variant or SMALL_BACKBONE)
+        typical, large = self._object_sides(course)
+        zoom = 2.0
+        while large * zoom > self.crop_px:
+            zoom /= 2
+        loop.seed(course.seed)
+        with loading(backbone, self.weights) as options:
+            classes = len(course.classes)
+            network = detector.CentreNet(
+                backbone, classes, zoom, typical, pretrained=True, **options
+            )
+        side = round(self.crop_px / zoom)
+        yield from loop.fit(network, course, (side, side))
+
+    @staticmethod
+    def _object_sides(course: Course) -> tuple[float, float]:
+        """A typical side and a large one in working pixels, from real labels if there are any."""
+        for examples in (course.real, course.renders):
+            sides = [
+                np.sqrt((one.truth.sides * one.size).prod(1)) * course.size / max(one.size)
+                for one in examples
+                if isinstance(one.truth, Boxes) and len(one.truth)
+            ]
+            if sides:
+                typical, large = np.percentile(np.concatenate(sides), [50, 90]).tolist()
+                return typical, large
+        return 32, 32
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        from gapkit.gap.pretrained import check_known
+        from gapkit.models.networks.detector import CentreNet
+
+        settings, arrays = state
+        check_known(settings["backbone"])
+        sizes = float(settings["zoom"]), float(settings["typical_px"])
+        return CentreNet(settings["backbone"], len(classes), *sizes).restored(arrays, device)
+
+
+class _Smp(_Torch):
+    """As the weed paper trains it: on whole frames, with its Dice loss and its augmentation.
+
+    The variant is `efficientnet-b0` to `efficientnet-b8`, or any timm encoder.
+    """
+
+    task = MASKS
+    architecture: ClassVar[str]
+    decoder: ClassVar[dict[str, Any]] = {}
+    default_encoder, quick = "efficientnet-b0", False
+    steps, final_steps, batch_size, learning_rate = 300, 3000, 4, 2e-3
+
+    def encoder(self) -> str:
+        name = (self.variant or self.default_encoder).removeprefix("tu-")
+        if family := re.fullmatch(r"(?i)(?:efficientnet[-_]?)?b([0-8])", name):
+            return EFFICIENTNETS.get(int(family[1]), f"tf_efficientnet_b{family[1]}.aa_in1k")
+        return name
+
+    def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
+        return min(_round_up(course.size), 320), jitter.table_s1
+
+    def _network(self, encoder: str, classes: int, **options: Any) -> Any:
+        import segmentation_models_pytorch as smp
+
+        from gapkit.gap.pretrained import check_known
+        from gapkit.models.networks.segmenter import Segmenter
+
+        check_known(encoder)
+        build = getattr(smp, self.architecture)
+        model = build(f"tu-{encoder}", classes=classes, **self.decoder, **options)
+        return Segmenter(model, {"encoder": encoder}, self.quick)
+
+    def fit(self, course: Course) -> Iterator[Model]:
+        from gapkit.gap.pretrained import loading
+        from gapkit.models.networks import loop
+
+        loop.seed(course.seed)
+        with loading(self.encoder(), self.weights) as options:
+            options |= {"encoder_weights": True}
+            network = self._network(self.encoder(), len(course.classes), **options)
+        side, augment = self._crop(course)
+        yield from loop.fit(network, course, (side, side), augment)
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
+        return network.restored(state[1], device)
+
+
+class UnetPlusPlus(_Smp):
+    architecture = "UnetPlusPlus"
+
+
+class Fpn(_Smp):
+    architecture = "FPN"
+
+
+class Segformer(_Smp):
+    architecture = "Segformer"
+
+
+class Segmenter(_Smp):
+    """A slim network on small crops, quick enough for a laptop."""
+
+    architecture, default_encoder, quick = "FPN", "mobilenetv3_large_100.ra_in1k", True
+    decoder: ClassVar = {
+        "decoder_pyramid_channels": 64,
+        "decoder_segmentation_channels": 32,
+        "decoder_dropout": 0,
+    }
+    steps, final_steps, learning_rate = 300, 2400, 5e-3
+
+    def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
+        return min(_round_up(course.size), 128), jitter.usual
+
+
+class Yolo(_Torch):
+    """The variant is a model's name, its YAML file or a weights file."""
+
+    steps, final_steps, batch_size, learning_rate = 300, 3000, 8, 2e-3
+    needs_own_process = True
+
+    def fit(self, course: Course) -> Iterator[Model]:
+        from gapkit.models.networks import loop, yolo
+
+        loop.seed(course.seed)
+        source = str(self.weights or self.variant or "yolo11n.pt")
+        network = yolo.Yolo.start_from(source, course.classes, untouched=not course.steps)
+        side = _round_up(course.size, network.side_multiple)
+        yield from loop.fit(network, course, (side, side))
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        from gapkit.models.networks.yolo import Yolo
+
+        return Yolo.of(state[0]["yaml"], classes).restored(state[1], device)

@@ -1,0 +1,121 @@
+"""What one training learns from, and in what order."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from gapkit.augment import jitter
+from gapkit.augment.camera import plain_camera
+from gapkit.augment.frames import Frame, load
+from gapkit.augment.recipe import Recipe
+from gapkit.data.images import Size, is_linear
+from gapkit.data.labels.examples import Example
+from gapkit.runs.executor import feed
+from gapkit.runs.progress import SILENT, Progress
+
+MIXINGS = ("balanced", "direct", "fine-tune")
+FINE_TUNING_SHARE = 0.25  # of the steps
+MOST_CROPS_A_RENDER = 6
+
+
+def shown(pixels: np.ndarray) -> np.ndarray:
+    """A picture of any kind as uint8, through no recipe."""
+    import torch
+
+    from gapkit.augment.develop import photograph
+
+    return photograph(pixels, plain_camera(is_linear(pixels)), "", torch.device("cpu"))
+
+
+@dataclass
+class Clock:
+    """Where a training's time went, in seconds."""
+
+    waiting: float = 0  # for data
+    training: float = 0  # the waiting included
+
+
+@dataclass(frozen=True)
+class Course:
+    classes: list[str]
+    renders: Sequence[Example]
+    real: Sequence[Example]
+    recipe: Recipe | None
+    size: int
+    steps: int
+    batch_size: int
+    learning_rate: float
+    mixing: str = "balanced"
+    seed: int = 0
+    device: str = "cpu"
+    checkpoints: int = 1  # how many models to yield, evenly spaced
+    loaders: int = 0  # workers that prepare batches ahead
+    saved_state: Path | None = None  # where a long training may keep what it needs to resume
+    progress: Progress = SILENT
+    clock: Clock = field(default_factory=Clock)
+
+    def real_in_batch(self, step: int) -> int:
+        if not self.renders or not self.real:
+            return self.batch_size if self.real else 0
+        if self.mixing == "fine-tune":
+            return self.batch_size * (step >= (1 - FINE_TUNING_SHARE) * self.steps)
+        if self.mixing == "direct":
+            share = len(self.real) / (len(self.real) + len(self.renders))
+            return int(np.random.default_rng([self.seed, 2, step]).binomial(self.batch_size, share))
+        # A quarter for one image and a half for five, up to all but one place.
+        share = 0.25 + 0.11 * math.log2(len(self.real))
+        return max(1, min(round(share * self.batch_size), self.batch_size - 1))
+
+    def render(self, index: int, key: str) -> Frame:
+        """A whole render through the recipe, as exposure and vignetting depend on all of it."""
+        import torch
+
+        from gapkit.augment.develop import photograph
+
+        frame = load(self.renders[index], self.size)
+        camera = (
+            self.recipe.camera_for(key) if self.recipe else plain_camera(is_linear(frame.pixels))
+        )
+        return Frame(photograph(frame.pixels, camera, key, torch.device("cpu")), frame.labels)
+
+    def _real(self, rng: np.random.Generator) -> Frame:
+        frame = load(self.real[int(rng.integers(len(self.real)))], self.size)
+        return Frame(shown(frame.pixels), frame.labels)
+
+    def _round(self, steps: range, crop: Size, augment: jitter.Jitter) -> list[list[Frame]]:
+        """Steps that crop the same renders, as the camera costs more than a small crop."""
+        renders, batches = list[Frame](), []
+        for step in steps:
+            real = self.real_in_batch(step)
+            of_real, of_renders = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
+            while len(renders) < self.batch_size - real:
+                index = int(of_renders.integers(len(self.renders)))
+                renders.append(self.render(index, f"{self.seed}/{step}/{len(renders)}"))
+            frames = [augment(self._real(of_real), crop, of_real) for _ in range(real)]
+            rest = renders[: self.batch_size - real]
+            batches.append(frames + [jitter.crop(frame, crop, of_renders) for frame in rest])
+        return batches
+
+    def batches(
+        self, crop: Size | None = None, augment: jitter.Jitter = jitter.usual, start: int = 0
+    ) -> Iterator[list[Frame]]:
+        """`steps` lists of `batch_size` uint8 frames. `augment` is for the real ones only."""
+        size = crop or (self.size, self.size)
+        length = min(max(self.size**2 // (2 * math.prod(size)), 1), MOST_CROPS_A_RENDER)
+
+        def make(first: int) -> list[list[Frame]]:
+            return self._round(range(first, min(first + length, self.steps)), size, augment)
+
+        firsts, asked = range(start - start % length, self.steps, length), time.perf_counter()
+        made = chain.from_iterable(feed(make, firsts, self.loaders))
+        for step, frames in enumerate(islice(made, start % length, None), start):
+            self.clock.waiting += time.perf_counter() - asked
+            yield frames
+            self.clock.training += time.perf_counter() - asked
+            self.progress.advance("training", step + 1, self.steps)
+            asked = time.perf_counter()

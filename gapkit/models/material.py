@@ -1,0 +1,122 @@
+"""The folders of a training or an evaluation, with every label and image checked."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gapkit.data import names
+from gapkit.data.folders import ImageFolder, find_beside, find_images
+from gapkit.data.labels.examples import Example, read_examples
+from gapkit.errors import BadFile, GapkitError
+from gapkit.models import leaks
+from gapkit.models.leaks import Print
+from gapkit.runs.files import PathLike, enclosing, fingerprint
+from gapkit.runs.progress import Progress
+
+Folders = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Domain:
+    typed: str
+    name: str
+    folder: ImageFolder  # without its test and validation images
+    pool: list[Example]
+    test: list[Example]  # empty, where the user set none apart
+    validation: list[Example]
+
+
+def _own_tests(folder: ImageFolder) -> set[Path]:
+    inside = {sample.path for sample in folder.samples if names.in_test_folder(sample.name)}
+    return inside if len(inside) < len(folder.samples) else set()
+
+
+def _domain(
+    typed: str, name: str, folders: dict[str, ImageFolder], read: dict[str, list[Example]]
+) -> Domain:
+    """Subfolders that are named as test folders, or given as such, are not trained on."""
+    folder = folders["pool"]
+    spared = _own_tests(folder)
+    own = [example for example in read["pool"] if example.sample.path in spared]
+    for other in folders.values():
+        if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
+            spared |= {sample.path for sample in other.samples}
+    final = [one for one in own if "test" in names.splits_in(one.sample.name.split("/")[:-1])]
+    pool = [example for example in read["pool"] if example.sample.path not in spared]
+    kept = replace(folder, samples=[one for one in folder.samples if one.path not in spared])
+    test, validation = read.get("test", final or own), read.get("validation", [])
+    if not pool:
+        raise GapkitError(f"{typed}: all its labelled images are in test folders")
+    return Domain(typed, name, kept, pool, test, validation)
+
+
+class Material:
+    """`renders` holds a folder for each format."""
+
+    def __init__(
+        self,
+        renders: Sequence[ImageFolder],
+        real: Sequence[PathLike],
+        test: Folders,
+        validation: Folders,
+        task: str | None,
+        classes: Sequence[str],
+    ) -> None:
+        pools = [find_images(folder, prefer_linear=False) for folder in real]
+        domain_names = names.domain_names([pool.root for pool in pools])
+        roles = {"pool": pools, "test": find_beside(test, domain_names)}
+        roles["validation"] = find_beside(validation, domain_names, "validation")
+        groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
+        self.folders = [*renders, *(folder for group in groups for folder in group.values())]
+        self.read_only = [path for one in self.folders for path in (one.root, *one.label_folders)]
+        labelled = read_examples([renders, *(list(g.values()) for g in groups)], task, classes)
+        self.task, self.classes = labelled.task, labelled.classes
+        self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
+        self.renders, *examples = labelled.examples
+        self.domains = [
+            _domain(os.fspath(typed), name, group, dict(zip(group, read, strict=True)))
+            for typed, name, group, read in zip(real, domain_names, groups, examples, strict=True)
+        ]
+        self.prints: dict[Path, Print] = {}
+        self._digests: dict[Path, str] = {}
+
+    def _read(
+        self, lists: Sequence[list[Example]], size: int, progress: Progress
+    ) -> Iterator[Print]:
+        """Decodes every image, and drops from its list each that cannot be."""
+        paths = list({example.sample.path: None for examples in lists for example in examples})
+        for found in progress.track("checking", leaks.prints(paths, size), len(paths)):
+            if isinstance(found, BadFile):
+                self.skipped.append(str(found))
+                progress.say(f"skipped {found}")
+            else:
+                self._digests[found.path] = found.digest
+                yield found
+        for examples in filter(None, lists):
+            examples[:] = [example for example in examples if example.sample.path in self._digests]
+            if not examples:
+                raise GapkitError(f"no labelled image could be read; {self.skipped[-1]}")
+
+    def check_real(self, size: int, progress: Progress) -> None:
+        for line in self.skipped:
+            progress.say(f"skipped {line}")
+        lists = [own for one in self.domains for own in (one.pool, one.test, one.validation)]
+        self.prints = {found.path: found for found in self._read(lists, size, progress)}
+        for domain in self.domains:
+            tests = self.prints_of(domain.test)
+            leaks.refuse_twins(tests, self.prints_of(domain.pool))
+            leaks.refuse_twins(tests, self.prints_of(domain.validation), "validation")
+
+    def check_renders(self, tests: Iterable[Example], size: int, progress: Progress) -> None:
+        leaks.refuse_twins(self.prints_of(tests), self._read(self.renders, size, progress))
+        for folder, examples in zip(self.folders, self.renders, strict=False):
+            if bare := len(folder.samples) - len(examples):
+                progress.say(f"{folder.root}: {bare} renders have no labels or cannot be read")
+
+    def prints_of(self, examples: Iterable[Example]) -> list[Print]:
+        return [self.prints[example.sample.path] for example in examples]
+
+    def identity(self, examples: Iterable[Example]) -> str:
+        """By the content of the images and their labels, so that moving a folder loses no work."""
+        return fingerprint([(self._digests[e.sample.path], e.label_digest) for e in examples])

@@ -1,0 +1,1 @@
+"""The networks of the built-in evaluators. Importing any of them imports torch."""

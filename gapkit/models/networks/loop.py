@@ -1,0 +1,133 @@
+"""The training loop of every built-in evaluator."""
+
+import io
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gapkit.augment import jitter
+from gapkit.augment.frames import Frame
+from gapkit.data.images import Size
+from gapkit.data.labels.truth import Boxes
+from gapkit.errors import GapkitError
+from gapkit.models.course import Course
+from gapkit.runs.devices import fastest_precision
+from gapkit.runs.files import write_whole
+
+WARM_UP, WEIGHT_DECAY, LARGEST_GRADIENT = 0.1, 0.02, 5
+SAVE_EVERY_S = 60
+
+
+class Network(nn.Module):
+    """A model that the loop can train. It takes (B, 3, H, W) from 0 to 1."""
+
+    settings: dict[str, Any]  # what rebuilds it
+    mean: Tensor
+    std: Tensor
+    keeps_statistics = False  # whether the pretrained part's batch statistics stay as they came
+    pretrained_rate = 1.0  # of the learning rate
+
+    def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
+        raise NotImplementedError
+
+    def pretrained_part(self) -> nn.Module:
+        return nn.Identity()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def to_device(self, device: str) -> Self:
+        return self.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def autocast(self) -> AbstractContextManager:
+        fast = fastest_precision(self.device) == "bfloat16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=fast)
+
+    def tensor(self, arrays: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self.device, non_blocking=True)
+
+    def images(self, pictures: list[np.ndarray], multiple: int = 1) -> Tensor:
+        """A batch, filled out with black to a multiple of pixels."""
+        rows, columns = (-side % multiple for side in pictures[0].shape[:2])
+        if rows or columns:
+            pictures = [np.pad(picture, ((0, rows), (0, columns), (0, 0))) for picture in pictures]
+        return self.tensor(pictures).permute(0, 3, 1, 2) / 255
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        state = self.state_dict()
+        return {name: value.cpu().contiguous().numpy() for name, value in state.items()}
+
+    def restored(self, arrays: dict[str, np.ndarray], device: str) -> "Network":
+        self.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
+        return self.to_device(device)
+
+    def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
+        raise NotImplementedError
+
+
+def seed(number: int) -> None:
+    torch.manual_seed(number)
+
+
+def _optimiser(network: Network) -> torch.optim.Optimizer:
+    pretrained = set(network.pretrained_part().parameters())
+    groups: dict[tuple[bool, bool], list] = {}
+    for weight in (weight for weight in network.parameters() if weight.requires_grad):
+        groups.setdefault((weight in pretrained, weight.ndim > 1), []).append(weight)
+    settings = [
+        {"params": own, "rate": network.pretrained_rate**old, "weight_decay": WEIGHT_DECAY * decays}
+        for (old, decays), own in groups.items()
+    ]
+    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=network.device.type != "mps")
+
+
+def _schedule(step: int, steps: int) -> float:
+    """A short rise, then a straight fall to zero."""
+    return min(
+        (step + 1) / min(math.ceil(WARM_UP * steps), 200),
+        (steps - step) / (steps * (1 - WARM_UP)),
+        1,
+    )
+
+
+def fit(
+    network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.usual
+) -> Iterator[Network]:
+    network.to_device(course.device)
+    optimiser, start, saved = _optimiser(network), 0, time.monotonic()
+    if course.saved_state and course.saved_state.exists():
+        start, weights, moments = torch.load(course.saved_state, course.device, weights_only=True)
+        network.load_state_dict(weights)
+        optimiser.load_state_dict(moments)
+        course.progress.say(f"resuming at step {start}")
+    stops = {course.steps * n // course.checkpoints for n in range(1, course.checkpoints)}
+    for step, frames in enumerate(course.batches(crop, augment, start), start):
+        if not network.training:
+            network.train().pretrained_part().train(not network.keeps_statistics)
+        for group in optimiser.param_groups:
+            group["lr"] = course.learning_rate * group["rate"] * _schedule(step, course.steps)
+        seed(course.seed + step)  # for dropout, the same after resuming
+        with network.autocast():
+            loss = network.loss(network.images([frame.pixels for frame in frames]), frames)
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), LARGEST_GRADIENT, foreach=True)
+        optimiser.step()
+        optimiser.zero_grad()
+        if (step % 50 == 0 or step + 1 == course.steps) and not loss.isfinite():
+            raise GapkitError(f"training diverged by step {step}; lower the learning rate")
+        if step + 1 in stops:
+            yield network.eval()
+        if course.saved_state and time.monotonic() - saved > SAVE_EVERY_S:
+            torch.save(
+                [step + 1, network.state_dict(), optimiser.state_dict()], content := io.BytesIO()
+            )
+            write_whole(course.saved_state, content.getvalue())
+            saved = time.monotonic()
+    yield network.eval()

@@ -1,0 +1,58 @@
+"""Segmentation through segmentation-models-pytorch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gapkit.augment.frames import Frame
+from gapkit.data.labels.truth import UNLABELLED
+from gapkit.models.networks.loop import Network
+
+SIDE_MULTIPLE = 32
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def dice_loss(logits: Tensor, classes: Tensor, epsilon: float = 1e-7) -> Tensor:
+    """Equation 1 of arXiv 2509.19208. Unlike smp's, it squares the terms of its denominator."""
+    predicted = logits.softmax(1) * (classes != UNLABELLED)[:, None]
+    true = classes[:, None] == torch.arange(logits.shape[1], device=logits.device)[:, None, None]
+    both, either = ((part).sum((0, 2, 3)) for part in (predicted * true, predicted.square() + true))
+    return 1 - ((2 * both + epsilon) / (either + epsilon)).mean()
+
+
+class Segmenter(Network):
+    pretrained_rate = 0.3
+
+    def __init__(self, model: Any, settings: dict[str, Any], quick: bool = False) -> None:
+        """`quick` adds what helps a short training: cross-entropy, and fixed batch statistics."""
+        super().__init__()
+        self.model, self.settings = model, settings
+        self.quick = self.keeps_statistics = quick
+        config = getattr(getattr(model.encoder, "model", None), "pretrained_cfg", IMAGENET)
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(config[key]).view(3, 1, 1))
+
+    def pretrained_part(self) -> nn.Module:
+        return self.model.encoder
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model((images - self.mean) / self.std).float()
+
+    def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
+        logits, classes = self(images), self.tensor([frame.mask for frame in frames]).long()
+        loss = dice_loss(logits, classes)
+        if self.quick:
+            surprise = functional.cross_entropy(
+                logits, classes, ignore_index=UNLABELLED, reduction="none"
+            )
+            loss = loss + surprise.mean()
+        return loss
+
+    @torch.inference_mode()
+    def predict(self, picture: np.ndarray) -> np.ndarray:
+        with self.autocast():
+            scores = self(self.images([picture], SIDE_MULTIPLE))
+        return scores[0, :, : picture.shape[0], : picture.shape[1]].contiguous().cpu().numpy()

@@ -1,0 +1,81 @@
+"""Models that a user trained with segmentation-models-pytorch. No code in their files is run."""
+
+import json
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import segmentation_models_pytorch as smp
+import torch
+from safetensors.torch import load_file
+from timm.models import FeatureInfo
+
+from gapkit.data.text import read_text
+from gapkit.errors import BadFile, unknown
+from gapkit.gap.pretrained import check_known
+from gapkit.models.networks.segmenter import Segmenter
+
+ARCHITECTURES = dict(smp.MODEL_ARCHITECTURES_MAPPING) | {"unet++": smp.UnetPlusPlus}
+LAYERS = torch.nn.Module, FeatureInfo
+LAYER_HOMES = ("segmentation_models_pytorch.", "timm.", "torch.nn.", "torchvision.models.")
+
+
+def _unpickled(path: Path) -> Any:
+    """Tensors, and the layers of the libraries that smp is built on."""
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    found = [pkgutil.resolve_name(name) for name in named if name.startswith(LAYER_HOMES)]
+    layers: list = [one for one in found if isinstance(one, type) and issubclass(one, LAYERS)]
+    if len(layers) < len(named):
+        advice = "save the model with save_pretrained(), or only its state_dict()"
+        raise BadFile(path, f"loading it could run code; {advice}")
+    with torch.serialization.safe_globals(layers):
+        return torch.load(path, "cpu", weights_only=True)
+
+
+def _built(config: dict[str, Any], weights: dict[str, torch.Tensor]) -> Any:
+    if (name := str(config.pop("_model_class")).lower()) not in ARCHITECTURES:
+        raise unknown("architecture", name, ARCHITECTURES)
+    if config.get("encoder_name", "").startswith("tu-"):
+        check_known(config["encoder_name"][3:])
+    # Training wrappers put their own name before each key.
+    head = next(key for key in weights if key.endswith("segmentation_head.0.weight"))
+    prefix = head.removesuffix("segmentation_head.0.weight")
+    settled = {"encoder_weights": None, "classes": len(weights[head]), "activation": None}
+    own = {key: value for key, value in config.items() if key.startswith(("encoder_", "decoder_"))}
+    own |= {key: config[key] for key in ("upsampling", "aux_params") if key in config}
+    model = ARCHITECTURES[name](**own | settled)
+    kept = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+    model.load_state_dict(kept)
+    return model
+
+
+def _model(path: Path, architecture: str | None) -> Any:
+    saved: Any = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
+    if isinstance(saved, smp.base.SegmentationModel):
+        saved.segmentation_head[-1] = torch.nn.Identity()
+        return saved.float()
+    for key in ("state_dict", "model_state_dict", "model"):
+        saved = saved.get(key, saved)
+    if architecture:
+        decoder, _, encoder = architecture.partition(":")
+        return _built({"_model_class": decoder, "encoder_name": encoder or "resnet34"}, saved)
+    if not (config := path.with_name("config.json")).exists():
+        raise BadFile(
+            path, "it holds weights alone; name the network, as in --evaluator unet:resnet34"
+        )
+    return _built(json.loads(read_text(config)), saved)
+
+
+class UsersSegmenter:
+    def __init__(self, path: Path, architecture: str | None, device: str) -> None:
+        model = _model(path, architecture)
+        model.classification_head = None
+        self.network = Segmenter(model, {}).to_device(device)
+        count = max(model.segmentation_head[0].out_channels, 2)
+        self.classes = ["background", *map(str, range(1, count))]
+
+    def predict(self, picture: np.ndarray) -> np.ndarray:
+        scores = self.network.predict(picture)
+        # A model of one class gives the logit of that class.
+        return np.concatenate([np.zeros_like(scores), scores]) if len(scores) == 1 else scores

@@ -1,0 +1,161 @@
+"""YOLO: ultralytics' networks and loss in gapkit's loop, so that its loader never sees the data.
+
+Importing ultralytics patches cv2, PIL and torch, so this module is for child processes.
+"""
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapkit.augment.frames import Frame
+from gapkit.data.labels.classes import plain
+from gapkit.data.labels.truth import BOXES, MASKS, Boxes
+from gapkit.errors import BadFile, GapkitError
+from gapkit.models.networks.loop import Network
+from gapkit.runs import cache
+
+FAINTEST, SAME_OBJECT, MOST_BOXES = 0.005, 0.7, 1000
+
+
+def _ultralytics(module: str) -> Any:
+    """Offline, which also stops its telemetry, and with no code run from a weights file."""
+    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+    os.environ.update(ULTRALYTICS_SAFE_LOAD="1", YOLO_CONFIG_DIR=str(cache.folder() / "yolo"))
+    try:
+        return import_module(f"ultralytics.{module}")
+    except ModuleNotFoundError as error:
+        raise GapkitError(
+            'YOLO needs an extra: pip install ".[yolo]" in gapkit\'s folder'
+        ) from error
+
+
+def _weights_file(source: str) -> Path:
+    """A file of the user's, or a published model, which is fetched once."""
+    if (path := Path(source).expanduser()).is_file():
+        return path
+    downloads, name = _ultralytics("utils.downloads"), f"{source.removesuffix('.pt')}.pt"
+    if name not in downloads.GITHUB_ASSETS_NAMES:
+        raise GapkitError(f"{source}: no such file, and not the name of a YOLO model")
+    try:
+        return Path(downloads.attempt_download_asset(cache.folder() / "yolo" / name)).resolve(True)
+    except OSError as error:
+        advice = f"give its file, or train {Path(name).stem}.yaml from nothing"
+        raise GapkitError(f"cannot fetch the weights {name}; {advice}") from error
+
+
+def _read(path: Path) -> Any:
+    try:
+        return _ultralytics("nn.tasks").load_checkpoint(path)[0]
+    except GapkitError:
+        raise
+    except Exception as error:  # Unpickling raises errors of many kinds.
+        raise BadFile(path, f"not an ultralytics checkpoint ({type(error).__name__})") from error
+
+
+class Yolo(Network):
+    def __init__(self, model: Any, classes: list[str]) -> None:
+        super().__init__()
+        self.model, self.settings = model, {"yaml": model.yaml}
+        self.side_multiple = int(model.stride.max())
+        model.args = _ultralytics("cfg").get_cfg()
+        # An untouched model answers in its own classes, of which some may be ours.
+        ours = {plain(name): index for index, name in enumerate(classes)}
+        self.own = np.array([ours.get(plain(name), -1) for name in model.names.values()])
+
+    @classmethod
+    def of(cls, yaml: dict | str, classes: list[str]) -> "Yolo":
+        if "TorchVision" in str(yaml):
+            raise GapkitError("YOLO models with a TorchVision layer are not supported")
+        tasks = _ultralytics("nn.tasks")
+        try:
+            model = tasks.DetectionModel(yaml, nc=len(classes), verbose=False)
+        except FileNotFoundError as error:
+            raise GapkitError(f"{yaml}: no such file, and not the name of a YOLO model") from error
+        if type(model.model[-1]).__name__ not in ("Detect", "v10Detect"):
+            raise GapkitError(f"{model.yaml.get('yaml_file')}: not a YOLO model for boxes alone")
+        model.names = dict(enumerate(classes))
+        return cls(model, classes)
+
+    @classmethod
+    def start_from(cls, source: str, classes: list[str], untouched: bool) -> "Yolo":
+        if "://" in source:
+            raise GapkitError(f"{source}: give a file or a model's name, not an address")
+        if source.endswith((".yaml", ".yml")):
+            return cls.of(source, classes)
+        pretrained = _read(_weights_file(source))
+        if untouched:
+            return cls(pretrained, classes)
+        network = cls.of(pretrained.yaml, classes)
+        network.model.load(pretrained, verbose=False)
+        return network
+
+    def to_device(self, device: str) -> Self:
+        for layer in self.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 0.1  # Its own 0.03 lags behind in a short training.
+        return super().to_device(device)
+
+    def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
+        rows = []
+        for index, frame in enumerate(frames):
+            boxes = frame.boxes[frame.boxes.scores > 0].moved(1 / np.array(frame.size))
+            centres = boxes.corners[:, :2] + boxes.sides / 2
+            rows.append(
+                np.column_stack([[index] * len(boxes), boxes.classes, centres, boxes.sides])
+            )
+        table = torch.from_numpy(np.concatenate(rows)).to(images)
+        batch = {
+            "img": images,
+            "batch_idx": table[:, 0],
+            "cls": table[:, 1:2],
+            "bboxes": table[:, 2:],
+        }
+        return self.model.loss(batch)[0].sum() / len(frames)
+
+    @torch.inference_mode()
+    def predict(self, picture: np.ndarray) -> Boxes:
+        raw = self.model(self.images([picture], self.side_multiple))
+        options = {"max_det": MOST_BOXES, "max_time_img": 60, "end2end": self.model.end2end}
+        suppress = _ultralytics("utils.nms").non_max_suppression
+        rows = suppress(raw, FAINTEST, SAME_OBJECT, nc=len(self.own), **options)[0].cpu().numpy()
+        boxes = Boxes.of(rows[:, :4], self.own[rows[:, 5].astype(int)], rows[:, 4])
+        return boxes[boxes.classes >= 0]
+
+
+class UsersYolo:
+    """A checkpoint that ultralytics trained, run as ultralytics runs it."""
+
+    def __init__(self, path: Path, device: str, size: int | None, confidence: float) -> None:
+        network = _read(path)
+        self.model = _ultralytics("models").YOLO(path)
+        if self.model.task not in ("detect", "pose", "segment"):
+            raise BadFile(
+                path, f"a YOLO model for the task '{self.model.task}' has no boxes or masks"
+            )
+        self.task = MASKS if self.model.task == "segment" else BOXES
+        self.classes = ["background"] * (self.task == MASKS) + list(self.model.names.values())
+        self.size = size or int(np.max(network.args["imgsz"]))
+        faintest = confidence if self.task == MASKS else min(confidence, FAINTEST)
+        self.options = {
+            "device": device,
+            "imgsz": self.size,
+            "conf": faintest,
+            "retina_masks": True,
+        }
+
+    def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
+        [found] = self.model.predict(
+            np.ascontiguousarray(picture[..., ::-1]), verbose=False, **self.options
+        )
+        boxes = found.boxes.cpu().numpy()
+        if self.task == BOXES:
+            return Boxes.of(boxes.xyxy, boxes.cls, boxes.conf)
+        canvas = np.zeros(picture.shape[:2], np.uint8)
+        for index in np.argsort(boxes.conf):
+            canvas[found.masks.data[index].cpu().numpy() > 0] = boxes.cls[index] + 1
+        return canvas

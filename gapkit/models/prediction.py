@@ -1,0 +1,210 @@
+"""Writing a model's boxes or masks for a folder of images."""
+
+import colorsys
+import io
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from gapkit import __version__
+from gapkit.data.folders import IMAGE_SUFFIXES, Sample, find_images
+from gapkit.data.images import Size, holds_linear, read_image, upright_size
+from gapkit.data.labels import yolo
+from gapkit.data.labels.classes import COLOUR_NAMES
+from gapkit.data.labels.truth import BOXES, Boxes
+from gapkit.data.limits import check_size
+from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.models.checkpoint import Checkpoint, Loaded
+from gapkit.models.evaluator import Evaluator
+from gapkit.models.metrics import CONFIDENT
+from gapkit.runs.executor import parallel_map, sparing
+from gapkit.runs.files import (
+    PathLike,
+    as_path,
+    check_outside,
+    file_digest,
+    fingerprint,
+    write_whole,
+)
+from gapkit.runs.folders import RECEIPT, staged
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.runs.workers import Worker
+
+LARGEST_UNKNOWN_SIZE = 2048
+FINISHED = ".finished"  # a file for each image, from which an interrupted call resumes
+
+
+@dataclass(frozen=True)
+class Predicted:
+    out: Path
+    task: str
+    classes: list[str]
+    images: int
+    skipped: list[str]
+
+    def to_dict(self) -> dict:
+        return vars(self) | {"out": str(self.out)}
+
+
+def _palette(classes: Sequence[str]) -> bytes:
+    """Classes that were named after their colour keep it."""
+    codes = {name: code for code, name in COLOUR_NAMES.items()}
+    colours = [bytes(3)]
+    for index, name in enumerate(classes[1:]):
+        hue = colorsys.hsv_to_rgb((1 / 3 + 0.618 * index) % 1, 1, 255)
+        colours.append(bytes(map(int, hue)))
+        with suppress(ValueError):
+            if (code := codes.get(name, name)).startswith("#") and len(code) == 7:
+                colours[-1] = bytes.fromhex(code[1:])
+    return b"".join(colours)
+
+
+def _mask_png(mask: np.ndarray, classes: Sequence[str]) -> bytes:
+    image = Image.fromarray(mask)
+    image.putpalette(_palette(classes))
+    image.save(content := io.BytesIO(), "PNG", compress_level=1, bits=8)
+    return content.getvalue()
+
+
+def _yolo_text(boxes: Boxes, size: Size) -> str:
+    shares = boxes.moved(1 / np.array(size))
+    rows = np.column_stack([shares.corners[:, :2] + shares.sides / 2, shares.sides, shares.scores])
+    return yolo.as_text(zip(boxes.classes.tolist(), rows.round(6).tolist(), strict=True))
+
+
+def _coco_text(records: list[dict], classes: Sequence[str]) -> str:
+    annotations: list[dict] = []
+    for image_id, record in enumerate(records, 1):
+        record["id"] = image_id
+        for category, score, *box in record.pop("boxes"):
+            own = {
+                "id": len(annotations) + 1,
+                "image_id": image_id,
+                "category_id": int(category) + 1,
+            }
+            area = round(box[2] * box[3], 2)
+            annotations.append(own | {"bbox": box, "area": area, "iscrowd": 0, "score": score})
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
+    return json.dumps({"images": records, "annotations": annotations, "categories": categories})
+
+
+@dataclass(frozen=True)
+class _Job:
+    checkpoint: Checkpoint
+    samples: list[Sample]
+    size: int | None
+    confidence: float
+    device: str
+
+    def _write(self, loaded: Loaded, stage: Path, sample: Sample) -> None:
+        from gapkit.models.scoring import answer
+
+        if (finished := stage / FINISHED / f"{sample.name}.json").exists():
+            return
+        size = upright_size(sample.path)
+        pixels = read_image(sample.path, loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE))
+        found, rows = answer(loaded.model, pixels, size), []
+        if isinstance(found, Boxes):
+            text = _yolo_text(found[found.scores >= self.confidence], size)
+            write_whole(stage / "labels" / f"{sample.name}.txt", text)
+            columns = [found.classes, found.scores, found.corners[:, :2], found.sides]
+            rows = np.column_stack(columns).round(5).tolist()
+        else:
+            write_whole(stage / "masks" / f"{sample.name}.png", _mask_png(found, loaded.classes))
+        name = sample.name + sample.path.suffix
+        record = {"file_name": name, "width": size[0], "height": size[1], "boxes": rows}
+        write_whole(finished, json.dumps(record))
+
+    def run(self, stage: Path, progress: Progress) -> Predicted:
+        from gapkit.models.networks.loop import Network
+        from gapkit.runs.devices import one_thread_a_worker, pick_device
+
+        loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
+        write = sparing(partial(self._write, loaded, stage))
+        if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
+            with one_thread_a_worker():
+                results = list(
+                    progress.track(
+                        "predicting", parallel_map(write, self.samples), len(self.samples)
+                    )
+                )
+        else:  # Other models may keep state between calls.
+            results = list(
+                progress.track("predicting", map(write, self.samples), len(self.samples))
+            )
+        skipped = [str(result) for result in results if isinstance(result, BadFile)]
+        if len(skipped) == len(self.samples):
+            raise GapkitError(f"no image could be read; {skipped[0]}")
+        for line in skipped:
+            progress.say(f"skipped {line}")
+        done = [sample for sample, bad in zip(self.samples, results, strict=True) if not bad]
+        if loaded.task == BOXES:
+            paths = (stage / FINISHED / f"{sample.name}.json" for sample in done)
+            records = [json.loads(path.read_bytes()) for path in paths]
+            write_whole(stage / "detections.json", _coco_text(records, loaded.classes))
+        write_whole(
+            stage / "classes.txt", "".join(f"{' '.join(n.split())}\n" for n in loaded.classes)
+        )
+        shutil.rmtree(stage / FINISHED)
+        return Predicted(stage, loaded.task, loaded.classes, len(done), skipped)
+
+
+def _finished(out: Path, job: str) -> Predicted | None:
+    """The result of this very job, if `out` still holds it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        receipt = json.loads((out / RECEIPT).read_bytes())
+        files = (out / ("labels" if receipt["task"] == BOXES else "masks")).rglob("*")
+        if receipt.pop("job") == job and sum(map(Path.is_file, files)) == receipt["images"]:
+            return Predicted(out, **receipt)
+    return None
+
+
+def predict(
+    model: PathLike,
+    images: PathLike,
+    out: PathLike,
+    *,
+    confidence: float = CONFIDENT,
+    size: int | None = None,
+    evaluator: str | Evaluator | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Predicted:
+    """Write boxes or masks to `out`, a new or empty folder, at the images' own size.
+
+    `model` is what `train` wrote, or a checkpoint of ultralytics or segmentation-models-pytorch.
+    """
+    check_between("confidence", confidence, 0, 1)
+    if size is not None:
+        check_size(size)
+    checkpoint, source, out = Checkpoint(as_path(model), evaluator), as_path(images), as_path(out)
+    if source.is_file() and source.suffix.lower() in IMAGE_SUFFIXES:
+        samples, read_only = [Sample(source, source.stem, holds_linear(source))], []
+    else:
+        folder = find_images(images, prefer_linear=False)
+        samples, read_only = folder.samples, [folder.root, *folder.label_folders]
+    check_outside(out, read_only)
+    states = [
+        (s.path, s.path.stat().st_size, s.path.stat().st_mtime_ns)
+        for s in samples
+        if s.path.exists()
+    ]
+    identity = fingerprint(__version__, file_digest(checkpoint.path), size, confidence, states)
+    if finished := _finished(out, identity):
+        return finished
+    job = _Job(checkpoint, samples, size, confidence, device)
+    with staged(out, identity) as stage, Worker() as worker:
+        if checkpoint.needs_own_process:
+            result = worker.call(job.run, stage, progress=progress)
+        else:
+            result = job.run(stage, progress)
+        receipt = {key: value for key, value in result.to_dict().items() if key != "out"}
+        write_whole(stage / RECEIPT, json.dumps({"job": identity} | receipt, indent=2))
+    return replace(result, out=out)

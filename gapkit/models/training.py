@@ -1,0 +1,142 @@
+"""Training the final model on the renders, the recipe and all real labels."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gapkit.augment.provenance import Provenance
+from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.data.folders import find_images
+from gapkit.errors import GapkitError, check_between
+from gapkit.models import leaks
+from gapkit.models.checkpoint import FILE_NAME, checkpoint_bytes
+from gapkit.models.course import Course
+from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
+from gapkit.models.lesson import Lesson, check_settings, mixing_named
+from gapkit.models.material import Folders, Material
+from gapkit.runs.executor import worker_count
+from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
+from gapkit.runs.folders import open_run
+from gapkit.runs.manifest import RUNS
+from gapkit.runs.progress import SILENT, Progress
+from gapkit.runs.workers import Worker
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Path
+    task: str
+    classes: list[str]
+    settings: dict[str, Any]
+    scores: dict[str, dict[str, Any]]  # for each domain that has test images
+    facts: dict[str, Any]
+    skipped: list[str]
+
+    def to_dict(self) -> dict:
+        return vars(self) | {"model": str(self.model)}
+
+
+def train(
+    synthetic: PathLike,
+    *real: PathLike,
+    recipe: PathLike | Recipe | None = None,
+    test: Folders = (),
+    validation: Folders = (),
+    evaluator: str | Evaluator | None = None,
+    pretrained: PathLike | None = None,
+    task: str | None = None,
+    classes: Sequence[str] = (),
+    mixing: str = "balanced",
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Trained:
+    """Write a model to `out/model.safetensors`. The same call again resumes, or finds it done."""
+    check_settings(steps, batch_size, learning_rate)
+    check_between("seed", seed, 0, 2**62)
+    mixing, weights = mixing_named(mixing), as_path(pretrained) if pretrained else None
+    loaded = None if recipe is None else Recipe.load(recipe)
+    size = working_size_of([loaded] if loaded else [], size)
+    chosen = find_evaluator(evaluator, weights) if evaluator else None
+    renders = loaded.renders(synthetic) if loaded else find_images(synthetic)
+    material = Material([renders], real, test, validation, chosen.task if chosen else task, classes)
+    chosen = chosen or find_evaluator(DEFAULTS[material.task], weights)
+    if type(chosen).state is Evaluator.state:
+        raise GapkitError(f"{chosen.label} cannot save a model, as it has no state()")
+    check_outside(as_path(out) if out else RUNS, material.read_only)
+
+    material.check_real(size, progress)
+    pool = [example for domain in material.domains for example in domain.pool]
+    chosen_by = [example for domain in material.domains for example in domain.validation]
+    tests = {domain.typed: domain.test for domain in material.domains if domain.test}
+    every_test = [example for examples in tests.values() for example in examples]
+    leaks.refuse_twins(material.prints_of(every_test), material.prints_of(pool + chosen_by))
+    material.check_renders(every_test, size, progress)
+    if recipe is None:
+        progress.say("No recipe is given, so the renders are not augmented")
+    else:
+        leaks.refuse_searched(material.prints_of(every_test), Provenance.of(recipe), size)
+    if loaded and len(material.domains) == 1:
+        loaded = loaded.for_domain(material.domains[0].name, material.domains[0].folder.root)
+
+    schedule: dict[str, Any] = {
+        "size": size,
+        "steps": steps or chosen.final_steps,
+        "batch_size": batch_size or chosen.batch_size,
+        "learning_rate": learning_rate or chosen.learning_rate,
+        "mixing": mixing,
+        "seed": seed,
+    }
+    counts = {"renders": len(material.renders[0]), "real_images": len(pool)}
+    contents = [
+        material.identity(one) for one in (material.renders[0], pool, chosen_by, *tests.values())
+    ]
+    identity = fingerprint(
+        chosen.identity(), schedule, loaded, material.classes, contents, [*tests]
+    )
+    with open_run(as_path(out) if out else RUNS / f"train-{identity[:8]}", identity) as run:
+        record = run.state / "result.json"
+        if not (record.exists() and (run.state / FILE_NAME).exists()):
+            sources = f"{counts['renders']} renders and {len(pool)} real images"
+            progress.say(f"Training {chosen.label} for {schedule['steps']} steps on {sources}")
+            # Resuming would forget the checkpoints that a validation split was to choose from.
+            saved = None if chosen_by else (run.state / "progress.pt").resolve()
+            course = Course(
+                material.classes,
+                material.renders[0],
+                pool,
+                loaded,
+                **schedule,
+                device=device,
+                loaders=max(worker_count() - 1, 1),
+                saved_state=saved,
+            )
+            lesson = Lesson(chosen, course, tests, chosen_by, keep_model=True)
+            with Worker() as worker:
+                outcome = worker.call(lesson.run, progress=progress)
+            assert outcome.state
+            content = checkpoint_bytes(
+                outcome.state, chosen.name, material.task, material.classes, size
+            )
+            run.publish(FILE_NAME, content)
+            result = {"version": 1, "task": material.task, "classes": material.classes}
+            result |= {
+                "settings": {"evaluator": chosen.label} | schedule | counts,
+                "scores": {
+                    name: one.to_dict(material.classes) for name, one in outcome.scores.items()
+                },
+                "facts": outcome.facts,
+            }
+            run.publish("result.json", json.dumps(result, indent=1))
+            (run.state / "progress.pt").unlink(missing_ok=True)
+        path = run.publish(FILE_NAME, (run.state / FILE_NAME).read_bytes())
+        run.publish("result.json", stored := record.read_bytes())
+    fields = {key: value for key, value in json.loads(stored).items() if key != "version"}
+    return Trained(path, **fields, skipped=material.skipped)
