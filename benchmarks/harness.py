@@ -6,10 +6,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 SHARED = Path(os.environ.get("GAPKIT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 GRAPES, PEANUT = SHARED / "data/grapes", SHARED / "data/peanut_weed"
+DOMAINS = {
+    "day": (GRAPES / "synthetic", GRAPES / "day"),
+    "night": (GRAPES / "synthetic", GRAPES / "night"),
+    "peanut": (PEANUT / "synthetic", PEANUT),
+}
 GAPKIT = [sys.executable, "-m", "gapkit"]
 
 
@@ -46,3 +52,11 @@ def once(record: Path, step: Callable[[], dict]) -> dict:
         record.parent.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps(result, indent=1))
     return json.loads(record.read_text())
+
+
+def searched(domain: str, work: Path) -> Path:
+    """The recipe of a default search on a domain's `train`, with `valid` as its test."""
+    (renders, real), out = DOMAINS[domain], work / f"search-{domain}"
+    command = [*GAPKIT, "search", renders, real / "train", "--test", real / "valid", "--out", out]
+    once(work / f"search-{domain}.json", partial(timed, command, work))
+    return out / "recipe.yaml"

@@ -41,6 +41,10 @@ def only_given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _is_option(word: str) -> bool:
+    return word.startswith("-") and not word[1:2].isdigit()
+
+
 class ManyValues(TyperCommand):
     """Lets an option take all the words up to the next option, which Typer cannot."""
 
@@ -48,9 +52,9 @@ class ManyValues(TyperCommand):
         greedy = {name for p in self.params if p.multiple for name in p.opts if name[0] == "-"}
         rewritten, current = [], None
         for index, word in enumerate(args):
-            if word.startswith("-"):
+            if _is_option(word):
                 current = word if word in greedy else None
-                bare = args[index + 1 :] == [] or args[index + 1].startswith("-")
+                bare = args[index + 1 :] == [] or _is_option(args[index + 1])
                 if not current or bare:
                     rewritten += [word, EVERY_STAGE] if word == "--stages" else [word]
             else:

@@ -1,7 +1,9 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from gapkit.cli.app import main
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -48,3 +50,25 @@ def scenes(tmp_path_factory):
     from gapkit.demo import make_scenes
 
     return make_scenes(tmp_path_factory.mktemp("scenes"), renders=40, photographs=40)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["gapkit", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def small(tiny):
+    return ["--size", "48", "--backbone", tiny["backbone"], "--weights", tiny["weights"]]
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """The worked example, which learns in a moment."""
+    return f"{Path(__file__).parents[1] / 'examples/blobs.py'}:Blobs"

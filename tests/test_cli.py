@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from gapkit.cli.app import main
 from helpers import save, tree
 
 import gapkit
@@ -16,22 +15,6 @@ from gapkit.gap.terms import TERMS
 from gapkit.searches.space import Space
 
 PROGRAM = [sys.executable, "-m", "gapkit"]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["gapkit", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def small(tiny):
-    return ["--size", "48", "--backbone", tiny["backbone"], "--weights", tiny["weights"]]
 
 
 def test_the_commands_follow_one_another(run, scenes, small):
@@ -119,11 +102,13 @@ def test_the_demo_closes_most_of_the_gap(run, tiny):
     assert len(list(Path("gapkit-demo/training-set/labels").iterdir())) == 64
 
 
-def test_the_examples_in_the_docs_run(scenes, tiny, monkeypatch):
+def test_the_examples_in_the_docs_run(scenes, tiny, blobs, monkeypatch):
     for folder in scenes:
         Path(folder.name).symlink_to(folder)
     monkeypatch.setattr(gapkit, "measure", partial(gapkit.measure, size=48, **tiny))
     monkeypatch.setattr(gapkit, "search", partial(gapkit.search, size=48, rounds=1, **tiny))
+    for name in ("evaluate", "train", "predict"):
+        monkeypatch.setattr(gapkit, name, partial(getattr(gapkit, name), evaluator=blobs))
 
     def blocks(page, language):
         text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")

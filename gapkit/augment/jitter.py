@@ -8,16 +8,20 @@ from numpy.random import Generator
 
 from gapkit.augment.frames import Frame
 from gapkit.data.images import Size
+from gapkit.data.labels.truth import Boxes
 
 Jitter = Callable[[Frame, Size, Generator], Frame]
 
-ON_AN_OBJECT = 0.6  # the share of crops, as objects may be few and small
+# The share of crops that are placed on an object, as objects may be few and small. For masks it
+# is lower: a class that is seen too often is predicted too often.
+ON_A_BOX, ON_A_MASK = 0.6, 0.25
 LEVELS = np.arange(256, dtype=np.float32)
 
 
 def _corner(frame: Frame, window: np.ndarray, rng: Generator) -> np.ndarray:
     spare = frame.size - window
-    point = frame.landmark(rng) if rng.random() < ON_AN_OBJECT else None
+    share = ON_A_BOX if isinstance(frame.labels, Boxes) else ON_A_MASK
+    point = frame.landmark(rng) if rng.random() < share else None
     if point is None:
         return rng.random(2) * spare
     corner = point - rng.uniform(0.1, 0.9, 2) * window

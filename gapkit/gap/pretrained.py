@@ -11,7 +11,6 @@ from huggingface_hub import file_exists, try_to_load_from_cache
 
 from gapkit.errors import GapkitError, unknown
 
-
 # timm warns of every classifier that a backbone leaves unused.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 

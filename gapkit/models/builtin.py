@@ -142,7 +142,7 @@ class Segmenter(_Smp):
         "decoder_segmentation_channels": 32,
         "decoder_dropout": 0,
     }
-    steps, final_steps, learning_rate = 300, 2400, 5e-3
+    steps, final_steps, learning_rate = 300, 1400, 5e-3
 
     def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
         return min(_round_up(course.size), 128), jitter.usual

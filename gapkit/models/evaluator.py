@@ -30,9 +30,8 @@ class Evaluator(ABC):
     """A kind of model. It is pickled to the process that trains it, so it holds no network."""
 
     task: str = BOXES
-    steps = 300  # of one episode
-    final_steps = 3000  # of `train`
-    batch_size = 8
+    steps, batch_size = 300, 8  # of one episode
+    final_steps, final_batch_size = 3000, 8  # of `train`
     learning_rate = 1e-3
     version = 1  # raise it when a change makes stored episodes stale
     needs_own_process = False

@@ -56,12 +56,13 @@ class Lesson:
         from gapkit.runs.devices import prepare_to_train
 
         device, started = prepare_to_train(self.course.device, self.threads), time.perf_counter()
+        spare = self.course.loaders
         course = replace(
             self.course,
             device=str(device),
             checkpoints=CHECKPOINTS if self.validation else 1,
-            # On a CPU the cores are busy training, and one thread is enough to keep ahead.
-            loaders=min(self.course.loaders, 1) if device.type == "cpu" else self.course.loaders,
+            # On a CPU one thread keeps ahead, and pays only where there are cores to spare.
+            loaders=int(spare > 3) if device.type == "cpu" else spare,
             progress=progress,
         )
         measures = course.size, len(course.classes)

@@ -89,7 +89,7 @@ def train(
     schedule: dict[str, Any] = {
         "size": size,
         "steps": steps or chosen.final_steps,
-        "batch_size": batch_size or chosen.batch_size,
+        "batch_size": batch_size or chosen.final_batch_size,
         "learning_rate": learning_rate or chosen.learning_rate,
         "mixing": mixing,
         "seed": seed,
@@ -115,7 +115,7 @@ def train(
                 loaded,
                 **schedule,
                 device=device,
-                loaders=max(worker_count() - 1, 1),
+                loaders=worker_count() - 1,
                 saved_state=saved,
             )
             lesson = Lesson(chosen, course, tests, chosen_by, keep_model=True)

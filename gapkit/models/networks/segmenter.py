@@ -27,7 +27,7 @@ class Segmenter(Network):
     pretrained_rate = 0.3
 
     def __init__(self, model: Any, settings: dict[str, Any], quick: bool = False) -> None:
-        """`quick` adds what helps a short training: cross-entropy, and fixed batch statistics."""
+        """`quick` helps a short training with cross-entropy, fixed batch statistics, mirroring."""
         super().__init__()
         self.model, self.settings = model, settings
         self.quick = self.keeps_statistics = quick
@@ -53,6 +53,7 @@ class Segmenter(Network):
 
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> np.ndarray:
+        images = self.images([picture], SIDE_MULTIPLE)
         with self.autocast():
-            scores = self(self.images([picture], SIDE_MULTIPLE))
+            scores = self(images) + self(images.flip(3)).flip(3) if self.quick else self(images)
         return scores[0, :, : picture.shape[0], : picture.shape[1]].contiguous().cpu().numpy()

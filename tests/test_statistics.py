@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from helpers import save
+from scipy import stats
+
+import gapkit
+from gapkit.episodes import verdicts
+from gapkit.episodes.effects import Observation, anova, welch
+from gapkit.episodes.resampling import Resampled, paired_difference
+from gapkit.models.metrics import Score
+
+
+def series(overlaps):
+    """From (episodes, images) IoU values."""
+    scores = (
+        Score({"miou": row.mean(keepdims=True)}, {"overlaps": np.array([row, row**0])[..., None]})
+        for row in overlaps
+    )
+    images = overlaps.shape[1]
+    return {n: Resampled.of(score, np.arange(images), images) for n, score in enumerate(scores)}
+
+
+@pytest.mark.parametrize(("of_episodes", "of_images"), [(0.05, 0), (0, 0.05)])
+def test_intervals_allow_for_episodes_and_for_images(of_episodes, of_images):
+    rng, alarms, found = np.random.default_rng(0), 0, 0
+    for _ in range(100):
+        shared = rng.uniform(0.2, 0.6, (4, 20))
+        own = shared + rng.normal(0, of_episodes, (4, 1)) + rng.normal(0, of_images, 20)
+        alarms += paired_difference(series(own), series(shared), 0).detectable
+        found += paired_difference(series(own + 0.2), series(shared), 0).detectable
+    assert 1 <= alarms <= 11
+    assert found >= 95
+
+
+def test_one_episode_gives_no_verdict():
+    difference = paired_difference(series(np.ones((1, 9))), series(np.zeros((1, 9))), 0)
+    assert (difference.mean, difference.detectable) == (1, False)
+
+
+def test_labels_are_matched_on_the_curve_and_never_beyond_it():
+    curve = {1: 0.2, 10: 0.4, 40: 0.5}
+    worth = [verdicts.worth(score, curve) for score in (0.1, 0.2, 0.3, 0.45, 0.6)]
+    assert worth == ["fewer than 1", "about 1", "about 3", "about 20", "more than 40"]
+
+
+CELLS = np.random.default_rng(0).normal(0, 1, (3, 2, 6)) + np.arange(3)[:, None, None]
+ROWS = [Observation(f"a{a}", f"f{f}", CELLS[a, f, n]) for a, f, n in np.ndindex(CELLS.shape)]
+
+
+def test_the_anova_agrees_with_the_sums_of_squares():
+    within = ((CELLS - CELLS.mean(2, keepdims=True)) ** 2).sum()
+    between = 12 * ((CELLS.mean((1, 2)) - CELLS.mean()) ** 2).sum()
+    first, _, both = anova(ROWS)
+    assert first["partial_eta_squared"] == pytest.approx(between / (between + within))
+    assert first["p"] == pytest.approx(stats.f.sf(between / 2 / (within / 30), 2, 30))
+    assert (both["effect"], both["df"]) == ("augmentation x format", [2, 30])
+    assert anova(row for row in ROWS if row.format == "f0") == []
+
+
+def test_welch_is_corrected_for_three_comparisons():
+    expected = stats.ttest_ind(CELLS[2].ravel(), CELLS[0].ravel(), equal_var=False).pvalue
+    assert welch(ROWS)[1]["p_bonferroni"] == pytest.approx(3 * expected)
+
+
+@pytest.mark.parametrize("spread", ["{};{}", "{} ± {}"])
+def test_means_and_spreads_give_the_tests_of_their_episodes(run, spread):
+    lines = ["Table S1", "", "Augmentation;Format;Mean" + ";SD" * (";" in spread)]
+    for a, f in np.ndindex(3, 2):
+        figures = spread.format(CELLS[a, f].mean(), CELLS[a, f].std(ddof=1)).replace(".", ",")
+        lines.append(f"a{a};f{f};{figures}")
+    result = gapkit.compare(save("published.csv", "\r\n".join(lines)), episodes=6)
+    assert result.simulated
+    assert [row["f"] for row in result.anova] == pytest.approx([row["f"] for row in anova(ROWS)])
+    assert [row["t"] for row in result.welch] == pytest.approx([row["t"] for row in welch(ROWS)])
+    assert "on simulated episodes" in run("compare", "published.csv")[1]
+
+
+def test_single_scores_are_not_simulated():
+    text = "arm,format,value\n" + "".join(f"{a},{f},{value}\n" for a, f, value in ROWS)
+    assert not gapkit.compare(save("scores.csv", text)).simulated
