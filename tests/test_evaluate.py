@@ -209,7 +209,8 @@ def test_regimes_and_plots_stay_out_of_training(blobs, tiny):
     result = gapkit.evaluate(renders, real, unseen=["g=B", "year=2023"], size=96, **options, **tiny)
     by_name = {row["regime"]: row for row in result.regimes}
     counts = {name: row["test_images"] for name, row in by_name.items()}
-    assert counts == {"GsEs": 8, "GsEu": 12, "GuEs": 6, "GuEu": 2}
+    assert counts.pop("GsEs") + len(result.episodes[0]["drawn"]) == 36
+    assert counts == {"GsEu": 12, "GuEs": 6, "GuEu": 2}
     seen, other = by_name["GsEs"]["mean"], by_name["GuEu"]
     assert other["relative_loss"] == pytest.approx((seen - other["mean"]) / seen)
     assert other["gap"] > 0

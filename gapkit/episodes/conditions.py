@@ -9,7 +9,7 @@ from gapkit.errors import GapkitError, unknown
 ALL = "all"
 REAL, SYNTHETIC, RECIPE, HAND_SET = "real", "synthetic", "recipe", "hand-set"
 ALL_REAL, PRETRAINED = "all-real", "pretrained"
-DEFAULT_ARMS = (REAL, SYNTHETIC, RECIPE)
+DEFAULT_ARMS, DEFAULT_SHOTS = (REAL, SYNTHETIC, RECIPE), (1, 5, 10)
 WITH_RENDERS = (SYNTHETIC, HAND_SET, RECIPE)
 ARMS = (REAL, *WITH_RENDERS, ALL_REAL, PRETRAINED)
 VARIANTS = ("evaluator", "format", "renders", "mixing")

@@ -10,7 +10,7 @@ from gapkit.augment.provenance import Provenance
 from gapkit.augment.recipe import Recipe, working_size_of
 from gapkit.data.metadata import read_metadata
 from gapkit.episodes import conditions, context, effects, recipes
-from gapkit.episodes.conditions import ALL, Condition, Shots, listed
+from gapkit.episodes.conditions import ALL, DEFAULT_SHOTS, Condition, Shots, listed
 from gapkit.episodes.folds import Fold, Splitter
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.regimes import regimes
@@ -30,7 +30,6 @@ from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.searches.search import search
 
-DEFAULT_SHOTS = (1, 5, 10)
 MOST_EPISODES = 1000
 
 Source = PathLike | Recipe

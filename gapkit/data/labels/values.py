@@ -21,7 +21,7 @@ from gapkit.errors import BadFile
 NAN, COLOUR = -1, 2**24
 # Where edges are blended, a class is a colour that fills a patch and is far from commoner ones.
 PATCH_PX, FLAT_WITHIN, APART = 5, 24, 64
-MOST_CRISP_VALUES = 24
+MOST_CRISP_VALUES = 10
 
 
 def packed(rgb: np.ndarray) -> np.ndarray:
