@@ -14,7 +14,8 @@ GRAPES, PEANUT = SHARED / "data/grapes", SHARED / "data/peanut_weed"
 DOMAINS = {
     "day": (GRAPES / "synthetic", GRAPES / "day"),
     "night": (GRAPES / "synthetic", GRAPES / "night"),
-    "peanut": (PEANUT / "synthetic", PEANUT),
+    "peanut": (PEANUT / "synthetic/exr", PEANUT),
+    "peanut-jpg": (PEANUT / "synthetic/jpg", PEANUT),
 }
 GAPKIT = [sys.executable, "-m", "gapkit"]
 

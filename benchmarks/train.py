@@ -14,7 +14,7 @@ from harness import DOMAINS, GAPKIT, once, searched, timed
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--domains", nargs="+", default=list(DOMAINS))
+    parser.add_argument("--domains", nargs="+", default=["day", "night", "peanut"])
     arguments = parser.parse_args()
     work = arguments.work.resolve()
     print("| domain | score | wall time | waiting for data |\n| --- | --- | --- | --- |")

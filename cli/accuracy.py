@@ -52,7 +52,11 @@ def evaluate(
     validation: Validation = None,
     folds: Annotated[int | None, Option(help="Cross-validate in this many folds.")] = None,
     arms: Annotated[
-        Many, _many("ARM", "real, synthetic, recipe (these three), hand-set, all-real, pretrained.")
+        Many,
+        _many(
+            "ARM",
+            "real, synthetic, recipe (these three), pseudo-labels, hand-set, all-real, pretrained.",
+        ),
     ] = None,
     hand_set: Annotated[
         str | None, Option(metavar="FILE", help="A recipe of your own, as an arm.")
@@ -134,6 +138,10 @@ def train(
     validation: Validation = None,
     evaluator: Annotated[str | None, Option(metavar="NAME", help=f"{EVALUATORS}.")] = None,
     mixing: Annotated[str, Option(help="balanced, direct or fine-tune.")] = "balanced",
+    pseudo_labels: Annotated[
+        bool,
+        Option("--pseudo-labels", help="Train twice, the second time on unlabelled images too."),
+    ] = False,
     task: Task = None,
     classes: Classes = None,
     pretrained: Pretrained = None,
@@ -158,6 +166,7 @@ def train(
             recipe=recipe,
             test=given.test,
             mixing=mixing,
+            pseudo_labels=pseudo_labels,
             size=size if recipe else given.size,
             seed=seed,
             device=device,

@@ -80,7 +80,9 @@ def search(
         list[str] | None, Option(metavar="[NAME...]", help="The families to search; alone, all.")
     ] = None,
     method: Annotated[str, Option(help="gradient, or the published random search.")] = "gradient",
-    objective: Annotated[str, Option(help="What to minimise: gap.")] = "gap",
+    objective: Annotated[
+        str | None, Option(help="accuracy (the default), or gap for a camera alone.")
+    ] = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space.")] = None,
     size: Size = None,
     seed: Seed = 0,

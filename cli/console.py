@@ -64,6 +64,11 @@ def _in_words(domain: "DomainGap") -> None:
     print(f"  {domain.verdict}")
     for finding in domain.findings:
         print(f"  - {finding}")
+    if domain.findings:
+        camera, content = (f"{domain.diagnosis[part]:.2f}" for part in ("camera", "content"))
+        print(f"  Of the gap, {camera} is in what a camera sets, and {content} is mostly content.")
+    for advice in domain.diagnosis["advice"]:
+        print(f"  - {advice}")
 
 
 def show_json(result: Any) -> None:

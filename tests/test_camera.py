@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit.augment import sensor
-from gapkit.augment.camera import Camera, Dice, Stage
+from gapkit.augment.camera import Camera
 from gapkit.augment.catalogue import STAGES
 from gapkit.augment.develop import develop, photograph
 from gapkit.augment.pixels import to_linear
+from gapkit.augment.stages import Dice, Stage
 from gapkit.data.encoding import through_jpeg
 from gapkit.searches.space import Space
 

@@ -53,7 +53,9 @@ def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
     def content(batches):
         return [[(f.pixels.tobytes(), f.boxes.corners.tobytes()) for f in b] for b in batches]
 
-    later = replace(course, loaders=loaders).batches((12, 12), start=7)
+    later = replace(course, loaders=loaders, device="cuda" if loaders > 1 else "cpu").batches(
+        (12, 12), start=7
+    )
     assert content(later) == content(course.batches((12, 12)))[7:]
 
 

@@ -139,7 +139,7 @@ def test_few_labels_are_cross_validated(scenes, blobs):
 
 def test_a_search_that_saw_the_only_labels_is_done_again(run, scenes, small, blobs, monkeypatch):
     quick = lambda *folders, **options: gapkit.search(*folders, rounds=1, trials=0, **options)  # noqa: E731
-    monkeypatch.setattr("gapkit.episodes.evaluation.search", quick)
+    monkeypatch.setattr("gapkit.episodes.recipes.search", quick)
     run(
         "search", scenes[0], part(scenes[1], "real", range(6)), *small, "--rounds", 1, "--trials", 0
     )

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit import Camera, GapkitError, Recipe
-from gapkit.augment.camera import Stage
 from gapkit.augment.catalogue import STAGES
+from gapkit.augment.stages import Stage
 from gapkit.searches.space import Space
 
 # As version 1 is stored. It must open in every later release.

@@ -2,13 +2,17 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from gapkit import __version__
+from gapkit.augment import frames
 from gapkit.augment.recipe import Recipe, copy_key
-from gapkit.data.folders import Sample
-from gapkit.data.images import Size, read_image, upright_size, working_size
+from gapkit.augment.studio import Studio
+from gapkit.data.folders import ImageFolder, Sample
+from gapkit.data.images import read_image, upright_size, working_size
 from gapkit.data.labels.carry import Carried, Labels
+from gapkit.data.labels.frames import Tile
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint, write_whole
@@ -33,6 +37,7 @@ class Applied:
 @dataclass(frozen=True)
 class _Job:
     recipe: Recipe
+    source: ImageFolder  # with its labels, which scenes need even where none are written
     labels: Labels
     copies: int
     suffix: str
@@ -40,7 +45,7 @@ class _Job:
 
     def identity(self) -> str:
         """Changes with anything that would change the output."""
-        paths = [sample.path for sample in self.labels.folder.samples] + self.labels.sources
+        paths = [sample.path for sample in self.source.samples] + self.labels.sources
         states = [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
         settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
         return fingerprint(__version__, settings, states)
@@ -54,22 +59,50 @@ class _Job:
         from gapkit.augment.develop import photograph_file
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
-        device, samples = pick_device(device_name), self.labels.folder.samples
+        device, samples = pick_device(device_name), self.source.samples
 
-        def write_sample(sample: Sample) -> tuple[Size, Carried]:
-            source, names = upright_size(sample.path), self.file_names(sample)
-            size = working_size(source, self.recipe.size)
-            carried = self.labels.carry(sample, source, size, names)
-            paths = [stage / "images" / name for name in names]
-            if not all(path.exists() for path in paths):
-                picture = read_image(sample.path, self.recipe.size)
-                for copy, path in enumerate(paths):
-                    key = copy_key(self.seed, sample.name, copy)
-                    camera, as_jpeg = self.recipe.camera_for(key), self.suffix == "jpg"
-                    write_whole(path, photograph_file(picture, camera, key, device, as_jpeg))
-            for name, content in carried.files.items():
-                write_whole(stage / name, content)
-            return size, carried
+        def as_it_is(sample: Sample, name: str) -> Carried:
+            size = working_size(source := upright_size(sample.path), self.recipe.size)
+            return self.labels.carry([(sample, source, Tile.whole(size))], name)
+
+        def check(sample: Sample) -> None:
+            as_it_is(sample, sample.name)
+            read_image(sample.path, self.recipe.size)
+
+        studio, recipe = None, self.recipe
+        if recipe.scenes:
+            # A bad render is found first, so that it fills no other's frame.
+            checked = progress.track(
+                "checking", parallel_map(sparing(check), samples), len(samples)
+            )
+            good = [sample for sample, bad in zip(samples, checked, strict=True) if not bad]
+            studio, recipe = Studio.of(replace(self.source, samples=good), recipe)
+
+        def write_sample(sample: Sample) -> list[Carried]:
+            results, picture = [], cache(partial(read_image, sample.path, recipe.size))
+            if studio and sample not in studio:
+                check(sample)
+            for copy, name in enumerate(self.file_names(sample)):
+                camera = recipe.camera_for(key := copy_key(self.seed, sample.name, copy))
+                if studio and (scene := camera.scene_for(key)):
+                    tiles = [
+                        (e.sample, e.size, tile) for e, tile in studio.layout(sample, scene, key)
+                    ]
+                    results.append(self.labels.carry(tiles, name))
+                else:
+                    results.append(as_it_is(sample, name))
+                if not (path := stage / "images" / name).exists():
+                    pixels = (
+                        studio.stage(sample, camera.scene_for(key), key).pixels
+                        if studio
+                        else picture()
+                    )
+                    write_whole(
+                        path, photograph_file(pixels, camera, key, device, self.suffix == "jpg")
+                    )
+                for file, content in results[-1].files.items():
+                    write_whole(stage / file, content)
+            return results
 
         images, labelled, skipped = 0, 0, []
         with one_thread_a_worker():
@@ -81,12 +114,13 @@ class _Job:
                     skipped.append(f"{owner}{result}")
                     progress.say(f"skipped {skipped[-1]}")
                     continue
-                size, carried = result
-                images += self.copies
-                labelled += self.copies * bool(carried.files or carried.coco)
-                for coco, annotations in carried.coco.items():
-                    for name in self.file_names(sample):
+                size = working_size(upright_size(sample.path), recipe.size)
+                for name, carried in zip(self.file_names(sample), result, strict=True):
+                    images += 1
+                    labelled += bool(carried.files or carried.coco)
+                    for coco, annotations in carried.coco.items():
                         coco.add(sample, name, size, annotations)
+        frames.forget()
         if not images:
             raise GapkitError(f"no render could be used; {skipped[0]}")
         for name, content in self.labels.shared_files().items():
@@ -130,10 +164,7 @@ def apply(
         raise unknown("format", format, ["png", "jpg"])
     renders, out = recipe.renders(synthetic), as_path(out)
     check_outside(out, [renders.root, *renders.label_folders])
-    if not labels:
-        bare = [replace(sample, labels=()) for sample in renders.samples]
-        renders = replace(renders, samples=bare, other_files=[], unpaired=[])
-    job = _Job(recipe, Labels(renders), copies, suffix, seed)
+    job = _Job(recipe, renders, Labels(renders, wanted=labels), copies, suffix, seed)
     identity = job.identity()
     if finished := _finished(out, identity):
         return finished

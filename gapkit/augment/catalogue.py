@@ -1,4 +1,4 @@
-"""Every camera stage and its parameters, in the order in which light meets them."""
+"""Every stage and its parameters, in the order in which light meets them."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ class Parameter:
     low: float
     high: float
     differentiable: bool = True
+    ratio: bool = False  # drawn evenly in its logarithm
 
 
 _STRENGTH, _AUTO = Parameter(1, 0, 1), Parameter(0, 0, 1)
@@ -49,3 +50,9 @@ DISPLAY_STAGES = {
 CODEC_STAGE = {"jpeg": {"quality": Parameter(90, 1, 100, differentiable=False)}}
 STAGES = LINEAR_STAGES | DISPLAY_STAGES | CODEC_STAGE
 PROBABILITY = Parameter(1, 0, 1, differentiable=False)
+
+SCALE = {"zoom": Parameter(1, 0.1, 8, ratio=True), "stretch": Parameter(1, 0.25, 4, ratio=True)}
+OBJECTS = dict.fromkeys(CHANNELS, Parameter(0, -1, 1)) | {
+    "contrast": Parameter(1, 0.1, 10, ratio=True),
+    "strength": Parameter(1, 0, 2),
+}

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from gapkit.augment import processor, sensor
-from gapkit.augment.camera import Camera, Dice, Range, Stage
+from gapkit.augment.camera import Camera
 from gapkit.augment.catalogue import DISPLAY_STAGES, LINEAR_STAGES, STAGES
 from gapkit.augment.pixels import srgb_from_linear, to_linear, to_pictures
+from gapkit.augment.stages import Dice, Range, Stage
 from gapkit.data.encoding import jpeg_bytes, png_bytes, through_jpeg
 
 NEED_CHANCE = {"uneven_lighting", "noise"}

@@ -1,18 +1,19 @@
 """A picture with its labels, and the moves that keep the two together."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 
 import cv2
 import numpy as np
+from cachetools import LRUCache, cached
 
-from gapkit.data.images import Size, read_image, size_of
+from gapkit.data.images import Size, decoding, read_image, size_of
 from gapkit.data.labels.examples import Example
-from gapkit.data.labels.truth import UNLABELLED, Boxes
+from gapkit.data.labels.frames import LEAST_VISIBLE
+from gapkit.data.labels.truth import UNLABELLED, Boxes, Mask
 
-KEPT_PIXELS = 2**27  # decoded, in each process
-LEAST_VISIBLE = 0.4
+_shelf: LRUCache = LRUCache(384 * 2**20, getsizeof=lambda pixels: pixels.nbytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Frame:
         pixels = cv2.warpPerspective(self.pixels, centres, size, flags=cv2.INTER_LINEAR)
         if isinstance(self.labels, Boxes):
             return Frame(
-                pixels, _cut(self.labels.moved(matrix.diagonal()[:2], matrix[:2, 2]), size)
+                pixels, cut_boxes(self.labels.moved(matrix.diagonal()[:2], matrix[:2, 2]), size)
             )
         options = {"flags": cv2.INTER_NEAREST, "borderValue": UNLABELLED}
         return Frame(pixels, cv2.warpPerspective(self.labels, centres, size, **options))  # type: ignore[call-overload]
@@ -53,7 +54,7 @@ class Frame:
         spare = (0, size[1] - rows), (0, size[0] - columns)
         pixels = np.pad(self.pixels[window], (*spare, (0, 0)))
         if isinstance(self.labels, Boxes):
-            return Frame(pixels, _cut(self.labels.moved(shift=(-left, -top)), size))
+            return Frame(pixels, cut_boxes(self.labels.moved(shift=(-left, -top)), size))
         return Frame(pixels, np.pad(self.labels[window], spare, constant_values=UNLABELLED))
 
     def landmark(self, rng: np.random.Generator) -> np.ndarray | None:
@@ -70,7 +71,7 @@ class Frame:
         return rng.choice(points[classes == rng.choice(np.unique(classes))])
 
 
-def _cut(boxes: Boxes, size: Size) -> Boxes:
+def cut_boxes(boxes: Boxes, size: Size) -> Boxes:
     """A sliver of an object is neither an object nor background, so it is ignored."""
     inside = boxes.clipped(size)
     areas = inside.sides.prod(1)
@@ -78,19 +79,27 @@ def _cut(boxes: Boxes, size: Size) -> Boxes:
     return replace(inside, scores=inside.scores * enough)[areas > 0]
 
 
-@lru_cache(maxsize=1)
-def _shelf(long_side: int) -> dict[tuple[Path, int, str], tuple[np.ndarray, np.ndarray | None]]:
-    return {}
+@cached(_shelf, lock=(_lock := Lock()))
+def _decoded(path: Path, changed_at: int, long_side: int) -> np.ndarray:
+    return read_image(path, long_side)
+
+
+@cached(_shelf, key=lambda example, size: (example.label_digest, size), lock=_lock)
+def _drawn(example: Example, size: Size) -> np.ndarray:
+    assert isinstance(example.truth, Mask)
+    return example.truth.draw(size)
 
 
 def load(example: Example, long_side: int) -> Frame:
-    """At the working size. Decoded pictures are kept, as one worker trains many times."""
-    shelf, path, truth = _shelf(long_side), example.sample.path, example.truth
-    key = path, path.stat().st_mtime_ns, "" if isinstance(truth, Boxes) else example.label_digest
-    if not (kept := shelf.get(key)):
-        pixels = read_image(path, long_side)
-        kept = pixels, None if isinstance(truth, Boxes) else truth.draw(size_of(pixels))
-        if len(shelf) * pixels.nbytes < 3 * KEPT_PIXELS:
-            shelf[key] = kept
-    pixels, mask = kept
-    return Frame(pixels, truth.moved(size_of(pixels)) if isinstance(truth, Boxes) else mask)  # type: ignore[arg-type]
+    """At the working size. Recent pictures are kept, as each is used many times."""
+    path, truth = example.sample.path, example.truth
+    with decoding(path):
+        pixels = _decoded(path, path.stat().st_mtime_ns, long_side)
+    size = size_of(pixels)
+    return Frame(pixels, truth.moved(size) if isinstance(truth, Boxes) else _drawn(example, size))
+
+
+def forget() -> None:
+    """Frees the pictures that were kept."""
+    with _lock:
+        _shelf.clear()

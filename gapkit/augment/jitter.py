@@ -18,19 +18,21 @@ ON_A_BOX, ON_A_MASK = 0.6, 0.25
 LEVELS = np.arange(256, dtype=np.float32)
 
 
-def _corner(frame: Frame, window: np.ndarray, rng: Generator) -> np.ndarray:
+def _corner(
+    frame: Frame, window: np.ndarray, rng: Generator, always: bool | None = None
+) -> np.ndarray:
     spare = frame.size - window
     share = ON_A_BOX if isinstance(frame.labels, Boxes) else ON_A_MASK
-    point = frame.landmark(rng) if rng.random() < share else None
+    point = frame.landmark(rng) if rng.random() < (share if always is None else always) else None
     if point is None:
         return rng.random(2) * spare
     corner = point - rng.uniform(0.1, 0.9, 2) * window
     return corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
 
 
-def crop(frame: Frame, size: Size, rng: Generator) -> Frame:
+def crop(frame: Frame, size: Size, rng: Generator, on_object: bool | None = None) -> Frame:
     """A window of the picture, and no other change."""
-    left, top = _corner(frame, np.array(size), rng).clip(0).round().astype(int).tolist()
+    left, top = _corner(frame, np.array(size), rng, on_object).clip(0).round().astype(int).tolist()
     return frame.cut(left, top, size)
 
 

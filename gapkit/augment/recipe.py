@@ -1,22 +1,26 @@
 """A recipe: a weighted set of cameras, with the size and the kind of render that they are for."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from ruamel.yaml import YAML
 
-from gapkit.augment.camera import Camera, Dice
+from gapkit.augment.camera import Camera
+from gapkit.augment.scenes import Scene
+from gapkit.augment.stages import Dice
 from gapkit.data.folders import ImageFolder, find_images
+from gapkit.data.labels.examples import Labelled
 from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.data.names import words
 from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, within
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path, write_whole
 
-VERSION = 1
+VERSION = 2
+WITHOUT_SCENES = 1  # the version that is written where it is enough
 INPUTS = {"8bit": False, "linear": True}
 
 
@@ -47,8 +51,8 @@ class Recipe:
     def from_dict(cls, written: object) -> "Recipe":
         # The version comes first: a newer recipe may have keys that are unknown here.
         top = {plain_key(key): value for key, value in mapping(written).items()}
-        if "version" in top and (version := _whole(top, "version")) != VERSION:
-            raise GapkitError(f"recipe version {version}; this gapkit reads version {VERSION}")
+        if "version" in top and not 1 <= (version := _whole(top, "version")) <= VERSION:
+            raise GapkitError(f"recipe version {version}; this gapkit reads up to {VERSION}")
         entries = fields(written, ["version", "size", "input", "cameras"])
         if missing := [key for key in ("version", "size", "input") if key not in entries]:
             raise GapkitError(f"a recipe needs `{missing[0]}:`")
@@ -66,7 +70,8 @@ class Recipe:
     def to_dict(self) -> dict:
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
         kind = "linear" if self.linear else "8bit"
-        return {"version": VERSION, "size": self.size, "input": kind, "cameras": cameras}
+        version = VERSION if any(one.scenes for one in self.cameras.values()) else WITHOUT_SCENES
+        return {"version": version, "size": self.size, "input": kind, "cameras": cameras}
 
     def to_yaml(self) -> str:
         yaml = YAML(typ="safe", pure=True)
@@ -92,6 +97,33 @@ class Recipe:
         near = {word for part in folder.parts[-3:] for word in words(part)}
         named = [name for name in self.cameras if near.issuperset(words(name))]
         return self.only(named[0]) if len(named) == 1 else self
+
+    @property
+    def scenes(self) -> list[Scene]:
+        """Those that do something."""
+        return [one for camera in self.cameras.values() for one in camera.scenes.values() if one]
+
+    def with_cameras(self, change: Callable[[Camera], Camera]) -> "Recipe":
+        return replace(self, cameras={name: change(one) for name, one in self.cameras.items()})
+
+    def renamed(self, classes: Mapping[str, str]) -> "Recipe":
+        def change(camera: Camera) -> Camera:
+            scenes: dict = {name: scene.renamed(classes) for name, scene in camera.scenes.items()}
+            return replace(camera, **scenes)
+
+        return self.with_cameras(change)
+
+    def for_classes(self, labelled: Labelled) -> "Recipe":
+        """With its objects under the names that these labels go by."""
+        return self.renamed(
+            {name: labelled.named(name) for one in self.scenes for name in one.objects}
+        )
+
+    def without_labels(self) -> "Recipe":
+        """With nothing in it that was fitted to real labels."""
+        return self.with_cameras(
+            lambda one: one if one.labelled_scene is None else replace(one, labelled_scene=Scene())
+        )
 
     def camera_for(self, key: str) -> Camera:
         """The camera that the copy with this key draws, by weight."""

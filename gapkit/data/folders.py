@@ -1,10 +1,12 @@
 """Finding the images in a folder as it comes, and the labels that go with each."""
 
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.folders import RECEIPT
 from gapkit.runs.progress import Progress
+
+Item = TypeVar("Item")
 
 JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".webp", ".bmp", ".exr"}
@@ -259,3 +263,8 @@ def find_beside(
 
 def shuffled(samples: Sequence[Sample], seed: int) -> list[Sample]:
     return [samples[index] for index in np.random.default_rng(seed).permutation(len(samples))]
+
+
+def spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """An even selection, which meets every date and plot."""
+    return items[:: math.ceil(len(items) / most) or 1]

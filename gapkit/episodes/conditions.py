@@ -8,9 +8,10 @@ from gapkit.errors import GapkitError, unknown
 
 ALL = "all"
 REAL, SYNTHETIC, RECIPE, HAND_SET = "real", "synthetic", "recipe", "hand-set"
-ALL_REAL, PRETRAINED = "all-real", "pretrained"
+PSEUDO_LABELS, ALL_REAL, PRETRAINED = "pseudo-labels", "all-real", "pretrained"
 DEFAULT_ARMS, DEFAULT_SHOTS = (REAL, SYNTHETIC, RECIPE), (1, 5, 10)
-WITH_RENDERS = (SYNTHETIC, HAND_SET, RECIPE)
+WITH_RECIPE = (RECIPE, PSEUDO_LABELS)
+WITH_RENDERS = (SYNTHETIC, HAND_SET, *WITH_RECIPE)
 ARMS = (REAL, *WITH_RENDERS, ALL_REAL, PRETRAINED)
 VARIANTS = ("evaluator", "format", "renders", "mixing")
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from gapkit.data.folders import spaced
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.truth import Boxes
 from gapkit.episodes.folds import Fold
@@ -45,7 +46,7 @@ def regime_gaps(folds: Sequence[Fold], describer: Describer, progress: Progress)
     """From the training images to each regime's test images, in units of the former's spread."""
 
     def features(examples: list[Example]) -> Features:
-        some = examples[:: -(-len(examples) // DEFAULT_LIMIT)]
+        some = spaced(examples, DEFAULT_LIMIT)
         shots = [Shot.plain(one.sample, len(some) < MIN_FOR_VERDICT) for one in some]
         return describer.features(shots, progress)
 

@@ -1,16 +1,17 @@
 """Whether renders and a recipe make a model more accurate, and how many real labels they save."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from gapkit.augment.provenance import Provenance
 from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.data.labels.examples import Example
 from gapkit.data.metadata import read_metadata
 from gapkit.episodes import conditions, context, effects, recipes
-from gapkit.episodes.conditions import ALL, DEFAULT_SHOTS, Condition, Shots, listed
+from gapkit.episodes.conditions import ALL, DEFAULT_SHOTS, Shots, listed
 from gapkit.episodes.folds import Fold, Splitter
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.regimes import regimes
@@ -22,24 +23,24 @@ from gapkit.gap.features import Describer
 from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.models import leaks
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
-from gapkit.models.lesson import check_settings, mixing_named
-from gapkit.models.material import Domain, Folders, Material
+from gapkit.models.lesson import Outcome, check_settings, mixing_named
+from gapkit.models.material import Folders, Material
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.searches.search import search
 
 MOST_EPISODES = 1000
 
 Source = PathLike | Recipe
+Split = dict[str, list[Fold]]  # for each domain as typed
 
 
 def _several(value: Any) -> list:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _shots(typed: object, folds: dict[str, list[Fold]]) -> list[Shots]:
+def _shots(typed: object, folds: Split) -> list[Shots]:
     pools = {name: min(len(fold.pool) for fold in own) for name, own in folds.items()}
     name = min(pools, key=pools.__getitem__)
     wanted = conditions.read_counts(typed, "shots") or [
@@ -56,6 +57,63 @@ def _render_counts(typed: object, available: int) -> list[int]:
     for count in counts:
         check_between("renders", count, 1, available)
     return counts or [available]
+
+
+def _refuse_leaks(
+    material: Material, split: Split, provenance: Provenance, size: int, progress: Progress
+) -> None:
+    tested: dict[Example, None] = {}
+    for domain in material.domains:
+        own = dict.fromkeys(example for fold in split[domain.typed] for example in fold.every_test)
+        chosen_by = material.prints_of(domain.validation)
+        leaks.refuse_twins(material.prints_of(own), chosen_by, "validation")
+        tested |= own
+    leaks.refuse_searched(material.prints_of(tested), provenance, size)
+    material.check_renders(tested, size, progress)
+
+
+def _concluded(
+    plan: Plan,
+    done: dict[str, Outcome],
+    failed: dict[str, str],
+    split: Split,
+    gaps: dict,
+    run: Path,
+) -> Evaluation:
+    material = plan.material
+    finished = [(one, done[one.key]) for one in plan.episodes if one.key in done]
+    summary = Summary(finished, material.classes)
+    observed = list(summary.observations())
+    tested = {
+        name: [[example.sample.name for example in fold.every_test] for fold in folds]
+        for name, folds in split.items()
+    }
+    checkpoint = "best on validation" if material.domains[0].validation else "last"
+    return Evaluation(
+        run=run,
+        task=material.task,
+        classes=material.classes,
+        settings={
+            "evaluators": plan.schedules,
+            "seed": plan.seed,
+            "checkpoint": checkpoint,
+            "test_images": tested,
+        },
+        results=list(summary.results()),
+        episodes=list(summary.episodes()),
+        differences=list(summary.differences()),
+        anova=[where | row for where, own in observed for row in effects.anova(own)],
+        welch=[where | row for where, own in observed for row in effects.welch(own)],
+        regimes=[row | gaps[row["domain"]][row["regime"]] for row in summary.regimes()],
+        labelled=list(context.labelled_amounts(plan.episodes, material.classes)),
+        verdicts=list(summary.verdicts()),
+        failed=[
+            asdict(one.condition) | {"episode": one.number, "error": failed[one.key]}
+            for one in plan.episodes
+            if one.key in failed
+        ],
+        skipped=material.skipped,
+    )
 
 
 def evaluate(
@@ -102,144 +160,67 @@ def evaluate(
     check_between("folds", 2 if folds is None else folds, 2, MOST_EPISODES)
     conditions.read_counts(shots, "shots")
     arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
-    mixings, start = (
-        list(map(mixing_named, listed(mixing))),
-        as_path(pretrained) if pretrained else None,
-    )
-    sources = _several(recipe) if conditions.RECIPE in arms else []
+    mixings = [mixing_named(name) for name in listed(mixing)]
+    sources = _several(recipe) if {*arms} & {*conditions.WITH_RECIPE} else []
     given, by_hand = list(map(Recipe.load, sources)), Recipe.load(hand_set) if hand_set else None
     size = working_size_of([*given, *_several(by_hand)], size)
+    start = as_path(pretrained) if pretrained else None
     chosen = [find_evaluator(named, start) for named in _several(evaluator)]
-    if len(tasks := {one.task for one in chosen}) > 1:
+    if len({one.task for one in chosen}) > 1:
         raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
 
-    folders = recipes.render_folders(synthetic, listed(formats), given)
-    material = Material(
-        [*folders.values()], real, test, validation, next(iter(tasks), task), classes
+    folders, task = (
+        recipes.render_folders(synthetic, listed(formats), given),
+        chosen[0].task if chosen else task,
     )
-    evaluators = {
-        one.label: one for one in chosen or [find_evaluator(DEFAULTS[material.task], start)]
-    }
+    material = Material([*folders.values()], real, test, validation, task, classes)
+    chosen = chosen or [find_evaluator(DEFAULTS[material.task], start)]
     check_outside(as_path(out) if out else RUNS, material.read_only)
     samples = [sample for domain in material.domains for sample in domain.folder.samples]
     table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
-    material.check_real(size, progress)
-    provenance = Provenance.of(*sources, *_several(hand_set))
     together = table.keys(samples, keep_together) if table else {}
     named = regimes(table, samples, _several(unseen)) if table and unseen else {}
+    material.check_real(size, progress)
+    provenance = Provenance.of(*sources, *_several(hand_set))
     splitter = Splitter(material, size, provenance, together, named, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in material.domains}
     counts = _shots(shots, split)
-    tested = list({e: None for own in split.values() for fold in own for e in fold.every_test})
-    leaks.refuse_searched(material.prints_of(tested), provenance, size)
-    for domain in material.domains:
-        own = [example for fold in split[domain.typed] for example in fold.every_test]
-        leaks.refuse_twins(
-            material.prints_of(own), material.prints_of(domain.validation), "validation"
-        )
-    material.check_renders(tested, size, progress)
+    _refuse_leaks(material, split, provenance, size, progress)
+
     examples = dict(zip(folders, material.renders, strict=True))
     numbers = _render_counts(renders, min(map(len, examples.values())))
-    variants = list(product(folders, numbers, mixings))
-
+    evaluators = {one.label: one for one in chosen}
     typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
     schedules = {
         label: {"size": size} | {name: value or getattr(one, name) for name, value in typed.items()}
         for label, one in evaluators.items()
     }
-    inputs = fingerprint(
-        [material.identity(domain.pool) for domain in material.domains], material.task
+    pools = [material.identity(domain.pool) for domain in material.domains]
+    run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
+    model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
+    recipe_for = recipes.Recipes(
+        folders, given, by_hand, run_folder, model | {"progress": progress}
     )
-    run_folder = as_path(out) if out else RUNS / f"evaluate-{inputs[:8]}"
-    found: dict[tuple[Fold, str], Recipe] = {}
-
-    def recipe_for(condition: Condition, domain: Domain, fold: Fold) -> Recipe | None:
-        kind = str(condition.format)
-        if condition.arm == conditions.HAND_SET:
-            return recipes.hand_set(by_hand, folders[kind].linear, size).for_domain(
-                domain.name, domain.folder.root
-            )
-        if condition.arm != conditions.RECIPE:
-            return None
-        for one in given:
-            if one.linear == folders[kind].linear:
-                return one.for_domain(domain.name, domain.folder.root)
-        if (fold, kind) not in found:
-            place = recipes.search_folder(
-                run_folder, domain.name, split[domain.typed].index(fold), kind
-            )
-            progress.say(f"Searching for a recipe without the test images, in {place}")
-            spared = replace(domain.folder, samples=[one.sample for one in fold.every_test])
-            options: dict[str, Any] = {"backbone": backbone, "weights": weights, "device": device}
-            found[fold, kind] = search(
-                folders[kind],
-                fold.searchable,
-                test=[spared],
-                size=size,
-                out=place,
-                progress=progress,
-                **options,
-            ).recipe
-        return found[fold, kind]
-
     plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device)
-    wanted = {
-        domain.typed: list(
-            dict.fromkeys(
-                conditions.conditions(domain.typed, arms, counts, [*evaluators], variants)
-            )
-        )
-        for domain in material.domains
-    }
-    if not any(wanted.values()):
-        raise GapkitError("nothing to train: the real arm needs at least one shot")
+    variants = list(product(folders, numbers, mixings))
     # Episode by episode, so that an interrupted run has whole comparisons.
     for number, domain in product(range(episodes), material.domains):
-        for condition in wanted[domain.typed]:
-            plan.add(
-                condition, domain, split[domain.typed][number % len(split[domain.typed])], number
-            )
+        fold = split[domain.typed][number % len(split[domain.typed])]
+        wanted = conditions.conditions(domain.typed, arms, counts, [*evaluators], variants)
+        for condition in dict.fromkeys(wanted):
+            plan.add(condition, domain, fold, number)
+    if not plan.lessons:
+        raise GapkitError("nothing to train: the real arm needs at least one shot")
 
     with open_run(run_folder, fingerprint([*plan.lessons])) as run:
         done, failed = run_lessons(plan.lessons, run_folder / "episodes", progress)
-        summary = Summary(
-            [(one, done[one.key]) for one in plan.episodes if one.key in done], material.classes
-        )
         gaps = {}
         if named:
             describer = Describer(size, backbone, weights, device)
             gaps = {
                 name: context.regime_gaps(own, describer, progress) for name, own in split.items()
             }
-        observed = list(summary.observations())
-        evaluation = Evaluation(
-            run=Path(run_folder),
-            task=material.task,
-            classes=material.classes,
-            settings={
-                "evaluators": schedules,
-                "seed": seed,
-                "checkpoint": "best on validation" if validation else "last",
-                "test_images": {
-                    name: [[e.sample.name for e in fold.every_test] for fold in own]
-                    for name, own in split.items()
-                },
-            },
-            results=list(summary.results()),
-            episodes=list(summary.episodes()),
-            differences=list(summary.differences()),
-            anova=[where | row for where, own in observed for row in effects.anova(own)],
-            welch=[where | row for where, own in observed for row in effects.welch(own)],
-            regimes=[row | gaps[row["domain"]][row["regime"]] for row in summary.regimes()],
-            labelled=list(context.labelled_amounts(plan.episodes, material.classes)),
-            verdicts=list(summary.verdicts()),
-            failed=[
-                asdict(one.condition) | {"episode": one.number, "error": failed[one.key]}
-                for one in plan.episodes
-                if one.key in failed
-            ],
-            skipped=material.skipped,
-        )
+        evaluation = _concluded(plan, done, failed, split, gaps, run_folder)
         for name, content in evaluation.files().items():
             run.publish(name, content)
     return evaluation

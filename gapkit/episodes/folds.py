@@ -29,6 +29,7 @@ class Fold:
     pool: list[Example]
     tests: dict[str, list[Example]]
     searchable: ImageFolder  # what a search for this fold may see, unlabelled images included
+    number: int = 0
 
     @property
     def every_test(self) -> list[Example]:
@@ -135,7 +136,8 @@ class Splitter:
         seen = [one for one in domain.folder.samples if self.regimes.get(one, WHOLE) == name]
         folder, unseen = replace(domain.folder, samples=seen), dict(sorted(sets.items()))
         parts = self._parts(domain, folder, sets[name])
-        return [self._fold(folder, pool, unseen | {name: test}) for pool, test in parts]
+        folds = (self._fold(folder, pool, unseen | {name: test}) for pool, test in parts)
+        return [replace(fold, number=number) for number, fold in enumerate(folds)]
 
 
 def draw(pool: Sequence[Example], shots: int | str, seed: int, episode: int) -> list[Example]:

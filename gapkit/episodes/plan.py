@@ -1,15 +1,16 @@
 """Turning conditions into trainings."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gapkit.augment.recipe import Recipe
+from gapkit.data.folders import Sample
 from gapkit.data.labels.examples import Example
-from gapkit.episodes.conditions import PRETRAINED, WITH_RENDERS, Condition
+from gapkit.episodes.conditions import PRETRAINED, PSEUDO_LABELS, WITH_RENDERS, Condition
 from gapkit.episodes.folds import Fold, draw
 from gapkit.episodes.summary import Episode
 from gapkit.models.course import Course
@@ -17,6 +18,8 @@ from gapkit.models.evaluator import Evaluator
 from gapkit.models.lesson import Lesson
 from gapkit.models.material import Domain, Material
 from gapkit.runs.files import fingerprint
+
+MOST_UNLABELLED = 64  # that an episode gives pseudo-labels to
 
 
 @dataclass
@@ -30,46 +33,59 @@ class Plan:
     device: str
     episodes: list[Episode] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)  # by all that decides their result
+    _searchable: dict[Fold, dict[Sample, str]] = field(default_factory=dict)
 
     @cached_property
-    def _identities(self) -> dict[str, str]:
-        evaluators = {label: evaluator.identity() for label, evaluator in self.evaluators.items()}
-        return evaluators | {
-            kind: self.material.identity(own) for kind, own in self.renders.items()
-        }
+    def _identities(self) -> dict[str | None, str]:
+        found: dict = {kind: self.material.identity(own) for kind, own in self.renders.items()}
+        return found | {label: one.identity() for label, one in self.evaluators.items()}
 
     def _renders(self, condition: Condition, number: int) -> Sequence[Example]:
         if condition.arm not in WITH_RENDERS:
             return []
         every = self.renders[str(condition.format)]
         # Drawn anew in each episode, and apart from the shots.
-        return draw(every, condition.renders or 0, self.seed + 2**62, number)
+        return draw(every, condition.renders or len(every), self.seed + 2**62, number)
+
+    def _unlabelled(
+        self, domain: Domain, fold: Fold, drawn: list[Example], size: int
+    ) -> dict[Sample, str]:
+        """An image whose labels the episode did not draw is as good as unlabelled."""
+        if fold not in self._searchable:
+            spared = fold.every_test + domain.validation
+            samples = fold.searchable.samples
+            self._searchable[fold] = self.material.unlabelled(
+                samples, spared, size, MOST_UNLABELLED
+            )
+        shots = {example.sample for example in drawn}
+        return {
+            sample: one for sample, one in self._searchable[fold].items() if sample not in shots
+        }
 
     def add(self, condition: Condition, domain: Domain, fold: Fold, number: int) -> None:
-        untouched, schedule = condition.arm == PRETRAINED, self.schedules[condition.evaluator]
-        if untouched:
-            schedule = schedule | {"steps": 0}
+        seed = int(np.random.default_rng([self.seed, number, 1]).integers(2**31))
+        settings = self.schedules[condition.evaluator] | {
+            "mixing": condition.mixing or "balanced",
+            "seed": seed,
+        }
+        if condition.arm == PRETRAINED:
+            settings |= {"steps": 0, "seed": 0}
         drawn = draw(fold.pool, condition.shots, self.seed, number)
-        seed = (
-            0 if untouched else int(np.random.default_rng([self.seed, number, 1]).integers(2**31))
+        recipe = (found := self.recipe_for(condition, domain, fold)) and self.material.fitting(
+            found
         )
-        course = Course(
-            self.material.classes,
-            self._renders(condition, number),
-            drawn,
-            self.recipe_for(condition, domain, fold),
-            **schedule,
-            mixing=condition.mixing or "balanced",
-            seed=seed,
-            device=self.device,
-        )
-        images = [drawn, domain.validation, *fold.tests.values()]
+        guessing = condition.arm == PSEUDO_LABELS
+        unlabelled = self._unlabelled(domain, fold, drawn, settings["size"]) if guessing else {}
         key = fingerprint(
-            [self._identities.get(str(name)) for name in (condition.evaluator, condition.format)],
-            [*map(self.material.identity, images), *fold.tests, condition.renders],
-            repr(replace(course, renders=[], real=[], device="", progress=None)),  # type: ignore[arg-type]
+            [self._identities.get(name) for name in (condition.evaluator, condition.format)],
+            list(map(self.material.identity, [drawn, domain.validation, *fold.tests.values()])),
+            [*fold.tests, *unlabelled.values(), *self.material.classes, condition.renders],
+            [settings, recipe and recipe.to_dict()],
         )
-        self.lessons[key] = Lesson(
-            self.evaluators[condition.evaluator], course, fold.tests, domain.validation
+        renders = self._renders(condition, number)
+        course = Course(
+            self.material.classes, renders, drawn, recipe, device=self.device, **settings
         )
+        evaluator = self.evaluators[condition.evaluator]
+        self.lessons[key] = Lesson(evaluator, course, fold.tests, domain.validation, [*unlabelled])
         self.episodes.append(Episode(condition, number, fold, drawn, key))

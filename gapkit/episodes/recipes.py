@@ -1,15 +1,21 @@
 """The recipes of an evaluation's arms."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from gapkit.augment.camera import Camera, Stage, plain_camera
+from gapkit.augment.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe
+from gapkit.augment.stages import Stage
 from gapkit.data import names
 from gapkit.data.folders import ImageFolder, find_images
+from gapkit.episodes.conditions import HAND_SET, WITH_RECIPE, Condition
+from gapkit.episodes.folds import Fold
 from gapkit.errors import GapkitError, unknown
+from gapkit.models.material import Domain
 from gapkit.runs.files import PathLike
+from gapkit.searches.search import search
 
 FORMATS = {"jpg": False, "jpeg": False, "png": False, "8bit": False, "exr": True, "linear": True}
 # What a person might set by eye, without looking at any photograph.
@@ -70,5 +76,36 @@ def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
     return replace(recipe, cameras=fitted, linear=linear)
 
 
-def search_folder(run: Path, domain: str, fold: int, kind: str) -> Path:
-    return run / "searches" / f"{domain}-{kind}-{fold + 1}"
+@dataclass
+class Recipes:
+    """Each arm's recipe: given, set by hand, or searched for without a fold's test images."""
+
+    folders: Mapping[str, ImageFolder]  # the renders, by format
+    given: Sequence[Recipe]
+    by_hand: Recipe | None
+    run: Path
+    search_options: dict[str, Any]
+    _found: dict[tuple[Fold, str], Recipe] = field(default_factory=dict)
+
+    def _searched(self, domain: Domain, fold: Fold, kind: str) -> Recipe:
+        if (fold, kind) not in self._found:
+            tests = [example.sample for example in fold.every_test]
+            out = self.run / "searches" / f"{domain.name}-{kind}-{fold.number + 1}"
+            self.search_options["progress"].say(f"Searching for a recipe, in {out}")
+            spared = replace(domain.folder, samples=tests)
+            found = search(
+                self.folders[kind], fold.searchable, test=[spared], out=out, **self.search_options
+            )
+            self._found[fold, kind] = found.recipe
+        return self._found[fold, kind]
+
+    def __call__(self, condition: Condition, domain: Domain, fold: Fold) -> Recipe | None:
+        if condition.arm not in (HAND_SET, *WITH_RECIPE):
+            return None
+        linear = self.folders[kind := str(condition.format)].linear
+        if condition.arm == HAND_SET:
+            recipe = hand_set(self.by_hand, linear, self.search_options["size"])
+        else:
+            fitting = [one for one in self.given if one.linear == linear]
+            recipe = fitting[0] if fitting else self._searched(domain, fold, kind)
+        return recipe.for_domain(domain.name, domain.folder.root)

@@ -4,7 +4,7 @@ import io
 import json
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -25,7 +25,7 @@ from gapkit.runs.workers import Crashed, Worker
 
 VERSION = 1
 BYTES_A_WORKER = 2 * 2**30
-WORKERS_A_GPU = 4  # more only queue for it
+GPU_BYTES_A_WORKER = 4 * 2**30
 TIMED_SECONDS = 3
 HOPELESS_AFTER = 6  # failures, with nothing finished
 
@@ -55,10 +55,19 @@ def _load(path: Path) -> Outcome | None:
     return None
 
 
-def _device_type(name: str, _: Progress) -> str:
+def finished(keys: Iterable[str], folder: Path) -> dict[str, Outcome]:
+    return {key: outcome for key in keys if (outcome := _load(folder / f"{key}.npz"))}
+
+
+def _room_on_gpu(name: str, _: Progress) -> int:
+    """How many trainings the device has memory for; 0 for a CPU."""
+    import torch
+
     from gapkit.runs.devices import pick_device
 
-    return pick_device(name).type
+    if (device := pick_device(name)).type != "cuda":
+        return int(device.type != "cpu")
+    return max(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_A_WORKER, 1)
 
 
 def duration(seconds: float) -> str:
@@ -93,9 +102,10 @@ def _attempts(
     with ExitStack() as stack:
         first, cores = stack.enter_context(Worker()), worker_count()
         device = next(iter(lessons.values())).course.device
-        on_cpu = device == "cpu" or first.call(_device_type, device, progress=SILENT) == "cpu"
+        on_gpu = 0 if device == "cpu" else first.call(_room_on_gpu, device, progress=SILENT)
         room = psutil.virtual_memory().available // BYTES_A_WORKER
-        count = max(1, min(most, len(lessons), room, cores if on_cpu else WORKERS_A_GPU))
+        # On a GPU, each training has a second core to prepare its batches.
+        count = max(1, min(most, len(lessons), room, min(on_gpu, cores // 2) if on_gpu else cores))
         idle, stopped = SimpleQueue[Worker](), Event()
         # Closed last, when the workers are gone and its threads have nothing to wait for.
         threads = ThreadPoolExecutor(count)
@@ -103,12 +113,14 @@ def _attempts(
         for worker in [first, *(stack.enter_context(Worker()) for _ in range(count - 1))]:
             idle.put(worker)
         stack.callback(stopped.set)
-        steps = sum(lesson.course.steps for lesson in lessons.values()) / count
+        steps = (
+            sum(one.course.steps * (1 + bool(one.unlabelled)) for one in lessons.values()) / count
+        )
 
         def attempt(key: str) -> tuple[str, Outcome | Exception]:
             worker, estimate = idle.get(), _Estimate(steps, progress, unsaid)
             # One thread each, so that no result depends on the number of cores.
-            course = replace(lessons[key].course, loaders=0 if on_cpu else cores // count - 1)
+            course = replace(lessons[key].course, loaders=cores // count - 1 if on_gpu else 0)
             lesson = replace(lessons[key], course=course, threads=1)
             try:
                 if stopped.is_set():
@@ -129,7 +141,7 @@ def run_lessons(
     lessons: Mapping[str, Lesson], folder: Path, progress: Progress
 ) -> tuple[dict[str, Outcome], dict[str, str]]:
     """What finished, now or before, and why each of the rest failed."""
-    done = {key: outcome for key in lessons if (outcome := _load(folder / f"{key}.npz"))}
+    done = finished(lessons, folder)
     todo = {key: lesson for key, lesson in lessons.items() if key not in done}
     progress.say(
         f"{len(lessons)} trainings" + f", of which {len(done)} are already done" * bool(done)

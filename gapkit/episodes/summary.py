@@ -21,6 +21,7 @@ from gapkit.models.lesson import Outcome
 from gapkit.models.metrics import class_mean, plain_number
 
 MEANS = {"recipe": "this recipe", "synthetic": "the renders", "hand-set": "the hand-set recipe"}
+MEANS |= {"pseudo-labels": "this recipe and pseudo-labels"}
 BASELINES = {"real": "the labels alone", "synthetic": "unaugmented renders"}
 
 Cell = tuple[Condition, str]  # and a test set's name
@@ -167,16 +168,17 @@ class Summary:
         return verdicts.sentence(count, MEANS[condition.arm], matches, [*comparisons.values()])
 
     def verdicts(self) -> Iterator[str]:
-        """For the most worked arm, which is the one that the user is asking about."""
+        """For the arms with a recipe, or else for the plain renders."""
         cells = [cell for cell in self.series if cell[0].arm in MEANS]
-        arm = max((cell[0].arm for cell in cells), key=conditions.ARMS.index, default=None)
+        arms = {cell[0].arm for cell in cells}
+        arms = arms - {conditions.SYNTHETIC} or arms
         places = [_where(cell) for cell in cells]
         names = ("domain", "regime", *VARIANTS)
         varying = [name for name in names if len({place[name] for place in places} - {None}) > 1]
         for column, name in self._columns().items():
             subject = name or ("all classes" if len(self.classes) > 1 else self.classes[0])
             for cell, place in zip(cells, places, strict=True):
-                if cell[0].arm == arm and (sentence := self._sentence(cell, column)):
+                if cell[0].arm in arms and (sentence := self._sentence(cell, column)):
                     where = [
                         f"{place[key]} renders" if key == "renders" else place[key]
                         for key in varying

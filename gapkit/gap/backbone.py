@@ -1,4 +1,4 @@
-"""Whole-image embeddings from any timm model."""
+"""Embeddings of images and of their patches, from any timm model."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from gapkit.gap.pretrained import loading
 from gapkit.runs.devices import fastest_precision
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
+PATCHES_PX = 196
 
 
 def _create(name: str, weights: Path | None) -> Any:
@@ -56,7 +57,19 @@ class Backbone:
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
             batch = np.stack([resize(pictures[index], size) for index in indices])
-            srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
-            embeddings = self.model(((srgb - self.mean) / self.std).to(self.dtype)).float()
+            embeddings = self.model(self._prepared(batch)).float()
             rows.update(zip(indices, embeddings.cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])
+
+    @torch.inference_mode()
+    def patches(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        """(n, h, w, d) from the last level but one, for square uint8 pictures."""
+        size = self.fixed_size or (self.step_px * round(PATCHES_PX / self.step_px),) * 2
+        batch = np.stack([resize(picture, size) for picture in pictures])
+        options = {"indices": [-2], "norm": True, "stop_early": True, "intermediates_only": True}
+        [grids] = self.model.forward_intermediates(self._prepared(batch), **options)
+        return grids.float().permute(0, 2, 3, 1).cpu().numpy()
+
+    def _prepared(self, batch: np.ndarray) -> torch.Tensor:
+        srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
+        return ((srgb - self.mean) / self.std).to(self.dtype)

@@ -14,7 +14,8 @@ import numpy as np
 
 from gapkit.augment.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe, copy_key
-from gapkit.data.folders import Sample
+from gapkit.augment.studio import Studio
+from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import read_image
 from gapkit.errors import BadFile
 from gapkit.gap.terms import Features, views
@@ -41,15 +42,44 @@ class Shot:
     camera: Camera
     key: str = ""
     cropped: bool = False
+    staged: tuple[Studio, Sample] | None = None  # where the camera has a scene to set
 
     @classmethod
     def plain(cls, sample: Sample, cropped: bool = False) -> "Shot":
         return cls(sample.path, plain_camera(sample.linear), cropped=cropped)
 
     @classmethod
-    def through(cls, recipe: Recipe, renders: list[Sample], seed: int) -> list["Shot"]:
-        keys = {sample.path: copy_key(seed, sample.name) for sample in renders}
-        return [cls(path, recipe.camera_for(key), key) for path, key in keys.items()]
+    def through(
+        cls, recipe: Recipe, folder: ImageFolder, renders: list[Sample], seed: int
+    ) -> list["Shot"]:
+        """A scene fills its frame from all of `folder`."""
+        studio, recipe = Studio.of(folder, recipe) if recipe.scenes else (None, recipe)
+        keys = {sample: copy_key(seed, sample.name) for sample in renders}
+        return [
+            cls(
+                sample.path,
+                recipe.camera_for(key),
+                key,
+                staged=(studio, sample) if studio else None,
+            )
+            for sample, key in keys.items()
+        ]
+
+    def digest(self) -> str:
+        if self.staged:
+            return self.staged[0].identity(
+                self.staged[1], self.camera.scene_for(self.key), self.key
+            )
+        return file_digest(self.path)
+
+    def read(self, size: int) -> np.ndarray:
+        if self.staged:
+            return (
+                self.staged[0]
+                .stage(self.staged[1], self.camera.scene_for(self.key), self.key)
+                .pixels
+            )
+        return read_image(self.path, size)
 
 
 class Describer:
@@ -108,7 +138,7 @@ class Describer:
 
     def describe(self, shots: Sequence[Shot], progress: Progress) -> list[np.ndarray | BadFile]:
         """For each shot, its rows or the reason why it has none."""
-        digests = list(parallel_map(sparing(file_digest), [shot.path for shot in shots]))
+        digests = list(parallel_map(sparing(Shot.digest), shots))
         precision = cache.fetch(self._machine)
         found: dict[int, np.ndarray | BadFile] = {}
         for index, (shot, digest) in enumerate(zip(shots, digests, strict=True)):
@@ -119,9 +149,8 @@ class Describer:
         missing = [index for index in range(len(shots)) if index not in found]
         if missing:
             # Reading starts now, and goes on while the model loads.
-            read = sparing(partial(read_image, long_side=self.size))
-            paths = [shots[index].path for index in missing]
-            pictures = parallel_map(read, paths, ahead=READ_AHEAD_PX // self.size**2)
+            read, wanted = sparing(partial(Shot.read, size=self.size)), [shots[n] for n in missing]
+            pictures = parallel_map(read, wanted, ahead=READ_AHEAD_PX // self.size**2)
             noted, precision = precision, str(self.backbone.dtype).encode()
             if noted and noted != precision == cache.fetch(self._machine):
                 return self.describe(shots, progress)  # The hardware has changed since the note.

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from gapkit.gap import verdict
 from gapkit.gap.distances import Comparison, combine, compare, interval
-from gapkit.gap.terms import MIN_FOR_VERDICT, TERMS, Features
+from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, TERMS, Features
 
 Interval = tuple[float, float]
 
@@ -32,6 +33,8 @@ class DomainGap:
     conclusive: bool  # false with too few images for a verdict
     verdict: str
     findings: list[str]
+    # `camera` and `content`, which add up to the gap, and what the labels show of each class.
+    diagnosis: dict[str, Any]
 
     @classmethod
     def of(cls, synthetic: Features, real: Features, comparison: Comparison) -> "DomainGap":
@@ -51,6 +54,12 @@ class DomainGap:
             conclusive=min(synthetic.images, real.images) >= MIN_FOR_VERDICT,
             verdict=verdict.verdict(synthetic, real, comparison, findings),
             findings=findings,
+            diagnosis={
+                "camera": float(comparison.terms[: len(STATISTICS)].sum() / len(TERMS)),
+                "content": float(comparison.terms[len(STATISTICS) :].sum() / len(TERMS)),
+                "classes": {},
+                "advice": [],
+            },
         )
 
     def to_dict(self) -> dict:

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gapkit.augment import jitter
-from gapkit.data.labels.truth import MASKS, Boxes
+from gapkit.augment.frames import load
+from gapkit.data.folders import spaced
+from gapkit.data.labels.truth import MASKS
 from gapkit.models.course import Course
 from gapkit.models.evaluator import Evaluator, Model, State
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
-LARGEST_TYPICAL_PX = 128  # in the network's own pixels
+SIZED_ON = 32  # images
 
 
 def _round_up(side: float, multiple: int = 32) -> int:
@@ -46,22 +48,22 @@ class Detector(_Torch):
             network = detector.CentreNet(
                 backbone, classes, zoom, typical, pretrained=True, **options
             )
+        if not course.real and not course.guessed:
+            # Renders alone would only wear away what the backbone knows of photographs.
+            network.keeps_statistics, network.pretrained_rate = True, 0.1
         side = round(self.crop_px / zoom)
         yield from loop.fit(network, course, (side, side))
 
     @staticmethod
     def _object_sides(course: Course) -> tuple[float, float]:
         """A typical side and a large one in working pixels, from real labels if there are any."""
-        for examples in (course.real, course.renders):
-            sides = [
-                np.sqrt((one.truth.sides * one.size).prod(1)) * course.size / max(one.size)
-                for one in examples
-                if isinstance(one.truth, Boxes) and len(one.truth)
-            ]
-            if sides:
-                typical, large = np.percentile(np.concatenate(sides), [50, 90]).tolist()
-                return typical, large
-        return 32, 32
+        frames = [load(one, course.size) for one in spaced(course.real, SIZED_ON)]
+        if not any(len(frame.boxes) for frame in frames):
+            numbers = spaced(range(len(course.renders)), SIZED_ON // 2)
+            frames = [course.render(number, f"size/{number}") for number in numbers]
+        sides = np.concatenate([[], *(np.sqrt(frame.boxes.sides.prod(1)) for frame in frames)])
+        typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
+        return typical, large
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
         from gapkit.gap.pretrained import check_known
@@ -141,11 +143,12 @@ class Segmenter(_Smp):
         "decoder_pyramid_channels": 64,
         "decoder_segmentation_channels": 32,
         "decoder_dropout": 0,
+        "upsampling": 1,
     }
-    steps, final_steps, learning_rate = 300, 1400, 5e-3
+    steps, final_steps, learning_rate = 200, 900, 5e-3
 
     def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
-        return min(_round_up(course.size), 128), jitter.usual
+        return min(_round_up(course.size), 96), jitter.usual
 
 
 class Yolo(_Torch):

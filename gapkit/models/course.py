@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from gapkit.augment import jitter
 from gapkit.augment.camera import plain_camera
 from gapkit.augment.frames import Frame, load
 from gapkit.augment.recipe import Recipe
+from gapkit.augment.studio import Studio
 from gapkit.data.images import Size, is_linear
 from gapkit.data.labels.examples import Example
 from gapkit.runs.executor import feed
@@ -20,7 +22,8 @@ from gapkit.runs.progress import SILENT, Progress
 
 MIXINGS = ("balanced", "direct", "fine-tune")
 FINE_TUNING_SHARE = 0.25  # of the steps
-MOST_CROPS_A_RENDER = 6
+MOST_CROPS_A_RENDER, LONGEST_TURN = 8, 5
+GUESSES_WORTH, MOST_GUESSED = 5, 0.6  # labelled images; of the real places in a batch
 
 
 def shown(pixels: np.ndarray) -> np.ndarray:
@@ -53,52 +56,64 @@ class Course:
     mixing: str = "balanced"
     seed: int = 0
     device: str = "cpu"
+    guessed: Sequence[Example] = ()  # real images with pseudo-labels
     checkpoints: int = 1  # how many models to yield, evenly spaced
     loaders: int = 0  # workers that prepare batches ahead
     saved_state: Path | None = None  # where a long training may keep what it needs to resume
     progress: Progress = SILENT
     clock: Clock = field(default_factory=Clock)
 
+    @cached_property
+    def studio(self) -> Studio:
+        return Studio(self.renders, self.classes, self.size)
+
     def real_in_batch(self, step: int) -> int:
-        if not self.renders or not self.real:
-            return self.batch_size if self.real else 0
+        count = len(self.real) + min(len(self.guessed), GUESSES_WORTH * (1 + 3 * bool(self.real)))
+        if not self.renders or not count:
+            return self.batch_size if count else 0
         if self.mixing == "fine-tune":
             return self.batch_size * (step >= (1 - FINE_TUNING_SHARE) * self.steps)
         if self.mixing == "direct":
-            share = len(self.real) / (len(self.real) + len(self.renders))
+            share = 1 - len(self.renders) / (len(self.real) + len(self.guessed) + len(self.renders))
             return int(np.random.default_rng([self.seed, 2, step]).binomial(self.batch_size, share))
         # A quarter for one image and a half for five, up to all but one place.
-        share = 0.25 + 0.11 * math.log2(len(self.real))
+        share = 0.25 + 0.11 * math.log2(count)
         return max(1, min(round(share * self.batch_size), self.batch_size - 1))
 
     def render(self, index: int, key: str) -> Frame:
         """A whole render through the recipe, as exposure and vignetting depend on all of it."""
-        import torch
+        from gapkit.augment.staging import shoot
 
-        from gapkit.augment.develop import photograph
-
-        frame = load(self.renders[index], self.size)
-        camera = (
-            self.recipe.camera_for(key) if self.recipe else plain_camera(is_linear(frame.pixels))
-        )
-        return Frame(photograph(frame.pixels, camera, key, torch.device("cpu")), frame.labels)
+        render = self.renders[index]
+        camera = self.recipe.camera_for(key) if self.recipe else plain_camera(render.sample.linear)
+        return shoot(self.studio, render, camera, key)
 
     def _real(self, rng: np.random.Generator) -> Frame:
-        frame = load(self.real[int(rng.integers(len(self.real)))], self.size)
+        source, guesses = self.real, len(self.guessed)
+        if guesses and (
+            not source or rng.random() < min(guesses / (guesses + len(source)), MOST_GUESSED)
+        ):
+            source = self.guessed
+        frame = load(source[int(rng.integers(len(source)))], self.size)
         return Frame(shown(frame.pixels), frame.labels)
 
-    def _round(self, steps: range, crop: Size, augment: jitter.Jitter) -> list[list[Frame]]:
-        """Steps that crop the same renders, as the camera costs more than a small crop."""
-        renders, batches = list[Frame](), []
+    def _round(
+        self, steps: range, turn: int, crop: Size, augment: jitter.Jitter
+    ) -> list[list[Frame]]:
+        """Steps that share their renders, as the camera costs more than a small crop.
+
+        Each render comes round again after `turn` steps, in other company.
+        """
+        renders, batches = dict[tuple[int, int], Frame](), []
         for step in steps:
             real = self.real_in_batch(step)
             of_real, of_renders = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
-            while len(renders) < self.batch_size - real:
-                index = int(of_renders.integers(len(self.renders)))
-                renders.append(self.render(index, f"{self.seed}/{step}/{len(renders)}"))
-            frames = [augment(self._real(of_real), crop, of_real) for _ in range(real)]
-            rest = renders[: self.batch_size - real]
-            batches.append(frames + [jitter.crop(frame, crop, of_renders) for frame in rest])
+            batches.append([augment(self._real(of_real), crop, of_real) for _ in range(real)])
+            for place in range(self.batch_size - real):
+                if (slot := (place, (step + place * (step // turn)) % turn)) not in renders:
+                    index = int(of_renders.integers(len(self.renders)))
+                    renders[slot] = self.render(index, f"{self.seed}/{step}/{place}")
+                batches[-1].append(jitter.crop(renders[slot], crop, of_renders))
         return batches
 
     def batches(
@@ -106,13 +121,14 @@ class Course:
     ) -> Iterator[list[Frame]]:
         """`steps` lists of `batch_size` uint8 frames. `augment` is for the real ones only."""
         size = crop or (self.size, self.size)
-        length = min(max(self.size**2 // (2 * math.prod(size)), 1), MOST_CROPS_A_RENDER)
+        crops = min(max(self.size**2 // (2 * math.prod(size)), 1), MOST_CROPS_A_RENDER)
+        length = crops * (turn := min(crops, LONGEST_TURN))
 
         def make(first: int) -> list[list[Frame]]:
-            return self._round(range(first, min(first + length, self.steps)), size, augment)
+            return self._round(range(first, min(first + length, self.steps)), turn, size, augment)
 
         firsts, asked = range(start - start % length, self.steps, length), time.perf_counter()
-        made = chain.from_iterable(feed(make, firsts, self.loaders))
+        made = chain.from_iterable(feed(make, firsts, self.loaders, fork=self.device != "cpu"))
         for step, frames in enumerate(islice(made, start % length, None), start):
             self.clock.waiting += time.perf_counter() - asked
             yield frames

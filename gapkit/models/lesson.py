@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkit.data.folders import Sample
 from gapkit.data.labels.examples import Example
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.models.course import MIXINGS, Course
@@ -48,8 +49,30 @@ class Lesson:
     course: Course
     tests: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     validation: Sequence[Example] = ()
+    unlabelled: Sequence[Sample] = ()  # to give pseudo-labels to
+    # For a camera of one domain among several, the labels that its scene is fitted to.
+    labels_by_camera: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     threads: int | None = None
     keep_model: bool = False
+
+    def prepared(self, course: Course) -> Course:
+        """With all that is fitted to labels fitted to this training's own."""
+        from gapkit.augment.staging import with_labels
+        from gapkit.models.guessing import guess
+
+        if course.recipe:
+            cameras = {
+                name: with_labels(
+                    camera, course.studio, self.labels_by_camera.get(name, course.real)
+                )
+                for name, camera in course.recipe.cameras.items()
+            }
+            course = replace(course, recipe=replace(course.recipe, cameras=cameras))
+        if not self.unlabelled:
+            return course
+        saved = course.saved_state and course.saved_state.with_stem("teacher")
+        *_, teacher = self.evaluator.fit(replace(course, checkpoints=1, saved_state=saved))
+        return replace(course, guessed=guess(teacher, self.unlabelled, course.size))
 
     def run(self, progress: Progress) -> Outcome:
         from gapkit.models.scoring import score
@@ -65,6 +88,7 @@ class Lesson:
             loaders=int(spare > 3) if device.type == "cpu" else spare,
             progress=progress,
         )
+        course = self.prepared(course)
         measures = course.size, len(course.classes)
 
         def conclude(model: Any, checkpoint: int) -> Outcome:

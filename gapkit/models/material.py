@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gapkit.augment.recipe import Recipe
 from gapkit.data import names
-from gapkit.data.folders import ImageFolder, find_beside, find_images
+from gapkit.data.folders import ImageFolder, Sample, find_beside, find_images, spaced
 from gapkit.data.labels.examples import Example, read_examples
+from gapkit.data.labels.truth import BOXES
 from gapkit.errors import BadFile, GapkitError
 from gapkit.models import leaks
 from gapkit.models.leaks import Print
@@ -71,7 +73,7 @@ class Material:
         self.folders = [*renders, *(folder for group in groups for folder in group.values())]
         self.read_only = [path for one in self.folders for path in (one.root, *one.label_folders)]
         labelled = read_examples([renders, *(list(g.values()) for g in groups)], task, classes)
-        self.task, self.classes = labelled.task, labelled.classes
+        self.task, self.classes, self._labelled = labelled.task, labelled.classes, labelled
         self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
         self.renders, *examples = labelled.examples
         self.domains = [
@@ -113,6 +115,21 @@ class Material:
         for folder, examples in zip(self.folders, self.renders, strict=False):
             if bare := len(folder.samples) - len(examples):
                 progress.say(f"{folder.root}: {bare} renders have no labels or cannot be read")
+
+    def fitting(self, recipe: Recipe) -> Recipe:
+        """In these classes, and rid of what other labels put in it."""
+        return recipe.without_labels().for_classes(self._labelled)
+
+    def unlabelled(
+        self, samples: Sequence[Sample], tests: Iterable[Example], size: int, most: int
+    ) -> dict[Sample, str]:
+        """Those that may get pseudo-labels, with their digests: readable, and no test image."""
+        if self.task != BOXES:
+            raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
+        chosen = {sample.path: sample for sample in spaced(samples, most)}
+        found = [one for one in leaks.prints(chosen, size) if isinstance(one, Print)]
+        copies = {copy.path for _, copy in leaks.twins(self.prints_of(tests), found)}
+        return {chosen[one.path]: one.digest for one in found if one.path not in copies}
 
     def prints_of(self, examples: Iterable[Example]) -> list[Print]:
         return [self.prints[example.sample.path] for example in examples]

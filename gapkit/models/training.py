@@ -23,6 +23,8 @@ from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.runs.workers import Worker
 
+MOST_UNLABELLED = 2000
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -49,6 +51,7 @@ def train(
     task: str | None = None,
     classes: Sequence[str] = (),
     mixing: str = "balanced",
+    pseudo_labels: bool = False,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -83,8 +86,19 @@ def train(
         progress.say("No recipe is given, so the renders are not augmented")
     else:
         leaks.refuse_searched(material.prints_of(every_test), Provenance.of(recipe), size)
-    if loaded and len(material.domains) == 1:
-        loaded = loaded.for_domain(material.domains[0].name, material.domains[0].folder.root)
+    by_camera = {}
+    if loaded := loaded and material.fitting(loaded):
+        for domain in material.domains:
+            own = loaded.for_domain(domain.name, domain.folder.root)
+            by_camera |= dict.fromkeys(own.cameras if len(own.cameras) == 1 else [], domain.pool)
+        loaded = own if len(material.domains) == 1 else loaded
+    unlabelled = {}
+    if pseudo_labels:
+        known = {example.sample for example in pool}
+        bare = [s for one in material.domains for s in one.folder.samples if s not in known]
+        unlabelled = material.unlabelled(bare, every_test + chosen_by, size, MOST_UNLABELLED)
+        if not unlabelled:
+            raise GapkitError("--pseudo-labels needs real images without labels")
 
     schedule: dict[str, Any] = {
         "size": size,
@@ -95,11 +109,17 @@ def train(
         "seed": seed,
     }
     counts = {"renders": len(material.renders[0]), "real_images": len(pool)}
+    counts |= {"pseudo_labelled": len(unlabelled)}
     contents = [
         material.identity(one) for one in (material.renders[0], pool, chosen_by, *tests.values())
     ]
     identity = fingerprint(
-        chosen.identity(), schedule, loaded, material.classes, contents, [*tests]
+        chosen.identity(),
+        schedule,
+        loaded,
+        material.classes,
+        contents,
+        [*tests, *unlabelled.values()],
     )
     with open_run(as_path(out) if out else RUNS / f"train-{identity[:8]}", identity) as run:
         record = run.state / "result.json"
@@ -118,7 +138,9 @@ def train(
                 loaders=worker_count() - 1,
                 saved_state=saved,
             )
-            lesson = Lesson(chosen, course, tests, chosen_by, keep_model=True)
+            lesson = Lesson(
+                chosen, course, tests, chosen_by, [*unlabelled], by_camera, keep_model=True
+            )
             with Worker() as worker:
                 outcome = worker.call(lesson.run, progress=progress)
             assert outcome.state
@@ -135,7 +157,8 @@ def train(
                 "facts": outcome.facts,
             }
             run.publish("result.json", json.dumps(result, indent=1))
-            (run.state / "progress.pt").unlink(missing_ok=True)
+            for finished in run.state.glob("*.pt"):
+                finished.unlink()
         path = run.publish(FILE_NAME, (run.state / FILE_NAME).read_bytes())
         run.publish("result.json", stored := record.read_bytes())
     fields = {key: value for key, value in json.loads(stored).items() if key != "version"}

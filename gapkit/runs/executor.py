@@ -67,11 +67,13 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-def feed(function: Callable[[int], Result], steps: range, workers: int) -> Iterator[Result]:
-    """Results in order, made ahead by processes where they can fork, as a GPU outruns threads."""
+def feed(
+    function: Callable[[int], Result], steps: range, workers: int, fork: bool
+) -> Iterator[Result]:
+    """Results in order, made ahead by threads or, as a GPU outruns those, by forked processes."""
     if not workers:
         return map(function, steps)
-    if workers == 1 or sys.platform != "linux":
+    if not fork or sys.platform != "linux":
         return parallel_map(function, steps, workers=workers)
     from torch.utils.data import DataLoader
 

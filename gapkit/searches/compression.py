@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gapkit.augment.camera import Stage
+from gapkit.augment.stages import Stage
 from gapkit.data.encoding import through_jpeg
 from gapkit.runs.executor import parallel_map
 

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapkit.augment.camera import Camera, Stage
+from gapkit.augment.camera import Camera
 from gapkit.augment.catalogue import STAGES
+from gapkit.augment.stages import Stage
 from gapkit.searches.space import Limits
 
 START_WIDTH = 0.03

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapkit.augment.camera import Camera, Dice
+from gapkit.augment.camera import Camera
 from gapkit.augment.develop import develop, photograph
 from gapkit.augment.pixels import to_linear
+from gapkit.augment.stages import Dice
 from gapkit.gap.statistics import picture_statistics, statistics
 from gapkit.runs.executor import parallel_map
 

@@ -2,7 +2,8 @@
 
 from optuna import Trial
 
-from gapkit.augment.camera import Camera, Range, Stage
+from gapkit.augment.camera import Camera
+from gapkit.augment.stages import Range, Stage
 from gapkit.searches.space import Limits, rounded
 
 NUDGE = 0.03  # in shares of a parameter's limits

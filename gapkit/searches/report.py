@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gapkit.augment.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
-from gapkit.data.folders import Sample, shuffled
+from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.results import Measurement
 from gapkit.gap.terms import MIN_FOR_VERDICT
@@ -22,6 +22,7 @@ def _reported(split: Split) -> list[Sample]:
 
 def before_and_after(
     recipe: Recipe,
+    folder: ImageFolder,
     renders: Split,
     domains: dict[str, tuple[str, Split]],
     describer: Describer,
@@ -35,7 +36,9 @@ def before_and_after(
     for typed, (name, split) in domains.items():
         few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
         real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
-        shots = Shot.through(recipe.for_domain(name, Path(typed)), samples, seed)
+        shots = Shot.through(
+            recipe.for_domain(name, Path(typed)), replace(folder, samples=samples), samples, seed
+        )
         before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
     tone_mapping = TONE_MAPPING if recipe.linear else None
     first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)

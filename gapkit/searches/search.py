@@ -4,14 +4,15 @@ import json
 from collections.abc import Sequence
 
 from gapkit import __version__
-from gapkit.augment import provenance
+from gapkit.augment import frames, provenance
 from gapkit.augment.camera import plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.data.folders import Sample, find_beside, find_images
 from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.data.metadata import read_metadata
 from gapkit.data.names import domain_names
-from gapkit.errors import check_between, unknown
+from gapkit.data.text import plain_key
+from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.gap.features import Describer
 from gapkit.gap.measure import find_domains
 from gapkit.gap.terms import DEFAULT_BACKBONE
@@ -20,6 +21,7 @@ from gapkit.runs.files import PathLike, as_path, check_outside, file_digest, fin
 from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
+from gapkit.searches.casting import Cast
 from gapkit.searches.material import Reader, Split
 from gapkit.searches.report import before_and_after
 from gapkit.searches.results import SearchResult
@@ -27,7 +29,8 @@ from gapkit.searches.space import Space
 
 TRIALS = {"gradient": 4, "random": 30}  # for each family
 ROUNDS = 18
-OBJECTIVES = ("gap",)
+OBJECTIVES = ("accuracy", "gap")
+SCENES = frozenset({"scale", "objects"})
 
 
 def _digests(samples: Sequence[Sample]) -> dict[str, str]:
@@ -48,7 +51,7 @@ def search(
     keep_together: Sequence[str] = (),
     stages: Sequence[str] = (),
     method: str = "gradient",
-    objective: str = "gap",
+    objective: str | None = None,
     space: PathLike | None = None,
     size: int = DEFAULT_SIZE,
     seed: int = 0,
@@ -67,8 +70,13 @@ def search(
     """
     if (method := method.lower()) not in TRIALS:
         raise unknown("method", method, TRIALS)
-    if objective.lower() not in OBJECTIVES:
+    objective = (objective or ("gap" if method == "random" else "accuracy")).lower()
+    if objective not in OBJECTIVES:
         raise unknown("objective", objective, OBJECTIVES)
+    if (method, objective) == ("random", "accuracy"):
+        raise GapkitError("the published random search knows only --objective gap")
+    wanted = [plain_key(name) for name in ([stages] if isinstance(stages, str) else stages)]
+    scenes = SCENES.intersection(wanted or SCENES) if objective == "accuracy" else frozenset()
     trials = TRIALS[method] if trials is None else trials
     check_size(size)
     check_between("seed", seed, 0, 2**63)
@@ -78,8 +86,8 @@ def search(
     names = domain_names([domain.root for domain in domains.values()])
     tests = find_beside(test, names)
     families = Space.load(space or ("linear" if folder.linear else "8bit"))
-    if stages:
-        families = families.only([stages] if isinstance(stages, str) else stages)
+    if wanted:
+        families = families.only([name for name in wanted if name not in scenes])
     inputs = [folder, *domains.values(), *tests]
     read_only = [path for one in inputs for path in (one.root, *one.label_folders)]
     check_outside(as_path(out) if out else RUNS, read_only)
@@ -94,7 +102,13 @@ def search(
     records = [_record(split) for split in (renders, *splits)]
     used = [[*record["searched"].values()] for record in records]
     settings = (families, method, size, seed, trials, rounds, names, describer.model_identity)
-    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used)
+    casts = {
+        name: Cast.of((folder, renders), real_side, size, progress)
+        for name, real_side in zip(names, zip(domains.values(), splits, strict=True), strict=True)
+        if scenes
+    }
+    labels = [sorted(scenes), *(cast.identity() for cast in casts.values())] if scenes else []
+    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used, *labels)
 
     from gapkit.runs.devices import one_thread_a_worker
     from gapkit.searches import methods
@@ -118,6 +132,8 @@ def search(
             seed=seed,
             state=run.state,
             progress=progress,
+            scenes=scenes,
+            casts=casts,
         )
         cameras, losses = getattr(methods, method)(job)
         recipe = Recipe(cameras, size, folder.linear)
@@ -126,10 +142,11 @@ def search(
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
-        before, after = before_and_after(recipe, renders, named, describer, seed, progress)
+        before, after = before_and_after(recipe, folder, renders, named, describer, seed, progress)
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(
             recipe, path, run.folder, losses, before, after, held_out, reader.skipped
         )
         run.publish("result.json", json.dumps({"version": 1} | result.to_dict(), indent=1))
+    frames.forget()
     return result

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from gapkit.augment.camera import Camera, Range, Stage, read_ranges
+from gapkit.augment.camera import Camera
+from gapkit.augment.stages import Range, read_ranges
 from gapkit.data.text import mapping, plain_key, read_yaml, within
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path
@@ -54,15 +55,5 @@ class Space:
 
 
 def rounded(camera: Camera) -> Camera:
-    """As a person would write it, so that the recipe is exactly what was scored."""
-
-    def tidy(stage: Stage) -> Stage:
-        ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in stage.ranges.items()}
-        return Stage(ranges, _tidy(stage.probability))
-
-    stages = {name: tidy(stage) for name, stage in camera.stages.items()}
+    stages = {name: stage.rounded() for name, stage in camera.stages.items()}
     return Camera({name: one for name, one in stages.items() if one.probability}, camera.weight)
-
-
-def _tidy(value: float) -> float:
-    return round(float(value), 4 if abs(value) < 0.1 else 3) + 0.0

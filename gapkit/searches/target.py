@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from gapkit.augment.camera import Stage, plain_camera
+from gapkit.augment.camera import plain_camera
 from gapkit.augment.develop import photograph
+from gapkit.augment.stages import Stage
 from gapkit.gap.distances import units
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.statistics import picture_statistics

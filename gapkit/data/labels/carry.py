@@ -1,14 +1,15 @@
-"""Carrying a folder's labels, in whatever formats it has them, to resized copies of its images."""
+"""Carrying a folder's labels, in the formats that it has them in, to images made from it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import Size
 from gapkit.data.labels import masks, pairing, voc, yolo
 from gapkit.data.labels.coco import CocoFile, Record
+from gapkit.data.labels.frames import Tile
 from gapkit.data.names import SPLITS
 
 
@@ -23,8 +24,11 @@ class Carried:
 class Labels:
     """Reads every YOLO and COCO label at once, so that a bad one stops a job before it starts."""
 
-    def __init__(self, folder: ImageFolder) -> None:
-        self.folder = folder
+    def __init__(self, folder: ImageFolder, wanted: bool = True) -> None:
+        if not wanted:
+            bare = [replace(sample, labels=()) for sample in folder.samples]
+            folder = replace(folder, samples=bare, other_files=[], unpaired=[])
+        self.folder, self._own = folder, {sample.name: sample.labels for sample in folder.samples}
         paths = [path for sample in folder.samples for path in sample.labels]
         texts = [path for path in paths if path.suffix.lower() == ".txt"]
         self.rows = {path: yolo.read_rows(path) for path in texts if not masks.is_label_map(path)}
@@ -34,36 +38,43 @@ class Labels:
         self.class_lists = [p for p in folder.other_files if p.name.lower() in yolo.CLASS_LISTS]
         self.sources = [*paths, *(coco.path for coco in self.coco), *self.class_lists]
 
-    def _resized(
-        self, path: Path, source: Size, size: Size, image: str
-    ) -> tuple[str, str, bytes | str | None]:
-        """The folder, suffix and content of one label file's copy."""
-        if path in self.rows:
-            return "labels", ".txt", yolo.as_text(self.rows[path])
-        if path.suffix.lower() == ".xml":
-            return "labels", ".xml", voc.resized_voc(path, source, size, PurePosixPath(image).name)
-        if path.suffix.lower() == ".txt":
-            return "masks", ".txt", masks.resized_label_map(path, size)
-        return "masks", *masks.resized_mask(path, size)
-
-    def carry(self, sample: Sample, source: Size, size: Size, images: Sequence[str]) -> Carried:
-        """The labels for `images`, the copies of `sample`. Safe to call from many threads."""
-        carried, taken = Carried(), Counter[tuple[str, str]]()
-        own = [("", path) for path in sorted(sample.labels, key=pairing.is_instances)]
+    def _slots(self, sample: Sample) -> dict[tuple[str, str], Path]:
+        """Each label file, under its folder in the output and its format."""
+        slots, taken = {}, Counter[tuple[str, str]]()
+        own = [("", path) for path in sorted(self._own[sample.name], key=pairing.is_instances)]
         for category, path in own + self.class_masks.get(sample.name, []):
-            folder, suffix, content = self._resized(path, source, size, images[0])
-            if content is None:
-                continue
-            folder += f"/{category}" if category else ""
-            taken[folder, suffix] += 1
-            folder += f"_{taken[folder, suffix]}" if taken[folder, suffix] > 1 else ""
-            for image in images:
-                if suffix == ".xml":  # It names its image.
-                    content = self._resized(path, source, size, image)[2] or content
+            kind = {".txt": "map", ".xml": "voc"}.get(path.suffix.lower(), "mask")
+            kind = "yolo" if path in self.rows else kind
+            folder = "labels" if kind in ("yolo", "voc") else f"masks/{category}".rstrip("/")
+            taken[folder, kind] += 1
+            slots[folder + f"_{taken[folder, kind]}" * (taken[folder, kind] > 1), kind] = path
+        return slots
+
+    def _tiled(
+        self, kind: str, parts: list[masks.Part], image: str
+    ) -> tuple[str, bytes | str | None]:
+        if kind == "yolo":
+            rows = (
+                row for path, _, tile in parts for row in yolo.tiled_rows(self.rows[path], tile)
+            )
+            return ".txt", yolo.as_text(rows)
+        if kind == "voc":
+            return ".xml", voc.tiled_voc(parts, PurePosixPath(image).name)
+        return (".txt", masks.tiled_label_map(parts)) if kind == "map" else masks.tiled_mask(parts)
+
+    def carry(self, tiles: Sequence[tuple[Sample, Size, Tile]], image: str) -> Carried:
+        """The labels of `image`, which is made of these samples. Safe to call from many threads."""
+        carried, slots = Carried(), defaultdict[tuple[str, str], list[masks.Part]](list)
+        for sample, source, tile in tiles:
+            for slot, path in self._slots(sample).items():
+                slots[slot].append((path, source, tile))
+        for (folder, kind), parts in slots.items():
+            suffix, content = self._tiled(kind, parts, image)
+            if content is not None:
                 carried.files[f"{folder}/{PurePosixPath(image).with_suffix(suffix)}"] = content
         for coco in self.coco:
-            if sample.name in coco.records:
-                carried.coco[coco] = coco.resized(sample, source, size)
+            if all(sample.name in coco.records for sample, _, _ in tiles):
+                carried.coco[coco] = [one for tile in tiles for one in coco.tiled(*tile)]
         return carried
 
     def shared_files(self) -> dict[str, bytes | str]:

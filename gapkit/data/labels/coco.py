@@ -10,12 +10,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from pycocotools import mask as rle
 
 from gapkit.data.folders import Sample
 from gapkit.data.images import Size
-from gapkit.data.labels.frames import scale_to
+from gapkit.data.labels.frames import Tile, scale_to
+from gapkit.data.labels.masks import nearest
 from gapkit.data.names import splits_in
 from gapkit.data.text import read_text
 from gapkit.errors import BadFile
@@ -27,35 +27,46 @@ def _shared(first: Sequence[str], second: Sequence[str]) -> int:
     return sum(takewhile(bool, map(eq, first, second)))
 
 
-def _resized_runs(runs: Record, size: Size) -> Record:
+def _tiled_runs(runs: Record, tile: Tile) -> Record:
     if isinstance(runs["counts"], list):
         runs = rle.frPyObjects(runs, *runs["size"])
-    mask = Image.fromarray(rle.decode(runs)).resize(size, Image.Resampling.NEAREST)
-    encoded = rle.encode(np.asfortranarray(mask))
+    mask = np.zeros(tile.frame[::-1], np.uint8, order="F")
+    tile.lay(nearest(rle.decode(runs), tile.size), mask)
+    encoded = rle.encode(mask)
     return {"size": encoded["size"], "counts": encoded["counts"].decode()}
 
 
-def _scaled(values: list[float], factors: Sequence[float]) -> list[float]:
-    return [round(float(v) * factors[i % len(factors)], 3) for i, v in enumerate(values)]
+def _listed(values: np.ndarray) -> list[float]:
+    return values.round(3).ravel().tolist()
 
 
-def _resized(annotation: Record, scale: tuple[float, float], size: Size) -> Record:
-    resized = dict(annotation)
+def _tiled(annotation: Record, drawn_on: Size, tile: Tile) -> Record | None:
+    """None if the frame cuts most of it off."""
+
+    def placed(values: Any) -> np.ndarray:
+        return tile.points(np.reshape(np.array(values, float), (-1, 2)) / drawn_on)
+
+    moved, extents, share = dict(annotation), [], np.prod(np.divide(tile.size, drawn_on))
     if box := annotation.get("bbox"):
-        corner, extent = np.reshape(_scaled(box, scale), (2, 2))
-        low, high = np.clip([corner, corner + extent], 0, size)
-        resized["bbox"] = np.round([*low, *(high - low)], 3).tolist()
+        extents.append(ends := placed(np.array(box, float).reshape(2, 2).cumsum(0)))
+        low, high = tile.clipped(ends)
+        moved["bbox"] = _listed(np.array([low, high - low]))
+        share *= (
+            1 if tile.is_whole else (high - low).prod() / max(np.ptp(ends, axis=0).prod(), 1e-9)
+        )
     if annotation.get("area") is not None:
-        resized["area"] = round(float(annotation["area"]) * scale[0] * scale[1], 3)
+        moved["area"] = round(float(annotation["area"]) * float(share), 3)
     if keypoints := annotation.get("keypoints"):
-        resized["keypoints"] = _scaled(keypoints, (*scale, 1))
-        resized["keypoints"][2::3] = keypoints[2::3]
+        moved["keypoints"] = _listed(tile.keypoints(np.array(keypoints, float), drawn_on))
+        moved["keypoints"][2::3] = seen = [int(flag) for flag in moved["keypoints"][2::3]]
+        moved |= {"num_keypoints": sum(map(bool, seen))} if "num_keypoints" in moved else {}
     if isinstance(outline := annotation.get("segmentation"), dict):
-        resized["segmentation"] = _resized_runs(outline, size)
+        moved["segmentation"] = _tiled_runs(outline, tile)
     elif outline:
-        polygons = outline if isinstance(outline[0], list) else [outline]
-        resized["segmentation"] = [_scaled(polygon, scale) for polygon in polygons]
-    return resized
+        polygons = [placed(one) for one in (outline if isinstance(outline[0], list) else [outline])]
+        extents.append(np.vstack(polygons))
+        moved["segmentation"] = [_listed(tile.clipped(polygon)) for polygon in polygons]
+    return moved if not extents or tile.shows(extents[0]) else None
 
 
 class CocoFile:
@@ -132,10 +143,11 @@ class CocoFile:
         with self.checked():
             return int(record.get("width") or source[0]), int(record.get("height") or source[1])
 
-    def resized(self, sample: Sample, source: Size, size: Size) -> list[Record]:
-        scale = scale_to(size, self.drawn_on(sample, source), self.path)
+    def tiled(self, sample: Sample, source: Size, tile: Tile) -> list[Record]:
+        scale_to(source, drawn_on := self.drawn_on(sample, source), self.path)
         with self.checked():
-            return [_resized(one, scale, size) for one in self.annotations_of(sample)]
+            moved = (_tiled(one, drawn_on, tile) for one in self.annotations_of(sample))
+            return list(filter(None, moved))
 
     def add(self, sample: Sample, file_name: str, size: Size, annotations: list[Record]) -> None:
         image_id = len(self.images) + 1

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import Size
-from gapkit.data.labels.classes import BACKGROUND, Kind, agree
+from gapkit.data.labels.classes import BACKGROUND, Kind, agree, plain
 from gapkit.data.labels.drawn import Drawing, Drawn
 from gapkit.data.labels.truth import BOXES, MASKS, UNLABELLED, Boxes, Mask, MaskFile
 from gapkit.data.labels.values import Decoding
@@ -41,6 +41,15 @@ class Labelled:
     classes: list[str]  # for masks, the first is the background
     examples: list[list[list[Example]]]  # for each group, for each of its folders
     unreadable: list[BadFile]
+    aliases: dict[str, str]  # what the first folder alone calls each class
+
+    def named(self, name: str) -> str:
+        """The class that a recipe means."""
+        known = {plain(alias): own for own, alias in self.aliases.items()}
+        known |= {plain(own): own for own in self.classes}
+        if plain(name) not in known and len(self.aliases) != 1:
+            raise unknown("class in the recipe", name, self.aliases.values())
+        return known.get(plain(name)) or next(iter(self.aliases))
 
 
 def _pick_task(folders: Sequence[Drawn], wanted: str | None) -> str:
@@ -95,4 +104,6 @@ def read_examples(
         for (drawings, _, decoding), table in zip(group, tables, strict=True):
             index = {kind: names.index(name) for kind, name in table.items() if name in names}
             examples[-1].append([_example(one, task, index, decoding) for one in drawings])
-    return Labelled(task, names, examples, [bad for one in everyone for bad in one.unreadable])
+    aliases = {name: str(kind) for kind, name in matched[0][0].items() if name in names}
+    unreadable = [bad for one in everyone for bad in one.unreadable]
+    return Labelled(task, names, examples, unreadable, aliases)  # type: ignore[arg-type]

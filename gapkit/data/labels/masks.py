@@ -2,14 +2,15 @@
 
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps
 
-from gapkit.data.images import Size, decoding, deep_values, size_of, upright_size
-from gapkit.data.labels.frames import scale_to
+from gapkit.data.images import Size, decoding, deep_values, size_of
+from gapkit.data.labels.frames import Tile, scale_to
 from gapkit.data.text import read_text
 from gapkit.errors import BadFile
 
@@ -26,17 +27,42 @@ def nearest(values: np.ndarray, size: Size) -> np.ndarray:
     return values.take(rows, 0).take(columns, 1)
 
 
-def resized_mask(path: Path, size: Size) -> tuple[str, bytes]:
-    """A suffix and the file's bytes. Indices, palette, colours and bit depth stay as they were."""
-    scale_to(size, upright_size(path), path)
+Part = tuple[Path, Size, Tile]  # a label file, the size of its image, and where that is laid
+
+
+def _laid(arrays: Sequence[np.ndarray], parts: Sequence[Part], empty: object = 0) -> np.ndarray:
+    frame = parts[0][2].frame
+    canvas = np.full((*frame[::-1], *arrays[0].shape[2:]), empty, np.result_type(*arrays))
+    for values, (path, source, tile) in zip(arrays, parts, strict=True):
+        scale_to(source, size_of(values), path)
+        tile.lay(nearest(values, tile.size), canvas)
+    return canvas
+
+
+def _opened(path: Path) -> np.ndarray | Image.Image:
     with decoding(path):
         if (values := deep_values(path)) is not None:
-            if values.dtype == np.uint16:
-                return ".png", bytes(imagecodecs.png_encode(nearest(values, size)))
-            return ".tif", bytes(imagecodecs.tiff_encode(nearest(values, size)))
+            return values
         with Image.open(path) as mask:
-            resized = ImageOps.exif_transpose(mask).resize(size, Image.Resampling.NEAREST)
-        resized.save(content := io.BytesIO(), "PNG", compress_level=3)
+            return ImageOps.exif_transpose(mask)
+
+
+def tiled_mask(parts: Sequence[Part]) -> tuple[str, bytes]:
+    """A suffix and the file's bytes. Indices, palette, colours and bit depth stay as they were."""
+    opened = [_opened(path) for path, _, _ in parts]
+    images = [one for one in opened if isinstance(one, Image.Image)]
+    if len(images) < len(opened):
+        values = _laid([np.asarray(one) for one in opened], parts)
+        if values.dtype == np.uint16:
+            return ".png", bytes(imagecodecs.png_encode(values))
+        return ".tif", bytes(imagecodecs.tiff_encode(values))
+    if len({(image.mode, bytes(image.getpalette() or [])) for image in images}) > 1:
+        images = [image.convert("RGB") for image in images]
+    mask = Image.fromarray(_laid([np.asarray(image) for image in images], parts))
+    if images[0].mode == "P":
+        mask.putpalette(images[0].getpalette() or [])
+    kept = {key: images[0].info[key] for key in ["transparency"] if key in images[0].info}
+    mask.save(content := io.BytesIO(), "PNG", compress_level=3, **kept)
     return ".png", content.getvalue()
 
 
@@ -61,8 +87,7 @@ def label_map_cells(path: Path) -> list[list[str]]:
     return list(rows.values())
 
 
-def resized_label_map(path: Path, size: Size) -> str:
+def tiled_label_map(parts: Sequence[Part]) -> str:
     """Cells stay text, so that class `0` and the background's `nan` stay apart."""
-    cells = np.array(label_map_cells(path), object)
-    scale_to(size, size_of(cells), path)
-    return "".join(" ".join(row) + "\n" for row in nearest(cells, size))
+    cells = [np.array(label_map_cells(path), object) for path, _, _ in parts]
+    return "".join(" ".join(row) + "\n" for row in _laid(cells, parts, "nan"))

@@ -1,16 +1,18 @@
 """Pascal VOC annotations."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
 from gapkit.data.images import Size
-from gapkit.data.labels.frames import scale_to
+from gapkit.data.labels.frames import Tile, scale_to
 from gapkit.data.text import number
 from gapkit.errors import BadFile, GapkitError
 
 
-def resized_voc(path: Path, source: Size, size: Size, file_name: str) -> bytes | None:
-    """The annotation for the resized image, or None if the file is some other XML."""
+def _moved(path: Path, source: Size, tile: Tile) -> ElementTree.Element | None:
     try:
         root = ElementTree.parse(path).getroot()
         if root.tag != "annotation":
@@ -18,17 +20,33 @@ def resized_voc(path: Path, source: Size, size: Size, file_name: str) -> bytes |
         width, height = (
             round(number(root.findtext(f"size/{side}") or 0)) for side in ("width", "height")
         )
-        scale = scale_to(size, (width, height) if width and height else source, path)
-        for point in [*root.iterfind(".//bndbox/*"), *root.iterfind(".//polygon/*")]:
-            if point.tag[0] in "xy":
-                axis = "xy".index(point.tag[0])
-                point.text = f"{min(max(number(point.text) * scale[axis], 0), size[axis]):.6g}"
+        scale_to(source, drawn_on := (width, height) if width and height else source, path)
+        for thing in root.findall("object"):
+            ends = [*thing.iterfind(".//bndbox/*"), *thing.iterfind(".//polygon/*")]
+            axes = [[end for end in ends if end.tag[0] == axis] for axis in "xy"]
+            points = tile.points(
+                np.transpose([[number(e.text) for e in a] for a in axes]) / drawn_on
+            )
+            if len(points) and not tile.shows(points):
+                root.remove(thing)
+            for end, value in zip(axes[0] + axes[1], tile.clipped(points).T.ravel(), strict=True):
+                end.text = f"{value:.6g}"
     except BadFile:
         raise
-    except (ElementTree.ParseError, GapkitError) as error:
+    except (ElementTree.ParseError, GapkitError, ValueError) as error:
         raise BadFile(path, error) from error
-    changed = {"size/width": size[0], "size/height": size[1], "filename": file_name}
-    for tag, value in (changed | {"path": file_name}).items():
+    return root
+
+
+def tiled_voc(parts: Sequence[tuple[Path, Size, Tile]], file_name: str) -> bytes | None:
+    """One annotation for the frame, or None if the files are some other XML."""
+    roots = [root for part in parts if (root := _moved(*part)) is not None]
+    if not roots:
+        return None
+    root, (width, height) = roots[0], parts[0][2].frame
+    root.extend([thing for other in roots[1:] for thing in other.iterfind("object")])
+    changed = {"size/width": width, "size/height": height, "filename": file_name, "path": file_name}
+    for tag, value in changed.items():
         for element in root.iterfind(tag):
             element.text = str(value)
     return ElementTree.tostring(root, encoding="utf-8")

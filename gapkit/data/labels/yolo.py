@@ -5,6 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from gapkit.data.labels.frames import Tile
 from gapkit.data.text import number, read_text, read_yaml
 from gapkit.errors import BadFile, GapkitError
 
@@ -79,6 +82,22 @@ def read_rows(path: Path, classes: Collection[int] = ()) -> list[Row]:
         except GapkitError as error:
             raise BadFile(path, f"line {at}: {error}") from None
     return rows
+
+
+def tiled_rows(rows: list[Row], tile: Tile) -> list[Row]:
+    if tile.is_whole:
+        return rows
+    moved = []
+    for category, values in rows:
+        centre, half = np.array(values[:2]), np.array(values[2:4]) / 2
+        points = tile.points(values if is_polygon(values) else [centre - half, centre + half])
+        shares = tile.clipped(points) / tile.frame
+        if not is_polygon(values):
+            keypoints = tile.keypoints(values[4:], 1) / (*tile.frame, 1)
+            shares = np.concatenate([shares.mean(0), shares[1] - shares[0], keypoints.ravel()])
+        if tile.shows(points):
+            moved.append((category, shares.ravel().round(6).tolist()))
+    return moved
 
 
 def as_text(rows: Iterable[Row]) -> str:

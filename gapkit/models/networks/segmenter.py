@@ -12,6 +12,7 @@ from gapkit.data.labels.truth import UNLABELLED
 from gapkit.models.networks.loop import Network
 
 SIDE_MULTIPLE = 32
+QUICK_ZOOM = 1.6  # An FPN answers at a quarter of its input's size, too coarse for thin leaves.
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -39,7 +40,12 @@ class Segmenter(Network):
         return self.model.encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model((images - self.mean) / self.std).float()
+        images, sides = (images - self.mean) / self.std, images.shape[2:]
+        if not self.quick:
+            return self.model(images).float()
+        larger = [SIDE_MULTIPLE * round(side * QUICK_ZOOM / SIDE_MULTIPLE) for side in sides]
+        scores = self.model(functional.interpolate(images, larger, mode="bilinear")).float()
+        return functional.interpolate(scores, sides, mode="bilinear")
 
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
         logits, classes = self(images), self.tensor([frame.mask for frame in frames]).long()

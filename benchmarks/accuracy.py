@@ -1,0 +1,151 @@
+"""The accuracy that each way of treating the renders gives, at one training budget.
+
+    python benchmarks/accuracy.py WORK [--seeds 3] [--domains day night peanut-jpg peanut]
+
+Everything is fitted on `train` and scored on `valid`. Finished trainings are kept in WORK.
+It takes some 350 trainings, so it wants a GPU. `--report` prints what is finished.
+"""
+
+import argparse
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from gapkit.cli.console import Bars
+from harness import DOMAINS, searched
+from published import adapted
+
+from gapkit import Recipe
+from gapkit.augment.camera import plain_camera
+from gapkit.data.folders import find_images
+from gapkit.episodes import runner
+from gapkit.episodes.conditions import Condition
+from gapkit.episodes.folds import Fold
+from gapkit.episodes.plan import Plan
+from gapkit.episodes.recipes import hand_set
+from gapkit.models.evaluator import DEFAULTS, find_evaluator
+from gapkit.models.lesson import Lesson
+from gapkit.models.material import Material
+from gapkit.runs.progress import SILENT
+
+SIZE, SHOTS = 416, (0, 1, 5)
+PUBLISHED = {"histogram matching": "histogram", "Fourier adaptation": "fourier"}
+PUBLISHED |= {"the published search": "search"}
+
+
+def without(part: str, camera, linear: bool):
+    if part == "camera":
+        return replace(camera, stages=plain_camera(linear).stages)
+    removed = {"scale": None} if part == "scale" else {"objects": {}}
+    return replace(camera, **{name: replace(one, **removed) for name, one in camera.scenes.items()})
+
+
+@dataclass(frozen=True)
+class Ablated(Lesson):
+    """The part goes after the scene has been fitted to the episode's labels."""
+
+    part: str = ""
+
+    def prepared(self, course):
+        recipe = (course := super().prepared(course)).recipe
+        less = recipe.with_cameras(lambda camera: without(self.part, camera, recipe.linear))
+        return replace(course, recipe=less)
+
+
+class Bench:
+    """One domain's labelled images, and the trainings that are planned on them."""
+
+    def __init__(self, domain: str, renders: dict[str, Path], device: str) -> None:
+        real, folders = DOMAINS[domain][1], [find_images(one) for one in renders.values()]
+        self.material = material = Material(folders, [real / "train"], real / "valid", (), None, ())
+        material.check_real(SIZE, SILENT)
+        [self.domain] = material.domains
+        material.check_renders(self.domain.test, SIZE, SILENT)
+        self.fold = Fold(self.domain.pool, {"": self.domain.test}, self.domain.folder)
+        model = find_evaluator(DEFAULTS[material.task])
+        names = ("steps", "batch_size", "learning_rate")
+        schedule = {"size": SIZE} | {name: getattr(model, name) for name in names}
+        examples = dict(zip(renders, material.renders, strict=True))
+        self.plan = Plan(material, examples, {"": model}, {"": schedule}, None, 0, device)
+
+    def lesson(self, arm: str, shots, seed: int, recipe=None, renders="own") -> tuple[str, Lesson]:
+        self.plan.recipe_for = lambda *_: recipe
+        kind = None if "real" in arm else renders
+        self.plan.add(Condition("", arm, shots, "", kind), self.domain, self.fold, seed)
+        return (key := self.plan.episodes[-1].key), self.plan.lessons[key]
+
+
+def planned(domain: str, seeds: int, work: Path, device: str):
+    """Each arm's name, shots, seed, key and training."""
+    recipe = Recipe.load(searched(domain, work))
+    # The published methods work on 8-bit pictures, so the EXR renders have them under JPG.
+    methods = {} if recipe.linear else PUBLISHED
+    renders = {name: adapted(domain, method, work) for name, method in methods.items()}
+    bench = Bench(domain, {"own": DOMAINS[domain][0]} | renders, device)
+    for seed, shots in product(range(seeds), SHOTS):
+        arms = {"real only": bench.lesson("real", shots, seed)} if shots else {}
+        arms["unaugmented renders"] = bench.lesson("synthetic", shots, seed)
+        jitter = hand_set(None, recipe.linear, SIZE)
+        arms["generic jitter"] = bench.lesson("recipe", shots, seed, jitter)
+        arms |= {name: bench.lesson("synthetic", shots, seed, None, name) for name in methods}
+        arms["gapkit"] = key, whole = bench.lesson("recipe", shots, seed, recipe)
+        for part in ("camera", "scale", "objects"):
+            # Without labels, no objects are fitted, and there may be no scale either.
+            idle = (
+                not shots
+                and part != "camera"
+                and not any(getattr(s, part) for s in recipe.without_labels().scenes)
+            )
+            less = f"{key}-{part}", Ablated(**vars(whole), part=part)
+            arms[f"gapkit less its {part}"] = (key, whole) if idle else less
+        if bench.material.task == "boxes":
+            arms["gapkit with pseudo-labels"] = bench.lesson("pseudo-labels", shots, seed, recipe)
+        for name, lesson in arms.items():
+            yield name, shots, seed, *lesson
+        yield "all real", "all", seed, *bench.lesson("all-real", "all", seed)
+
+
+def print_table(domain: str, rows: list, done: dict) -> None:
+    columns = [*SHOTS, "all"]
+    print(f"\n| {domain} | {' | '.join(f'{k} shots' for k in columns)} |\n{'| --- ' * 5}|")
+    for name in dict.fromkeys(["real only", *(row[0] for row in rows)]):
+        cells = []
+        for shots in columns:
+            keys = {row[3] for row in rows if row[:2] == (name, shots)} & done.keys()
+            scores = [done[key].scores[""] for key in keys]
+            points = [100 * score.headline for score in scores]
+            cell = (
+                f"{np.mean(points):.1f} ± {np.std(points, ddof=len(keys) > 1):.1f}" if keys else ""
+            )
+            if keys and "miou" in scores[0].by_class:
+                cell += f" ({100 * np.mean([one.by_class['miou'][-1] for one in scores]):.0f})"
+            planned_here = len({row[3] for row in rows if row[:2] == (name, shots)})
+            cells.append(cell + f" [{len(keys)} seeds]" * (len(keys) < planned_here))
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--domains", nargs="+", default=list(DOMAINS))
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--report", action="store_true")
+    arguments = parser.parse_args()
+    work, settings = (
+        arguments.work.resolve(),
+        (arguments.seeds, arguments.work.resolve(), arguments.device),
+    )
+    plans = {domain: list(planned(domain, *settings)) for domain in arguments.domains}
+    every = sorted((row for rows in plans.values() for row in rows), key=lambda row: row[2])
+    lessons = {key: lesson for *_, key, lesson in every}
+    if not arguments.report:
+        _, failed = runner.run_lessons(lessons, work / "episodes", Bars())
+        print(*failed.values(), sep="\n")
+    for domain, rows in plans.items():
+        print_table(domain, rows, runner.finished(lessons, work / "episodes"))
+
+
+if __name__ == "__main__":
+    main()

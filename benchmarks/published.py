@@ -1,0 +1,73 @@
+"""The published ways to adapt renders, each written out once as a labelled folder."""
+
+import json
+import runpy
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from harness import DOMAINS, SHARED, once, timed, yardstick
+
+from gapkit.data.encoding import png_bytes
+from gapkit.data.folders import find_images
+from gapkit.data.images import read_image, resize, size_of
+from gapkit.runs.executor import parallel_map
+from gapkit.runs.files import write_whole
+
+SIZE = 416
+FOURIER_BAND = 0.01  # of each side, as Yang and Soatto (2020) recommend
+
+
+def histogram(render, photograph, rng):
+    bands = []
+    for ours, theirs in zip(*(np.moveaxis(one, 2, 0) for one in (render, photograph)), strict=True):
+        own, wanted = (
+            np.bincount(b.ravel(), minlength=256).cumsum() / b.size for b in (ours, theirs)
+        )
+        bands.append(np.interp(own, wanted, np.arange(256))[ours])
+    return np.dstack(bands)
+
+
+def fourier(render, photograph, rng):
+    ours, theirs = (
+        np.fft.fft2(one, axes=(0, 1)) for one in (render, resize(photograph, size_of(render)))
+    )
+    rows, columns = (np.abs(np.fft.fftfreq(side)) <= FOURIER_BAND for side in render.shape[:2])
+    amplitude = np.where((rows[:, None] & columns)[..., None], np.abs(theirs), np.abs(ours))
+    return np.fft.ifft2(amplitude * np.exp(1j * np.angle(ours)), axes=(0, 1)).real
+
+
+def staged_search(domain: str, work: Path):
+    """The ranges that the baseline's own search finds, through its own transforms."""
+    renders, real = DOMAINS[domain]
+    images = renders / "images" if (renders / "images").exists() else renders
+    place = work / f"baseline-{domain.removesuffix('-jpg')}"
+    command = [*yardstick("staged_random.py"), images, real / "train/images", "--out", "applied"]
+    run = once(place / "result.json", partial(timed, command, place))
+    sys.path.append(str(SHARED / "yardstick"))
+    sys.dont_write_bytecode = True
+    augment = runpy.run_path(str(SHARED / "yardstick/staged_random.py"))["augment"]
+    return lambda render, _, rng: augment(render, json.loads(run["output"])["ranges"], rng)
+
+
+def adapted(domain: str, method: str, work: Path) -> Path:
+    """Each render takes after one photograph of `train`, drawn at random."""
+    out = work / "adapted" / f"{domain}-{method}"
+    if out.exists():
+        return out
+    change = {"histogram": histogram, "fourier": fourier}.get(method) or staged_search(domain, work)
+    renders, real = find_images(DOMAINS[domain][0]), find_images(DOMAINS[domain][1] / "train")
+    draft = out.with_suffix(".draft")
+
+    def write(number: int) -> None:
+        sample, rng = renders.samples[number], np.random.default_rng(number)
+        photograph = read_image(real.samples[rng.integers(len(real.samples))].path, SIZE)
+        pixels = change(read_image(sample.path, SIZE), photograph, rng).clip(0, 255).round()
+        write_whole(draft / f"images/{sample.name}.png", png_bytes(pixels.astype(np.uint8)))
+        for label in sample.labels:
+            write_whole(draft / label.parent.name / label.name, label.read_bytes())
+
+    list(parallel_map(write, range(len(renders.samples))))
+    return shutil.move(draft, out)

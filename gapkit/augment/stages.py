@@ -1,0 +1,100 @@
+"""A stage's ranges, and the dice that draw from them."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gapkit.augment.catalogue import PROBABILITY, STAGES, Parameter
+from gapkit.data.text import fields, number, within
+from gapkit.errors import GapkitError, check_between
+
+Range = tuple[float, float]
+
+
+class Dice:
+    """The random numbers of a batch: each a function of its image's key and its own name alone.
+
+    So no worker count, batch, added stage or library version changes another draw.
+    """
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self.keys = keys
+        self._rolled: dict[str, np.ndarray] = {}
+
+    def roll(self, name: str) -> np.ndarray:
+        """One number in [0, 1) for each image."""
+        if name not in self._rolled:
+            texts = (f"{key}/{name}".encode(errors="surrogateescape") for key in self.keys)
+            hashes = (hashlib.sha256(text).digest() for text in texts)
+            self._rolled[name] = np.array([int.from_bytes(h[:6]) / 2**48 for h in hashes])
+        return self._rolled[name]
+
+
+def read_range(value: object, parameter: Parameter) -> Range:
+    bounds = [number(bound) for bound in (value if isinstance(value, list | tuple) else [value])]
+    if len(bounds) not in (1, 2):
+        raise GapkitError(f"expected a number or [low, high], got {len(bounds)} numbers")
+    if bounds[0] > bounds[-1]:
+        raise GapkitError(f"expected [low, high], but {bounds[0]:g} is above {bounds[-1]:g}")
+    for bound in bounds:
+        check_between("it", bound, parameter.low, parameter.high)
+    return bounds[0], bounds[-1]
+
+
+def _read_parameters(written: object, known: Mapping[str, Parameter]) -> dict[str, Range]:
+    parameters, ranges = {**known, "probability": PROBABILITY}, {}
+    for name, value in fields(written, parameters, "parameter").items():
+        with within(name):
+            ranges[name] = read_range(value, parameters[name])
+    return ranges
+
+
+def read_ranges(written: object) -> dict[str, dict[str, Range]]:
+    """`stage: {parameter: [low, high]}`, as search spaces write it."""
+    stages = {}
+    for stage, settings in fields(written, STAGES, "stage").items():
+        with within(stage):
+            stages[stage] = _read_parameters(settings, STAGES[stage])
+    return stages
+
+
+def _tidy(value: float) -> float:
+    return round(float(value), 4 if abs(value) < 0.1 else 3) + 0.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Runs on a share `probability` of the images, each parameter drawn evenly from its range."""
+
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    probability: float = 1
+
+    @classmethod
+    def from_dict(cls, written: object, known: Mapping[str, Parameter]) -> "Stage":
+        ranges = _read_parameters(written, known)
+        probability, highest = ranges.pop("probability", (1, 1))
+        if probability != highest:
+            raise GapkitError("probability takes one number, not a range")
+        return cls(ranges, probability)
+
+    def to_dict(self) -> dict:
+        ranges = {name: a if a == b else [a, b] for name, (a, b) in self.ranges.items()}
+        return {"probability": self.probability} | ranges
+
+    def rounded(self) -> "Stage":
+        """As a person would write it, so that the recipe is exactly what was scored."""
+        ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in self.ranges.items()}
+        return Stage(ranges, _tidy(self.probability))
+
+    def draw(self, known: Mapping[str, Parameter], key: str) -> dict[str, float] | None:
+        """One image's values, or None where the stage does not run."""
+        dice, values = Dice([key]), {}
+        for name, parameter in known.items():
+            low, high = self.ranges.get(name, (parameter.default,) * 2)
+            share = float(dice.roll(name)[0])
+            values[name] = (
+                low * (high / low) ** share if parameter.ratio else low + (high - low) * share
+            )
+        return values if dice.roll("probability")[0] < self.probability else None

@@ -1,0 +1,140 @@
+"""Setting a scene: one render at another scale, with others to fill the frame."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+
+import cv2
+import numpy as np
+
+from gapkit.augment import objects
+from gapkit.augment.catalogue import OBJECTS, SCALE
+from gapkit.augment.frames import Frame, cut_boxes, load
+from gapkit.augment.recipe import Recipe
+from gapkit.augment.scenes import Scene
+from gapkit.augment.stages import Dice
+from gapkit.data.folders import ImageFolder, Sample
+from gapkit.data.images import Size, is_linear, size_of, upright_size, working_size
+from gapkit.data.labels import pairing
+from gapkit.data.labels.examples import Example, read_examples
+from gapkit.data.labels.frames import Tile
+from gapkit.data.labels.masks import nearest
+from gapkit.data.labels.truth import Boxes
+from gapkit.data.names import splits_in
+from gapkit.errors import BadFile
+from gapkit.runs.executor import sparing
+from gapkit.runs.files import file_digest, fingerprint
+
+NEIGHBOURS = 64  # fillers come from so many of the next renders, which are then still decoded
+
+
+def _resized(pixels: np.ndarray, size: Size) -> np.ndarray:
+    # Halving is much faster than OpenCV's general average, and what is left aliases little.
+    while min(np.divide(size_of(pixels), size)) > 1.7:
+        even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
+        pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+
+
+def _joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
+    first, size = parts[0][0], parts[0][1].frame
+    pixels, mask, boxes = np.empty_like(first.pixels), np.zeros(size[::-1], np.uint8), []
+    for frame, tile in parts:
+        own = _resized(frame.pixels, tile.size)
+        if is_linear(own):  # Renders differ in exposure, and the camera meters them as one.
+            own = own * (first.pixels[::7, ::7].mean() / max(frame.pixels[::7, ::7].mean(), 1e-12))
+        elif own.dtype != pixels.dtype:
+            own = own * (np.iinfo(pixels.dtype).max / np.iinfo(own.dtype).max)
+        tile.lay(own, pixels)
+        if isinstance(frame.labels, Boxes):
+            boxes.append(frame.labels.moved(np.divide(tile.size, size), tile.corner))
+        else:
+            tile.lay(nearest(frame.labels, tile.size), mask)
+    if not boxes:
+        return Frame(pixels, mask)
+    columns = zip(*(vars(one).values() for one in boxes), strict=True)
+    return Frame(pixels, cut_boxes(Boxes(*map(np.concatenate, columns)), size))
+
+
+@dataclass(frozen=True, eq=False)
+class Studio:
+    renders: Sequence[Example]
+    classes: Sequence[str]
+    size: int
+    # Renders share a frame only if they are alike in this, so that its labels are whole.
+    kinds: dict[str, Hashable] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: ImageFolder, recipe: Recipe) -> tuple["Studio", Recipe]:
+        """For renders with or without labels, and the recipe in the names of their classes."""
+        known, classes = {}, []
+        if folder.samples and any(scene.objects for scene in recipe.scenes):
+            labelled = read_examples([[folder]])
+            known = {example.sample: example for example in labelled.examples[0][0]}
+            classes, recipe = labelled.classes, recipe.for_classes(labelled)
+        files, with_labels = pairing.coco_files(folder), pairing.labelled(folder)
+        renders, kinds = [], dict[str, Hashable]()
+        for sample in folder.samples:
+            if not isinstance(size := sparing(upright_size)(sample.path), BadFile):
+                renders.append(known.get(sample) or Example(sample, size, Boxes.of()))
+                listed = tuple(sample.name in coco.records for coco in files)
+                kinds[sample.name] = sample.name in with_labels, sample in known, listed
+        return cls(renders, classes, recipe.size, kinds), recipe
+
+    def __contains__(self, sample: Sample) -> bool:
+        return sample in self._families
+
+    @cached_property
+    def _families(self) -> dict[Sample, tuple[list[Example], int]]:
+        families = defaultdict(list)
+        for one in self.renders:
+            split = frozenset(splits_in(one.sample.name.split("/")[:-1]))
+            shape = working_size(one.size, self.size)
+            families[split, shape, self.kinds.get(one.sample.name)].append(one)
+        return {one.sample: (own, n) for own in families.values() for n, one in enumerate(own)}
+
+    def layout(self, sample: Sample, scene: Scene, key: str) -> list[tuple[Example, Tile]]:
+        """The render lies in the middle of the frame, and comes first."""
+        if sample not in self:
+            upright_size(sample.path)  # It names what is wrong with the file.
+        family, place = self._families[sample]
+        frame, dice = working_size(family[place].size, self.size), Dice([key])
+        if not (scale := scene.scale and scene.scale.draw(SCALE, f"{key}/scale")):
+            return [(family[place], Tile.whole(frame))]
+        factors = scale["zoom"] * scale["stretch"] ** np.array([-0.5, 0.5])
+        width, height = (max(round(side), 1) for side in factors * frame)
+        starts = []
+        for axis, (side, whole) in enumerate(zip((width, height), frame, strict=True)):
+            first = round(dice.roll(f"tile.{axis}")[0] * (whole - side))
+            starts.append(
+                [
+                    first,
+                    *(
+                        s
+                        for s in range(first % side - side, whole, side)
+                        if s != first and s > -side
+                    ),
+                ]
+            )
+        tiles = [Tile(corner, (width, height), frame) for corner in product(*starts)]
+        step = int(dice.roll("neighbours")[0] * NEIGHBOURS)
+        offsets = [0, *(1 + (step + n) % NEIGHBOURS for n in range(len(tiles) - 1))]
+        return [(family[(place + n) % len(family)], t) for n, t in zip(offsets, tiles, strict=True)]
+
+    def identity(self, sample: Sample, scene: Scene, key: str) -> str:
+        tiles = [
+            (file_digest(e.sample.path), e.label_digest, t)
+            for e, t in self.layout(sample, scene, key)
+        ]
+        return fingerprint(scene, self.classes, tiles)
+
+    def stage(self, sample: Sample, scene: Scene, key: str) -> Frame:
+        """What the camera is to see."""
+        parts = [(load(one, self.size), tile) for one, tile in self.layout(sample, scene, key)]
+        frame = parts[0][0] if parts[0][1].is_whole else _joined(parts)
+        for name, stage in scene.objects.items():
+            if settings := stage.draw(OBJECTS, f"{key}/objects"):
+                frame = objects.recolour(frame, self.classes.index(name), settings)
+        return frame

@@ -1,0 +1,84 @@
+"""What a gap is made of, and what to change in the renderer, as far as the labels tell."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gapkit.augment.frames import Frame
+from gapkit.augment.objects import Build, Look
+
+MOST_IMAGES = 24
+# Smaller differences are within what a few images differ by.
+LEAST_RATIO, LEAST_COUNT_RATIO, LEAST_LEVELS = 1.3, 1.5, 0.04
+HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
+
+
+def _beyond(ratio: float, least: float, more: str, less: str) -> str | None:
+    if 1 / least < ratio < least:
+        return None
+    return f"{max(ratio, 1 / ratio):.1f}x too {more if ratio > 1 else less}"
+
+
+def _side(levels: float) -> str:
+    return "as bright" if abs(levels) < LEAST_LEVELS / 2 else "brighter" if levels > 0 else "darker"
+
+
+def _appearance(ours: Look, theirs: Look) -> list[str]:
+    said, (own, real) = [], (float(look.difference.mean()) for look in (ours, theirs))
+    if abs(own - real) > LEAST_LEVELS and _side(own) != _side(real):
+        than = "as" if _side(own) == "as bright" else "than"
+        said.append(f"{_side(own)} {than} their surroundings where real ones are {_side(real)}")
+    elif abs(own - real) > 2 * LEAST_LEVELS:
+        said.append(f"too {'bright' if own > real else 'dark'} against their surroundings")
+    tint = theirs.difference - ours.difference
+    if np.ptp(tint) > 2 * LEAST_LEVELS:
+        angle = np.arctan2(3**0.5 * (tint[1] - tint[2]), 2 * tint[0] - tint[1] - tint[2])
+        said.append(f"of another colour (real ones are {HUES[round(angle / np.pi * 3) % 6]})")
+    return said
+
+
+def _of_class(
+    renders: Sequence[Frame], real: Sequence[Frame], category: int
+) -> tuple[dict, list[str]]:
+    ours, theirs = Build.of(renders, category), Build.of(real, category)
+    if not ours or not theirs:
+        return {}, [] if ours is theirs else [
+            f"missing from the {'real images' if ours else 'renders'}"
+        ]
+    figures: dict[str, Any] = {
+        "scale": ours.side / theirs.side,
+        "tallness": ours.tallness / theirs.tallness,
+        "count": ours.count / theirs.count,
+    }
+    amounts = ("abundant", "sparse") if isinstance(real[0].labels, np.ndarray) else ("many", "few")
+    said = [
+        _beyond(figures["scale"], LEAST_RATIO, "large", "small"),
+        _beyond(figures["tallness"], LEAST_RATIO, "tall", "wide"),
+        _beyond(figures["count"], LEAST_COUNT_RATIO, *amounts),
+    ]
+    if (own := Look.of(renders, category)) and (wanted := Look.of(real, category)):
+        figures["against_surroundings"] = {
+            "renders": own.difference.tolist(),
+            "real": wanted.difference.tolist(),
+        }
+        said += _appearance(own, wanted)
+    return figures, list(filter(None, said))
+
+
+def diagnose(
+    renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
+) -> dict[str, Any]:
+    """Each class's renders over its photographs, and the same in words."""
+    first = int(isinstance(real[0].labels, np.ndarray))
+    found, advice = {}, []
+    for category, name in list(enumerate(classes))[first:]:
+        found[name], said = _of_class(renders, real, category)
+        if said:
+            listed = f"{', '.join(said[:-1])}, and {said[-1]}" if len(said) > 1 else said[0]
+            advice.append(f"rendered objects of class {name} are {listed}")
+    counts = {name: own["count"] for name, own in found.items() if own}
+    most, least = (pick(counts, key=counts.__getitem__, default="") for pick in (max, min))
+    if counts and (ratio := counts[most] / counts[least]) > LEAST_COUNT_RATIO:
+        advice.append(f"against {least}, renders hold {ratio:.1f}x too much of {most}")
+    return {"classes": found, "advice": advice}

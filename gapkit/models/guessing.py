@@ -1,0 +1,39 @@
+"""Pseudo-labels: a model's surest boxes on unlabelled photographs, for a second to learn from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gapkit.data.folders import Sample
+from gapkit.data.images import read_image, size_of
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.truth import Boxes
+from gapkit.errors import BadFile
+from gapkit.models.evaluator import Model
+from gapkit.models.scoring import answer
+from gapkit.runs.executor import sparing
+
+# Shares of a typical image's best score, as a model from another domain is unsure of everything.
+SURE, DOUBTFUL = 0.6, 0.35
+
+
+def guess(model: Model, samples: Sequence[Sample], size: int) -> list[Example]:
+    """Doubtful boxes become regions to ignore."""
+    found = []
+    for sample in samples:
+        if not isinstance(
+            pixels := sparing(lambda path: read_image(path, size))(sample.path), BadFile
+        ):  # type: ignore[arg-type]
+            boxes = answer(model, pixels, shape := size_of(pixels))
+            assert isinstance(boxes, Boxes)
+            found.append((sample, shape, boxes.moved(1 / np.array(shape))))
+    if not (tops := [boxes.scores.max() for _, _, boxes in found if len(boxes)]):
+        return []
+    best, guessed = np.median(tops), []
+    for sample, shape, boxes in found:
+        kept = boxes[boxes.scores > DOUBTFUL * best]
+        guessed.append(
+            Example(sample, shape, replace(kept, scores=1.0 * (kept.scores > SURE * best)))
+        )
+    return guessed

@@ -1,0 +1,35 @@
+"""The range of scales at which renders look most like the photographs, found without labels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gapkit.augment.camera import Camera
+from gapkit.augment.scenes import Scene
+from gapkit.augment.stages import Stage
+from gapkit.runs.progress import Progress
+from gapkit.searches.transfer import Transfer
+
+OCTAVES = np.arange(-2, 1.6, 0.5)
+# A zoom is in the range while its loss is within this share of the way from best to worst.
+TOLERANCE = 0.15
+
+
+def zoom_losses(transfer: Transfer, camera: Camera, progress: Progress) -> list[float]:
+    def loss(octaves: float) -> float:
+        scene = Scene(Stage({"zoom": (2**octaves, 2**octaves)}))
+        terms = transfer.terms(replace(camera, scene=scene))
+        return terms["uncovered"] + terms["unlike"]
+
+    return list(progress.track("scaling", map(loss, OCTAVES.tolist()), len(OCTAVES)))
+
+
+def scale_from(losses: list[float]) -> Stage | None:
+    """Wide where the losses are flat, and nothing where the renders are best as they are."""
+    smooth = np.convolve(np.pad(losses, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    fine = np.linspace(OCTAVES[0], OCTAVES[-1], 141)
+    curve = np.interp(fine, OCTAVES, smooth)
+    near = fine[curve <= curve.min() + TOLERANCE * np.ptp(curve)]
+    if not np.ptp(curve) or (abs(fine[curve.argmin()]) < 0.25 and abs(near[0] + near[-1]) < 0.5):
+        return None
+    return Stage({"zoom": (2 ** near[0], 2 ** near[-1])}).rounded()
