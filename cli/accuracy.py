@@ -121,6 +121,8 @@ def evaluate(
                 raise
             progress.say("That search saw some of these test images, so its recipe is not used")
             result = run(recipe=None, size=given.size)
+        if not last:
+            inputs.remember(given, progress)
     (console.show_json if as_json else scores.show_evaluation)(result)
     if result.failed:
         first = result.failed[0]["error"]

@@ -168,6 +168,7 @@ ONE = (CLASSES > 0).astype(np.uint8)
         {"masks/a.jpg": ONE * 255},
         {"masks/a.txt": label_map(np.where(ONE, 0, np.nan))},
         {"instances/a.png": CLASSES * 7},
+        {"masks/a_plantID.txt": label_map(np.where(ONE, CLASSES - 1.0, np.nan))},
     ],
 )
 def test_one_class_is_the_same_however_it_is_saved(files):
@@ -194,6 +195,7 @@ LEGEND = {"masks/a.png": CLASSES, "classes.txt": "background\npod\nflower"}
     [
         {"masks/a.png": CLASSES},
         {"masks/a.png": palette(CLASSES)},
+        {"masks/a_L.png": CLASSES},
         {"masks/a.png": CLASSES, "classes.txt": "pod\nflower"},
         {"masks/a.png": (3 - CLASSES) % 3, "_classes.csv": "Pixel Value, Class\n2, pod\n1, flower"},
         {"masks/a.png": COLOURS[CLASSES], "labelmap.txt": "flower:255,0,0::\npod:0,255,0::"},

@@ -20,7 +20,13 @@ from gapkit.searches.study import open_journal
 
 @pytest.fixture
 def quick(tiny):
-    return tiny | {"size": 48, "rounds": 2, "trials": 2, "stages": ["exposure", "noise"]}
+    return tiny | {
+        "objective": "gap",
+        "size": 48,
+        "rounds": 2,
+        "trials": 2,
+        "stages": ["exposure", "noise"],
+    }
 
 
 class Interrupt(Progress):

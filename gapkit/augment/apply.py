@@ -55,53 +55,49 @@ class _Job:
         tags = [f"_{copy:0{digits}}" for copy in range(self.copies)] if self.copies > 1 else [""]
         return [f"{sample.name}{tag}.{self.suffix}" for tag in tags]
 
+    def _as_it_is(self, sample: Sample, name: str) -> Carried:
+        size = working_size(source := upright_size(sample.path), self.recipe.size)
+        return self.labels.carry([(sample, source, Tile.whole(size))], name)
+
+    def _check(self, sample: Sample) -> None:
+        self._as_it_is(sample, sample.name)
+        read_image(sample.path, self.recipe.size)
+
+    def _studio(self, progress: Progress) -> tuple[Studio, Recipe]:
+        """Bad renders are found first, so that they fill no other's frame."""
+        samples = self.source.samples
+        faults = progress.track(
+            "checking", parallel_map(sparing(self._check), samples), len(samples)
+        )
+        good = [sample for sample, fault in zip(samples, faults, strict=True) if not fault]
+        return Studio.of(replace(self.source, samples=good), self.recipe)
+
     def write(self, stage: Path, device_name: str, progress: Progress) -> Applied:
         from gapkit.augment.develop import photograph_file
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
         device, samples = pick_device(device_name), self.source.samples
-
-        def as_it_is(sample: Sample, name: str) -> Carried:
-            size = working_size(source := upright_size(sample.path), self.recipe.size)
-            return self.labels.carry([(sample, source, Tile.whole(size))], name)
-
-        def check(sample: Sample) -> None:
-            as_it_is(sample, sample.name)
-            read_image(sample.path, self.recipe.size)
-
-        studio, recipe = None, self.recipe
-        if recipe.scenes:
-            # A bad render is found first, so that it fills no other's frame.
-            checked = progress.track(
-                "checking", parallel_map(sparing(check), samples), len(samples)
-            )
-            good = [sample for sample, bad in zip(samples, checked, strict=True) if not bad]
-            studio, recipe = Studio.of(replace(self.source, samples=good), recipe)
+        studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
 
         def write_sample(sample: Sample) -> list[Carried]:
             results, picture = [], cache(partial(read_image, sample.path, recipe.size))
             if studio and sample not in studio:
-                check(sample)
+                self._check(sample)
             for copy, name in enumerate(self.file_names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.name, copy))
-                if studio and (scene := camera.scene_for(key)):
-                    tiles = [
-                        (e.sample, e.size, tile) for e, tile in studio.layout(sample, scene, key)
-                    ]
-                    results.append(self.labels.carry(tiles, name))
+                scene, path = camera.scene_for(key), stage / "images" / name
+                if studio:
+                    layout = studio.layout(sample, scene, key)
+                    carried = self.labels.carry([(e.sample, e.size, t) for e, t in layout], name)
                 else:
-                    results.append(as_it_is(sample, name))
-                if not (path := stage / "images" / name).exists():
-                    pixels = (
-                        studio.stage(sample, camera.scene_for(key), key).pixels
-                        if studio
-                        else picture()
-                    )
-                    write_whole(
-                        path, photograph_file(pixels, camera, key, device, self.suffix == "jpg")
-                    )
-                for file, content in results[-1].files.items():
+                    carried = self._as_it_is(sample, name)
+                if not path.exists():
+                    pixels = studio.stage(sample, scene, key).pixels if studio else picture()
+                    as_jpeg = self.suffix == "jpg"
+                    write_whole(path, photograph_file(pixels, camera, key, device, as_jpeg))
+                for file, content in carried.files.items():
                     write_whole(stage / file, content)
+                results.append(carried)
             return results
 
         images, labelled, skipped = 0, 0, []

@@ -106,18 +106,14 @@ class Recipe:
     def with_cameras(self, change: Callable[[Camera], Camera]) -> "Recipe":
         return replace(self, cameras={name: change(one) for name, one in self.cameras.items()})
 
-    def renamed(self, classes: Mapping[str, str]) -> "Recipe":
+    def for_classes(self, labelled: Labelled) -> "Recipe":
+        """With its objects under the names that these labels go by."""
+
         def change(camera: Camera) -> Camera:
-            scenes: dict = {name: scene.renamed(classes) for name, scene in camera.scenes.items()}
+            scenes: dict = {name: one.for_classes(labelled) for name, one in camera.scenes.items()}
             return replace(camera, **scenes)
 
         return self.with_cameras(change)
-
-    def for_classes(self, labelled: Labelled) -> "Recipe":
-        """With its objects under the names that these labels go by."""
-        return self.renamed(
-            {name: labelled.named(name) for one in self.scenes for name in one.objects}
-        )
 
     def without_labels(self) -> "Recipe":
         """With nothing in it that was fitted to real labels."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gapkit.augment.catalogue import OBJECTS, PROBABILITY, SCALE
 from gapkit.augment.stages import Stage, read_range
+from gapkit.data.labels.examples import Labelled
 from gapkit.data.text import fields, mapping, within
 
 
@@ -38,3 +39,8 @@ class Scene:
 
     def renamed(self, names: Mapping[str, str]) -> "Scene":
         return replace(self, objects={names.get(k, k): one for k, one in self.objects.items()})
+
+    def for_classes(self, labelled: Labelled) -> "Scene":
+        """Under the names that these labels go by, and without classes that none of them uses."""
+        named = self.renamed({name: labelled.named(name) for name in self.objects}).objects
+        return replace(self, objects={k: one for k, one in named.items() if k in labelled.classes})

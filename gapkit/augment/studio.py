@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
@@ -18,12 +18,13 @@ from gapkit.augment.stages import Dice
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import Size, is_linear, size_of, upright_size, working_size
 from gapkit.data.labels import pairing
-from gapkit.data.labels.examples import Example, read_examples
+from gapkit.data.labels.drawn import Drawn
+from gapkit.data.labels.examples import Example, Labelled, read_examples
 from gapkit.data.labels.frames import Tile
 from gapkit.data.labels.masks import nearest
-from gapkit.data.labels.truth import Boxes
+from gapkit.data.labels.truth import BOXES, MASKS, Boxes
 from gapkit.data.names import splits_in
-from gapkit.errors import BadFile
+from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import sparing
 from gapkit.runs.files import file_digest, fingerprint
 
@@ -58,6 +59,17 @@ def _joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
     return Frame(pixels, cut_boxes(Boxes(*map(np.concatenate, columns)), size))
 
 
+def _labels_for(folder: ImageFolder, recipe: Recipe) -> Labelled:
+    """Renders may have both masks and boxes, with other numbers for the same classes."""
+    try:
+        recipe.for_classes(labelled := read_examples([[folder]]))
+    except GapkitError:
+        if Drawn(folder).offers() != [MASKS, BOXES]:
+            raise
+        return read_examples([[folder]], BOXES)
+    return labelled
+
+
 @dataclass(frozen=True, eq=False)
 class Studio:
     renders: Sequence[Example]
@@ -71,7 +83,7 @@ class Studio:
         """For renders with or without labels, and the recipe in the names of their classes."""
         known, classes = {}, []
         if folder.samples and any(scene.objects for scene in recipe.scenes):
-            labelled = read_examples([[folder]])
+            labelled = _labels_for(folder, recipe)
             known = {example.sample: example for example in labelled.examples[0][0]}
             classes, recipe = labelled.classes, recipe.for_classes(labelled)
         files, with_labels = pairing.coco_files(folder), pairing.labelled(folder)
@@ -82,6 +94,10 @@ class Studio:
                 listed = tuple(sample.name in coco.records for coco in files)
                 kinds[sample.name] = sample.name in with_labels, sample in known, listed
         return cls(renders, classes, recipe.size, kinds), recipe
+
+    def only(self, samples: Sequence[Sample]) -> "Studio":
+        kept = set(samples)
+        return replace(self, renders=[one for one in self.renders if one.sample in kept])
 
     def __contains__(self, sample: Sample) -> bool:
         return sample in self._families

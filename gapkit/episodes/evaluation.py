@@ -161,7 +161,7 @@ def evaluate(
     conditions.read_counts(shots, "shots")
     arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
     mixings = [mixing_named(name) for name in listed(mixing)]
-    sources = _several(recipe) if {*arms} & {*conditions.WITH_RECIPE} else []
+    sources = _several(recipe)
     given, by_hand = list(map(Recipe.load, sources)), Recipe.load(hand_set) if hand_set else None
     size = working_size_of([*given, *_several(by_hand)], size)
     start = as_path(pretrained) if pretrained else None

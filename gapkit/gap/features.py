@@ -50,10 +50,16 @@ class Shot:
 
     @classmethod
     def through(
-        cls, recipe: Recipe, folder: ImageFolder, renders: list[Sample], seed: int
+        cls,
+        recipe: Recipe,
+        folder: ImageFolder,
+        renders: list[Sample],
+        seed: int,
+        apart: bool = False,
     ) -> list["Shot"]:
-        """A scene fills its frame from all of `folder`."""
+        """A scene fills its frame from all of `folder` or, to keep them `apart`, from `renders`."""
         studio, recipe = Studio.of(folder, recipe) if recipe.scenes else (None, recipe)
+        studio = studio.only(renders) if studio and apart else studio
         keys = {sample: copy_key(seed, sample.name) for sample in renders}
         return [
             cls(

@@ -68,8 +68,7 @@ def _from_labels(renders: ImageFolder, shots: list[Shot], real: ImageFolder, siz
     def frame(example: Example) -> Frame:
         if not (shot := chosen.get(example.sample.path)):
             return frames.load(example, size)
-        scene = shot.camera.scene_for(shot.key)
-        scene = scene.renamed({name: found.named(name) for name in scene.objects})
+        scene = shot.camera.scene_for(shot.key).for_classes(found)
         return studio.stage(example.sample, scene, shot.key)
 
     sides = [one for one in ours if one.sample.path in chosen], theirs

@@ -1,7 +1,7 @@
 """The labels that a search may use: the renders', and those of the images that it searches on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import ImageFolder
@@ -17,11 +17,6 @@ from gapkit.searches.material import Split
 
 def _bare(split: Split) -> list[Example]:
     return [Example(one.sample, size_of(one.pixels), Boxes.of()) for one in split.searched]
-
-
-def _among(examples: Sequence[Example], split: Split) -> list[Example]:
-    known = {example.sample: example for example in examples}
-    return [known[one.sample] for one in split.searched if one.sample in known]
 
 
 @dataclass(frozen=True)
@@ -40,9 +35,11 @@ class Cast:
         progress: Progress,
     ) -> "Cast":
         """A search needs no labels, so those that cannot be used are named and left out."""
-        folders = [renders[0]] if pairing.labelled(renders[0]) else []
-        searched = replace(real[0], samples=[one.sample for one in real[1].searched])
-        folders += [searched] if folders and pairing.labelled(searched) else []
+        sides = [
+            replace(whole, samples=[one.sample for one in own.searched])
+            for whole, own in (renders, real)
+        ]
+        folders = list(takewhile(pairing.labelled, sides))
         while folders:
             try:
                 found = read_examples([[folder] for folder in folders])
@@ -50,7 +47,7 @@ class Cast:
                 progress.say(f"The labels of {folders.pop().root} are not used: {error}")
                 continue
             [ours], *theirs = found.examples
-            studio = Studio(_among(ours, renders[1]) or _bare(renders[1]), found.classes, size)
+            studio = Studio(ours, found.classes, size)
             return cls(studio, _bare(real[1]), theirs[0][0] if theirs else [], found.aliases)
         return cls(Studio(_bare(renders[1]), [], size), _bare(real[1]), [], {})
 

@@ -70,6 +70,9 @@ def _fitted(job: Job, target: Target, rounds: int, checkpoint: str) -> Camera:
 
 def _scene(job: Job, name: str, number: int) -> Scene:
     """Through a rough camera, or the patches would differ in colour more than in scale."""
+    if not hasattr(job.describer.backbone.model, "forward_intermediates"):
+        job.progress.say(f"{name}: no zoom is sought, as {job.describer.name} gives no patches")
+        return Scene()
     if not (record := job.state / f"zoom-{number}.json").exists():
         rough = _fitted(job, job.targets[name], math.ceil(job.rounds / 3), f"rough-{number}")
         cast = job.casts[name]

@@ -37,7 +37,7 @@ def before_and_after(
         few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
         real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
         shots = Shot.through(
-            recipe.for_domain(name, Path(typed)), replace(folder, samples=samples), samples, seed
+            recipe.for_domain(name, Path(typed)), folder, samples, seed, apart=True
         )
         before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
     tone_mapping = TONE_MAPPING if recipe.linear else None

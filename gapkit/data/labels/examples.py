@@ -104,6 +104,6 @@ def read_examples(
         for (drawings, _, decoding), table in zip(group, tables, strict=True):
             index = {kind: names.index(name) for kind, name in table.items() if name in names}
             examples[-1].append([_example(one, task, index, decoding) for one in drawings])
-    aliases = {name: str(kind) for kind, name in matched[0][0].items() if name in names}
+    aliases = {name: str(kind) for kind, name in matched[0][0].items() if name}
     unreadable = [bad for one in everyone for bad in one.unreadable]
-    return Labelled(task, names, examples, unreadable, aliases)  # type: ignore[arg-type]
+    return Labelled(task, names, examples, unreadable, aliases)

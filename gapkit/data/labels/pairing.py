@@ -1,5 +1,6 @@
 """Which labels an image has, beyond the files that bear its name."""
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,9 @@ PREVIEW_WORDS = {"vis", "visualization", "visualisation", "overlay", "overlays",
 
 
 def is_instances(path: Path) -> bool:
-    return bool(INSTANCE_WORDS.intersection(names.words(f"{path.parent.name} {path.stem}")))
+    # `plantID` is how Helios names a map of instances.
+    named = f"{path.parent.name} {path.stem}"
+    return bool(INSTANCE_WORDS.intersection(names.words(named)) or re.search("[a-z]ID", named))
 
 
 def is_mask(path: Path) -> bool:
@@ -50,7 +53,7 @@ def class_masks(folder: ImageFolder) -> dict[str, list[tuple[str, Path]]]:
             other = {*extra} & {*names.SPLITS, *PREVIEW_WORDS}
             passes = names.PASS_WORDS & {*names.words(path.parent.name)}
             if owner and extra[0].isalpha() and not other and not passes and is_mask(path):
-                found[owner].append((" ".join(filter(str.isalpha, extra)), path))
+                found[owner].append((" ".join(w for w in extra if w.isalpha() and w != "id"), path))
                 break
     return dict(found)
 
