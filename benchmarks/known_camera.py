@@ -44,7 +44,9 @@ def main() -> None:
             gapkit.apply(known, work / part, work / f"{part}-{number}", seed=1).out
             for part in names[1::2]
         )
-        found = gapkit.search(work / "renders", real, out=work / f"run-{number}").recipe
+        found = gapkit.search(
+            work / "renders", real, objective="gap", out=work / f"run-{number}"
+        ).recipe
         results = [gapkit.measure(work / names[2], unseen, recipe=r) for r in (None, found, known)]
         before, searched, true = (result.gap for result in results)
         low, high = results[1].interval

@@ -41,7 +41,7 @@ def main() -> None:
     commands = {
         f"measure --limit 0 --backbone {args.backbone}": every,
         "the same, cached": every,
-        "search": ["search", renders, real, "--out", "run"],
+        "search --objective gap": ["search", renders, real, "--objective", "gap", "--out", "run"],
         "apply --format jpg": ["apply", "run", renders, "--out", "applied", "--format", "jpg"],
     }
     print("| command | seconds | peak GB |\n| --- | --- | --- |")

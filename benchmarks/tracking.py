@@ -34,7 +34,7 @@ from gapkit.gap.terms import DEFAULT_BACKBONE, Features
 from gapkit.runs.devices import one_thread_a_worker
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import SILENT
-from gapkit.searches.transfer import Transfer
+from gapkit.searches.transfer import Patches, Transfer
 
 NAMES = ("day", "night", "peanut-jpg")
 FREE, LABELLED = ["gap", "uncovered", "unlike", "hidden"], ["probe", "size"]
@@ -60,6 +60,15 @@ def varied(found: Recipe, count: int) -> list[Recipe]:
     return recipes
 
 
+def probe(learnt: Patches, asked: Patches) -> float:
+    """One less the correlation between a ridge probe's answers and where the objects are."""
+    features = learnt.features - learnt.features.mean(0)
+    spread = features.T @ features / len(features)
+    ridge = spread.diagonal().mean() / 4 * np.eye(len(spread))
+    answers = asked.features @ np.linalg.solve(spread + ridge, features.T @ learnt.objects)
+    return 1 - float(np.corrcoef(answers, asked.objects)[0, 1])
+
+
 def terms_of(bench: Bench, recipes: list[Recipe], device: str) -> dict:
     material, pool = bench.material, bench.domain.pool
     studio, five = Studio(material.renders[0], material.classes, SIZE), spaced(pool, 5)
@@ -69,7 +78,7 @@ def terms_of(bench: Bench, recipes: list[Recipe], device: str) -> dict:
     side = Build.of([load(one, SIZE) for one in five], first).side
     with one_thread_a_worker():
         transfer, rows = Transfer(studio, pool, describer, 0), []
-        labelled = transfer.labelled(five)
+        labelled = transfer.photographs(five, on_objects=True)
         for recipe in recipes:
             [camera] = material.fitting(recipe).cameras.values()
             frames = [
@@ -80,7 +89,10 @@ def terms_of(bench: Bench, recipes: list[Recipe], device: str) -> dict:
             )
             row = {"gap": float((raw_terms(ours, real) / units(real)).mean())}
             row["size"] = abs(float(np.log(Build.of(frames, first).side / side)))
-            rows.append(row | transfer.terms(camera, labelled))
+            patches = transfer.patches(camera)
+            features, objects = (np.array_split(part, 2) for part in vars(patches).values())
+            row["hidden"] = probe(*map(Patches, features, objects))
+            rows.append(row | transfer.terms(patches) | {"probe": probe(patches, labelled)})
     return {name: [row[name] for row in rows] for name in FREE + LABELLED}
 
 

@@ -245,3 +245,16 @@ def test_every_arm_and_variant_is_compared(scenes, blobs):
     assert means["pretrained", None, None] == 0 < means["hand-set", "exr", 40]
     assert {row["factor"] for row in result.differences} == {"arm", "format", "renders"}
     assert (len(result.anova), len(result.welch)) == (6, 2)
+
+
+def test_photographs_without_labels_serve_zero_shots(scenes, blobs):
+    shutil.copytree(scenes[1] / "images", "bare", ignore=shutil.ignore_patterns("03*"))
+    options = {"recipe": RECIPE, "evaluator": blobs, "test": part(scenes[1], "test", range(30, 35))}
+    result = gapkit.evaluate(scenes[0], "bare", episodes=1, **options)
+    assert [(row["arm"], row["shots"]) for row in result.episodes] == [
+        ("synthetic", 0),
+        ("recipe", 0),
+    ]
+    assert gapkit.train(scenes[0], "bare", **options).scores["bare"]["map50"] > 0.3
+    with pytest.raises(GapkitError, match="bare: no labels found to test on"):
+        gapkit.evaluate(scenes[0], "bare")

@@ -48,7 +48,8 @@ def test_a_known_camera_is_found_again(scenes, tiny, tmp_path):
     stages |= {"saturation": {"gain": [0.5, 0.7]}, "noise": {"shot": [0.02, 0.04]}}
     known = Recipe({"known": Camera.from_dict({"stages": stages})}, 96)
     gapkit.apply(known, scenes[0], tmp_path / "real", seed=1)
-    found = gapkit.search(scenes[0], tmp_path / "real", size=96, rounds=14, trials=1, **tiny)
+    options = tiny | {"objective": "gap", "size": 96, "rounds": 14, "trials": 1}
+    found = gapkit.search(scenes[0], tmp_path / "real", **options)
     assert found.held_out
     assert found.before.gap > 3 * found.after.gap
     result = gapkit.measure(scenes[0], tmp_path / "real", recipe=found.recipe_path, **tiny)

@@ -134,7 +134,7 @@ class Studio:
                     ),
                 ]
             )
-        tiles = [Tile(corner, (width, height), frame) for corner in product(*starts)]
+        tiles = [Tile((x, y), (width, height), frame) for x, y in product(*starts)]
         step = int(dice.roll("neighbours")[0] * NEIGHBOURS)
         offsets = [0, *(1 + (step + n) % NEIGHBOURS for n in range(len(tiles) - 1))]
         return [(family[(place + n) % len(family)], t) for n, t in zip(offsets, tiles, strict=True)]

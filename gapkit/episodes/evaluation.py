@@ -40,16 +40,16 @@ def _several(value: Any) -> list:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _shots(typed: object, folds: Split) -> list[Shots]:
+def _shots(typed: object, arms: Sequence[str], folds: Split) -> list[Shots]:
     pools = {name: min(len(fold.pool) for fold in own) for name, own in folds.items()}
     name = min(pools, key=pools.__getitem__)
-    wanted = conditions.read_counts(typed, "shots") or [
-        k for k in DEFAULT_SHOTS if k == 1 or k <= pools[name]
-    ]
-    if over := [k for k in wanted if isinstance(k, int) and k > pools[name]]:
+    usual: list[Shots] = [k for k in DEFAULT_SHOTS if k <= pools[name]] or [0]
+    wanted = conditions.read_counts(typed, "shots") or usual
+    needed = [*wanted, *[ALL] * (conditions.ALL_REAL in arms)]
+    if over := [k for k in needed if (1 if isinstance(k, str) else k) > pools[name]]:
         left = f"only {pools[name]} labelled images are left to draw from, beside the test images"
         raise GapkitError(f"{name}: cannot draw {over[0]} shots; {left}")
-    return list(wanted)
+    return wanted
 
 
 def _render_counts(typed: object, available: int) -> list[int]:
@@ -184,7 +184,7 @@ def evaluate(
     provenance = Provenance.of(*sources, *_several(hand_set))
     splitter = Splitter(material, size, provenance, together, named, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in material.domains}
-    counts = _shots(shots, split)
+    counts = _shots(shots, arms, split)
     _refuse_leaks(material, split, provenance, size, progress)
 
     examples = dict(zip(folders, material.renders, strict=True))

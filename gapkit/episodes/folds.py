@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -22,6 +23,8 @@ FOLDS = 5
 FEWEST_TO_HOLD_OUT = 25  # with fewer labelled images, a fifth of them is too small a test
 FEWEST_TEST_IMAGES = 2
 WHOLE = ""  # the name of a domain's one test set, where there are no regimes
+
+Parts = tuple[list[Example], list[Example]]  # to draw from, and to test on
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,21 +61,19 @@ class Splitter:
         sides = {one.sample: False for one in split.searched} | dict.fromkeys(split.held_out, True)
         return [sides.get(example.sample) for example in examples]
 
-    def _held_out(self, examples: list[Example], sides: list[bool | None]) -> tuple[list, list]:
+    def _held_out(self, examples: list[Example], sides: list[bool | None]) -> Parts:
         """An unread image follows its neighbours in name order, and goes if they disagree."""
         before, after = list(sides), list(sides)
         for index in range(1, len(sides)):
             before[index] = before[index - 1] if before[index] is None else before[index]
             after[-index - 1] = after[-index] if after[-index - 1] is None else after[-index - 1]
         if self.together:
-            held = {
-                self.together[e.sample] for e, side in zip(examples, sides, strict=True) if side
-            }
+            held = {self.together[example.sample] for example in compress(examples, sides)}
             before = after = [self.together[example.sample] in held for example in examples]
         both = list(zip(examples, before, after, strict=True))
         return [e for e, a, b in both if not a and not b], [e for e, a, b in both if a and b]
 
-    def _crossed(self, typed: str, examples: list[Example]) -> list[tuple[list, list]]:
+    def _crossed(self, typed: str, examples: list[Example]) -> list[Parts]:
         thumbnails = [one.thumbnail for one in self.material.prints_of(examples)]
         keys = [self.together[example.sample] for example in examples if self.together]
         groups = splits.scene_groups([one.sample.name for one in examples], thumbnails, keys)
@@ -87,14 +88,10 @@ class Splitter:
         self.progress.say(
             f"{typed}: cross-validating its {len(examples)} labelled images in {count} folds"
         )
-        pairs = list(zip(examples, places, strict=True))
-        return [
-            ([e for e, p in pairs if p != n], [e for e, p in pairs if p == n]) for n in range(count)
-        ]
+        sides = ((places != number, places == number) for number in range(count))
+        return [([*compress(examples, pool)], [*compress(examples, test)]) for pool, test in sides]
 
-    def _parts(
-        self, domain: Domain, folder: ImageFolder, seen: list[Example]
-    ) -> list[tuple[list, list]]:
+    def _parts(self, domain: Domain, folder: ImageFolder, seen: list[Example]) -> list[Parts]:
         if not self.count:
             pool, test = self._held_out(seen, self._recorded(seen))
             if len(test) < FEWEST_TEST_IMAGES and len(seen) >= FEWEST_TO_HOLD_OUT:
@@ -127,6 +124,10 @@ class Splitter:
                 options = "--unseen, --keep-together and --folds make their own split"
                 raise GapkitError(f"{domain.typed} has a test folder, but {options}")
             return [Fold(ordered, {WHOLE: domain.test}, domain.folder)]
+        if not ordered:
+            raise GapkitError(
+                f"{domain.typed}: no labels found to test on; label some images, or give --test"
+            )
         sets: dict[str, list[Example]] = {}
         for example in ordered:
             sets.setdefault(self.regimes.get(example.sample, WHOLE), []).append(example)

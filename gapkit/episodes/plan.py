@@ -64,7 +64,7 @@ class Plan:
 
     def add(self, condition: Condition, domain: Domain, fold: Fold, number: int) -> None:
         seed = int(np.random.default_rng([self.seed, number, 1]).integers(2**31))
-        settings = self.schedules[condition.evaluator] | {
+        settings: dict[str, Any] = self.schedules[condition.evaluator] | {
             "mixing": condition.mixing or "balanced",
             "seed": seed,
         }

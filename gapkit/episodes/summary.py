@@ -10,8 +10,8 @@ import numpy as np
 
 from gapkit.data.labels.examples import Example
 from gapkit.data.names import natural_order
-from gapkit.episodes import conditions, verdicts
-from gapkit.episodes.conditions import VARIANTS, Condition
+from gapkit.episodes import verdicts
+from gapkit.episodes.conditions import ALL_REAL, REAL, SYNTHETIC, VARIANTS, Condition
 from gapkit.episodes.effects import Observation
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.regimes import SEEN
@@ -96,9 +96,8 @@ class Summary:
         return {0: None} | dict(enumerate(self.classes, 1) if len(self.classes) > 1 else [])
 
     def _mean(self, cell: Cell, column: int = 0) -> float:
-        return float(
-            class_mean(np.array([one.value[column] for one in self.series[cell].values()]))
-        )
+        values = [one.value[column] for one in self.series[cell].values()]
+        return float(class_mean(np.array(values)))
 
     def differences(self) -> Iterator[Row]:
         """Between conditions that differ in one thing, other than the domain and the shots."""
@@ -113,15 +112,9 @@ class Summary:
             for column, name in self._columns().items():
                 found = paired_difference(self.series[cell], self.series[other], column)
                 interval = [found.low, found.high] if np.isfinite(found.low) else None
-                figures = {"difference": plain_number(found.mean), "interval": interval}
-                yield (
-                    _where(cell)
-                    | variants
-                    | which
-                    | {"class": name}
-                    | figures
-                    | {"detectable": found.detectable}
-                )
+                figures: Row = {"difference": plain_number(found.mean), "interval": interval}
+                figures |= {"detectable": found.detectable}
+                yield _where(cell) | variants | which | {"class": name} | figures
 
     def observations(self) -> Iterator[tuple[Row, list[Observation]]]:
         """The arms with renders, for each number of shots, with the domains as replicates."""
@@ -149,18 +142,13 @@ class Summary:
         alone, comparisons = {}, {}
         for other in (other for other in self.series if other[1] == cell[1]):
             factors = set(condition.differences(other[0]))
-            if other[0].arm in (conditions.REAL, conditions.ALL_REAL) and factors <= {
-                "arm",
-                "shots",
-            }:
+            if other[0].arm in (REAL, ALL_REAL) and factors <= {"arm", "shots"}:
                 alone[self._count(other)] = self._mean(other, column)
             if factors == {"arm"} and other[0].arm in BASELINES:
                 found = paired_difference(self.series[cell], self.series[other], column)
                 comparisons[other[0].arm] = found, BASELINES[other[0].arm]
         # Against its own labels, only a difference that is there is turned into a number of labels.
-        shown = (
-            comparisons[conditions.REAL][0].detectable if conditions.REAL in comparisons else True
-        )
+        shown = REAL not in comparisons or comparisons[REAL][0].detectable
         alone = {labels: mean for labels, mean in alone.items() if np.isfinite(mean)}
         matches = verdicts.worth(score, alone) if alone and shown else None
         if not np.isfinite(score) or not (matches or comparisons):
@@ -171,7 +159,7 @@ class Summary:
         """For the arms with a recipe, or else for the plain renders."""
         cells = [cell for cell in self.series if cell[0].arm in MEANS]
         arms = {cell[0].arm for cell in cells}
-        arms = arms - {conditions.SYNTHETIC} or arms
+        arms = arms - {SYNTHETIC} or arms
         places = [_where(cell) for cell in cells]
         names = ("domain", "regime", *VARIANTS)
         varying = [name for name in names if len({place[name] for place in places} - {None}) > 1]

@@ -1,12 +1,20 @@
 """What a gap is made of, and what to change in the renderer, as far as the labels tell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gapkit.augment.frames import Frame
+from gapkit.augment.frames import Frame, load
 from gapkit.augment.objects import Build, Look
+from gapkit.augment.studio import Studio
+from gapkit.data.folders import ImageFolder, spaced
+from gapkit.data.labels import pairing
+from gapkit.data.labels.examples import Example, read_examples
+from gapkit.gap.features import Shot
+from gapkit.runs.executor import parallel_map, sparing
 
 MOST_IMAGES = 24
 # Smaller differences are within what a few images differ by.
@@ -44,7 +52,7 @@ def _of_class(
     ours, theirs = Build.of(renders, category), Build.of(real, category)
     if not ours or not theirs:
         return {}, [] if ours is theirs else [
-            f"missing from the {'real images' if ours else 'renders'}"
+            f"missing from the sampled {'real images' if ours else 'renders'}"
         ]
     figures: dict[str, Any] = {
         "scale": ours.side / theirs.side,
@@ -66,7 +74,7 @@ def _of_class(
     return figures, list(filter(None, said))
 
 
-def diagnose(
+def _compared(
     renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
 ) -> dict[str, Any]:
     """Each class's renders over its photographs, and the same in words."""
@@ -82,3 +90,28 @@ def diagnose(
     if counts and (ratio := counts[most] / counts[least]) > LEAST_COUNT_RATIO:
         advice.append(f"against {least}, renders hold {ratio:.1f}x too much of {most}")
     return {"classes": found, "advice": advice}
+
+
+def by_class(
+    renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int
+) -> dict[str, Any]:
+    """Nothing without labels on both sides. With a recipe, of the renders as its scenes are."""
+    if not (with_labels := pairing.labelled(real)) or not pairing.labelled(renders):
+        return {}
+    chosen = {shot.path: shot for shot in shots[:MOST_IMAGES]}
+    if not any(shot.staged for shot in shots):  # A scene needs the other renders' labels too.
+        renders = replace(renders, samples=[one for one in renders.samples if one.path in chosen])
+    labelled = [sample for sample in real.samples if sample.name in with_labels]
+    found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MOST_IMAGES)])]])
+    [[ours], [theirs]] = found.examples
+    studio = Studio(ours, found.classes, size)
+
+    def staged(example: Example) -> Frame:
+        shot = chosen[example.sample.path]
+        scene = shot.camera.scene_for(shot.key).for_classes(found)
+        return studio.stage(example.sample, scene, shot.key)
+
+    rendered = parallel_map(sparing(staged), [one for one in ours if one.sample.path in chosen])
+    photographed = parallel_map(sparing(partial(load, long_side=size)), theirs)
+    sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
+    return _compared(sides[0], sides[1], found.classes) if all(sides) else {}

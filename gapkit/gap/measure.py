@@ -9,12 +9,8 @@ import numpy as np
 
 from gapkit.augment import frames
 from gapkit.augment.camera import TONE_MAPPING
-from gapkit.augment.frames import Frame
 from gapkit.augment.recipe import Recipe, working_size_of
-from gapkit.augment.studio import Studio
-from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled, spaced
-from gapkit.data.labels import pairing
-from gapkit.data.labels.examples import Example, read_examples
+from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
 from gapkit.data.metadata import Metadata, read_metadata
 from gapkit.data.names import domain_names
 from gapkit.errors import BadFile, GapkitError, check_between
@@ -22,7 +18,6 @@ from gapkit.gap import diagnosis
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.results import Measurement
 from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
-from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
@@ -46,42 +41,6 @@ def _grouped(
                 sample
             )
     return groups
-
-
-def _from_labels(renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int) -> dict:
-    """With a recipe, of the renders as its scenes set them."""
-    if not (pairing.labelled(real) and pairing.labelled(renders)):
-        return {}
-    chosen = {shot.path: shot for shot in shots[: diagnosis.MOST_IMAGES]}
-    staged = any(shot.staged for shot in shots)
-    some = (
-        renders
-        if staged
-        else replace(renders, samples=[s for s in renders.samples if s.path in chosen])
-    )
-    names = pairing.labelled(real)
-    own = spaced([sample for sample in real.samples if sample.name in names], diagnosis.MOST_IMAGES)
-    found = read_examples([[some], [replace(real, samples=list(own))]])
-    [[ours], [theirs]] = found.examples
-    studio = Studio(ours, found.classes, size)
-
-    def frame(example: Example) -> Frame:
-        if not (shot := chosen.get(example.sample.path)):
-            return frames.load(example, size)
-        scene = shot.camera.scene_for(shot.key).for_classes(found)
-        return studio.stage(example.sample, scene, shot.key)
-
-    sides = [one for one in ours if one.sample.path in chosen], theirs
-    read = (
-        [one for one in parallel_map(sparing(frame), side) if isinstance(one, Frame)]
-        for side in sides
-    )
-    rendered, photographed = read
-    return (
-        diagnosis.diagnose(rendered, photographed, found.classes)
-        if rendered and photographed
-        else {}
-    )
 
 
 def measure(
@@ -156,7 +115,7 @@ def measure(
     result = Measurement.of(pairs, size)
     for (name, folder), shots in zip(domains.items(), cycle(sets[: -len(domains)])):
         try:
-            result.domains[name].diagnosis.update(_from_labels(renders, shots, folder, size))
+            result.domains[name].diagnosis.update(diagnosis.by_class(renders, shots, folder, size))
         except GapkitError as error:  # A gap needs no labels.
             progress.say(f"{name}: no diagnosis by class: {error}")
     frames.forget()

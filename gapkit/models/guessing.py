@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -20,11 +21,9 @@ SURE, DOUBTFUL = 0.6, 0.35
 
 def guess(model: Model, samples: Sequence[Sample], size: int) -> list[Example]:
     """Doubtful boxes become regions to ignore."""
-    found = []
+    found, read = [], sparing(partial(read_image, long_side=size))
     for sample in samples:
-        if not isinstance(
-            pixels := sparing(lambda path: read_image(path, size))(sample.path), BadFile
-        ):  # type: ignore[arg-type]
+        if not isinstance(pixels := read(sample.path), BadFile):
             boxes = answer(model, pixels, shape := size_of(pixels))
             assert isinstance(boxes, Boxes)
             found.append((sample, shape, boxes.moved(1 / np.array(shape))))

@@ -8,6 +8,7 @@ from pathlib import Path
 from gapkit.augment.recipe import Recipe
 from gapkit.data import names
 from gapkit.data.folders import ImageFolder, Sample, find_beside, find_images, spaced
+from gapkit.data.labels import pairing
 from gapkit.data.labels.examples import Example, read_examples
 from gapkit.data.labels.truth import BOXES
 from gapkit.errors import BadFile, GapkitError
@@ -39,17 +40,15 @@ def _domain(
 ) -> Domain:
     """Subfolders that are named as test folders, or given as such, are not trained on."""
     folder = folders["pool"]
-    spared = _own_tests(folder)
-    own = [example for example in read["pool"] if example.sample.path in spared]
+    spared, labelled = _own_tests(folder), read.get("pool", [])
+    own = [example for example in labelled if example.sample.path in spared]
     for other in folders.values():
         if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
             spared |= {sample.path for sample in other.samples}
     final = [one for one in own if "test" in names.splits_in(one.sample.name.split("/")[:-1])]
-    pool = [example for example in read["pool"] if example.sample.path not in spared]
+    pool = [example for example in labelled if example.sample.path not in spared]
     kept = replace(folder, samples=[one for one in folder.samples if one.path not in spared])
     test, validation = read.get("test", final or own), read.get("validation", [])
-    if not pool:
-        raise GapkitError(f"{typed}: all its labelled images are in test folders")
     return Domain(typed, name, kept, pool, test, validation)
 
 
@@ -72,13 +71,24 @@ class Material:
         groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
         self.folders = [*renders, *(folder for group in groups for folder in group.values())]
         self.read_only = [path for one in self.folders for path in (one.root, *one.label_folders)]
-        labelled = read_examples([renders, *(list(g.values()) for g in groups)], task, classes)
-        self.task, self.classes, self._labelled = labelled.task, labelled.classes, labelled
+        # Photographs without any labels serve a search, pseudo-labels and zero shots.
+        with_labels = [
+            {role: one for role, one in group.items() if role != "pool" or pairing.labelled(one)}
+            for group in groups
+        ]
+        sets = [renders, *([*group.values()] for group in with_labels if group)]
+        self._labelled = labelled = read_examples(sets, task, classes)
+        self.task, self.classes = labelled.task, labelled.classes
         self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
-        self.renders, *examples = labelled.examples
+        self.renders = next(examples := iter(labelled.examples))
         self.domains = [
-            _domain(os.fspath(typed), name, group, dict(zip(group, read, strict=True)))
-            for typed, name, group, read in zip(real, domain_names, groups, examples, strict=True)
+            _domain(
+                os.fspath(typed),
+                name,
+                group,
+                dict(zip(own, next(examples), strict=True)) if own else {},
+            )
+            for typed, name, group, own in zip(real, domain_names, groups, with_labels, strict=True)
         ]
         self.prints: dict[Path, Print] = {}
         self._digests: dict[Path, str] = {}

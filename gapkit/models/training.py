@@ -9,6 +9,7 @@ from typing import Any
 from gapkit.augment.provenance import Provenance
 from gapkit.augment.recipe import Recipe, working_size_of
 from gapkit.data.folders import find_images
+from gapkit.data.labels.examples import Example
 from gapkit.errors import GapkitError, check_between
 from gapkit.models import leaks
 from gapkit.models.checkpoint import FILE_NAME, checkpoint_bytes
@@ -86,7 +87,7 @@ def train(
         progress.say("No recipe is given, so the renders are not augmented")
     else:
         leaks.refuse_searched(material.prints_of(every_test), Provenance.of(recipe), size)
-    by_camera = {}
+    by_camera: dict[str, list[Example]] = {}
     if loaded := loaded and material.fitting(loaded):
         for domain in material.domains:
             own = loaded.for_domain(domain.name, domain.folder.root)
@@ -124,7 +125,7 @@ def train(
     with open_run(as_path(out) if out else RUNS / f"train-{identity[:8]}", identity) as run:
         record = run.state / "result.json"
         if not (record.exists() and (run.state / FILE_NAME).exists()):
-            sources = f"{counts['renders']} renders and {len(pool)} real images"
+            sources = f"{counts['renders']} renders and {len(pool)} labelled real images"
             progress.say(f"Training {chosen.label} for {schedule['steps']} steps on {sources}")
             # Resuming would forget the checkpoints that a validation split was to choose from.
             saved = None if chosen_by else (run.state / "progress.pt").resolve()

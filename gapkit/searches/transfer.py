@@ -39,29 +39,12 @@ def _unit(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9)
 
 
-def _probe(learnt: Patches, asked: Patches) -> float:
-    """One less the correlation between a ridge probe's answers and where the objects are."""
-    features, objects = (
-        learnt.features - learnt.features.mean(0),
-        learnt.objects - learnt.objects.mean(),
-    )
-    spread = features.T @ features / len(features)
-    ridge = (spread.diagonal().mean() / 4 + 1e-9) * np.eye(len(spread))
-    answers = asked.features @ np.linalg.solve(spread + ridge, features.T @ objects)
-    return (
-        1 - float(np.corrcoef(answers, asked.objects)[0, 1])
-        if answers.std() and asked.objects.std()
-        else 1
-    )
-
-
 class Transfer:
     def __init__(
         self, studio: Studio, real: Sequence[Example], describer: Describer, seed: int
     ) -> None:
-        """`real` need have no labels; only `probe` reads them."""
         self.studio, self.describer, self.seed = studio, describer, seed
-        self.real = self._photographs(real, on_objects=False)
+        self.real = self.photographs(real, on_objects=False)
         self._centre = self.patches(plain_camera(studio.renders[0].sample.linear)).features.mean(0)
 
     def _embedded(self, studio: Studio, cameras: Sequence[Camera], on_objects: bool) -> Patches:
@@ -79,16 +62,16 @@ class Transfer:
                 rng = np.random.default_rng([self.seed, n])
                 crops.append(jitter.crop(frame, (window, window), rng, on_objects))
             grids = self.describer.backbone.patches([crop.pixels for crop in crops])
-            covers = [np.float32(_covered(crop)) for crop in crops]
+            covers = [_covered(crop).astype(np.float32) for crop in crops]
             shares = [
                 cv2.resize(one, grids.shape[2:0:-1], interpolation=cv2.INTER_AREA) for one in covers
-            ]  # type: ignore[call-overload]
+            ]
             return grids.reshape(-1, grids.shape[-1]), np.ravel(shares)
 
         batches = parallel_map(embed, chunks(range(len(cameras)), self.describer.batch_size))
         return Patches(*map(np.concatenate, zip(*batches, strict=True)))
 
-    def _photographs(self, real: Sequence[Example], on_objects: bool) -> Patches:
+    def photographs(self, real: Sequence[Example], on_objects: bool) -> Patches:
         studio = Studio(real, self.studio.classes, self.studio.size)
         return self._embedded(
             studio, [plain_camera(real[0].sample.linear)] * REAL_CROPS, on_objects
@@ -97,24 +80,13 @@ class Transfer:
     def patches(self, camera: Camera) -> Patches:
         return self._embedded(self.studio, [camera] * RENDER_CROPS, on_objects=True)
 
-    def labelled(self, real: Sequence[Example]) -> Patches:
-        return self._photographs(real, on_objects=True)
-
-    def terms(self, camera: Camera, labelled: Patches | None = None) -> dict[str, float]:
+    def terms(self, ours: Patches) -> dict[str, float]:
         """Lower is better. Each set is centred on its own mean, which is most of its content."""
-        ours, real = self.patches(camera), self.real.features
+        real, on_objects = self.real.features, ours.objects > MOSTLY
         alike = _unit(ours.features, self._centre) @ _unit(real, real.mean(0)).T
-        on_objects = ours.objects > MOSTLY
-        halves = [
-            Patches(*two)
-            for two in zip(*(np.array_split(one, 2) for one in vars(ours).values()), strict=True)
-        ]
-        terms = {
+        return {
             # Real patches that no render resembles: it rises where variety collapses.
             "uncovered": 1 - float(alike.max(0).mean()),
             # Rendered objects that resemble nothing real.
             "unlike": 1 - float(alike.max(1)[on_objects if on_objects.any() else ...].mean()),
-            # Objects that cannot be told from the rest of their own render.
-            "hidden": _probe(*halves),
         }
-        return terms | ({"probe": _probe(ours, labelled)} if labelled else {})

@@ -18,8 +18,7 @@ TOLERANCE = 0.15
 def zoom_losses(transfer: Transfer, camera: Camera, progress: Progress) -> list[float]:
     def loss(octaves: float) -> float:
         scene = Scene(Stage({"zoom": (2**octaves, 2**octaves)}))
-        terms = transfer.terms(replace(camera, scene=scene))
-        return terms["uncovered"] + terms["unlike"]
+        return sum(transfer.terms(transfer.patches(replace(camera, scene=scene))).values())
 
     return list(progress.track("scaling", map(loss, OCTAVES.tolist()), len(OCTAVES)))
 

@@ -103,7 +103,7 @@ def read_layers(
         kinds |= {value: replace(kinds[value] or NOTHING, name=objects[0]) for value in painted}
     layers = []
     for (path, _, name), own in zip(files, present, strict=True):
-        of_file = {value: Kind(name) if value in painted else NOTHING for value in own}
+        of_file: Kinds = {value: Kind(name) if value in painted else NOTHING for value in own}
         layers.append(Layer(path, of_file if name else {value: kinds[value] for value in own}))
     used = {kind for layer in layers for kind in layer.kinds.values() if kind}
     names = {kind.name for kind in used} - {None}

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
 from gapkit.data import names
@@ -61,7 +60,8 @@ def class_masks(folder: ImageFolder) -> dict[str, list[tuple[str, Path]]]:
 def labelled(folder: ImageFolder) -> set[str]:
     """The names of the images that have labels of any kind. None is read in full."""
     found = {sample.name for sample in folder.samples if sample.labels}
-    with suppress(BadFile):
+    try:
         found |= class_masks(folder).keys()
-        found |= {name for coco in coco_files(folder) for name in coco.records}
-    return found
+        return found | {name for coco in coco_files(folder) for name in coco.records}
+    except BadFile:  # Any image may be meant, and whatever reads the labels names the fault.
+        return {sample.name for sample in folder.samples}
