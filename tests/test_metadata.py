@@ -53,6 +53,31 @@ def test_a_bad_table_is_named(text, unseen, cause):
         regimes(Metadata(save("meta.csv", text), SAMPLES), SAMPLES, [unseen])
 
 
+def dated(first, second):
+    text = CLEAN.replace("year", "date").replace("2022", first).replace("2023", second)
+    return Metadata(save("meta.csv", text), SAMPLES)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        "13/06/22 02/07/22",
+        "6/13/2022 7/2/2022",
+        "09.06.2022 2.7.2022",
+        "9-Jun-22 2-Jul-22",
+        "44725 44744",
+    ],
+)
+def test_dates_keep_their_order_in_any_spelling(dates):
+    for unseen in ("date", "date=2022-07-02", f"date={dates.split()[1]}"):
+        assert [*regimes(dated(*dates.split()), SAMPLES, [unseen]).values()] == ["GsEs", "GsEu"] * 2
+
+
+def test_dates_that_could_be_either_way_round_are_not_ordered():
+    with pytest.raises(GapkitError, match="could be day or month first"):
+        regimes(dated("9/6/2022", "2/7/2022"), SAMPLES, ["date"])
+
+
 cells = st.text('ab,;"| 1.', min_size=1, max_size=6).map(str.strip).filter(bool)
 
 

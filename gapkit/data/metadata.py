@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gapkit.data import names
+from gapkit.data.dates import iso_dates
 from gapkit.data.folders import IMAGE_SUFFIXES, Sample
 from gapkit.data.tables import read_table
 from gapkit.errors import BadFile, GapkitError
@@ -60,11 +61,19 @@ class Metadata:
             more = f" or for {len(missing) - 1} other images" if len(missing) > 1 else ""
             raise BadFile(table.path, f"no row for {missing[0]}{more}")
         self._spelling: dict[tuple[str, str], str] = {}
+        self._dates: dict[str, dict[str, str]] = {}
+
+    def respelt(self, name: str, cell: str) -> str:
+        """A date as year-month-day, and anything else as it is."""
+        if (column := self.table.column(name)) not in self._dates:
+            cells = {row[column] for row in self.table.rows.values()}
+            self._dates[column] = iso_dates(cells, serials="date" in names.words(column))
+        return self._dates[column].get(cell, cell)
 
     def value(self, sample: Sample, name: str) -> str:
         """Values that differ only in spelling all take the first one met."""
         column, lines = self.table.column(name), self._lines[sample]
-        cells = [self.table.rows[line][column] for line in lines]
+        cells = [self.respelt(column, self.table.rows[line][column]) for line in lines]
         if len(set(map(plain_value, cells))) > 1:
             rows = f"lines {lines[0]} and {lines[-1]}"
             raise BadFile(self.table.path, f"{rows} give {sample.path.name} two values of {column}")

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+from gapkit.data.dates import YEAR_LAST
 from gapkit.data.folders import Sample
 from gapkit.data.metadata import Metadata, plain_value
 from gapkit.data.names import natural_order, words
 from gapkit.data.text import within
-from gapkit.errors import GapkitError, unknown
+from gapkit.errors import BadFile, GapkitError, unknown
 
 SEEN = "GsEs"
 GENOTYPE_WORDS = {"g", "geno", "genotype", "cultivar", "variety", "accession", "line", "hybrid"}
@@ -20,7 +21,11 @@ def _unseen(table: Metadata, samples: Sequence[Sample], word: str) -> tuple[str,
     values = {sample: table.value(sample, column) for sample in samples}
     known = sorted(set(values.values()), key=natural_order)
     plain = set(map(plain_value, known))
-    chosen = [listed] if plain_value(listed) in plain else [v for v in listed.split(",") if v]
+    parts = [listed] if plain_value(table.respelt(column, listed)) in plain else listed.split(",")
+    chosen = [table.respelt(column, part.strip()) for part in parts if part]
+    if not chosen and any(map(YEAR_LAST.fullmatch, known)):
+        cause = f"{known[0]} could be day or month first; name the unseen values of {column}"
+        raise BadFile(table.table.path, cause)
     for value in chosen:
         if plain_value(value) not in plain:
             with within(table.table.path):
