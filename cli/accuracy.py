@@ -122,7 +122,8 @@ def evaluate(
             progress.say("That search saw some of these test images, so its recipe is not used")
             result = run(recipe=None, size=given.size)
         if not last:
-            inputs.remember(given, progress)
+            kept = given.metadata if given.keep_together else None
+            inputs.remember(replace(given, metadata=kept), progress)
     (console.show_json if as_json else scores.show_evaluation)(result)
     if result.failed:
         first = result.failed[0]["error"]
