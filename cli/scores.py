@@ -67,7 +67,7 @@ def _show_results(result: "Evaluation") -> None:
     firsts = [rows[0] for rows in groups]
     episodes = max(row["episodes"] for row in firsts)
     models = ", ".join(result.settings["evaluators"])
-    title = f"{models}: mean ± standard deviation of {episodes} episodes"
+    title = f"{models}: mean ± standard deviation over {episodes} episode{'s' * (episodes > 1)}"
     _show(title, firsts, ["arm", "shots", *_varying(firsts)], cells)
 
 

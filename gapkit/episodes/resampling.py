@@ -64,4 +64,4 @@ def paired_difference(first: Series, second: Series, column: int) -> Difference:
     spread = of_images + widening * (of_both - of_images)
     spread = spread[np.isfinite(spread)]
     reach = float(stats.norm.ppf(tail) * spread.std()) if len(spread) else np.nan
-    return Difference(mean, mean - reach, mean + reach, count)
+    return Difference(mean, max(mean - reach, -1), min(mean + reach, 1), count)
