@@ -91,9 +91,15 @@ def evaluate(
 
     with console.working() as progress:
         given = inputs.resolve(
-            folders, progress, size=size, backbone=backbone, weights=weights, test=test
+            folders,
+            progress,
+            size=size,
+            backbone=backbone,
+            weights=weights,
+            test=test,
+            metadata=metadata,
+            keep_together=keep_together,
         )
-        given = replace(given, **only_given(metadata=metadata, keep_together=keep_together))
         last = None if recipe else inputs.last_recipe(given, progress)
         run = partial(
             gapkit.evaluate,

@@ -103,9 +103,15 @@ def search(
         folders, names = paths, [name for name in names if name not in paths]
     with console.working() as progress:
         given = inputs.resolve(
-            folders, progress, size=size, backbone=backbone, weights=weights, test=test
+            folders,
+            progress,
+            size=size,
+            backbone=backbone,
+            weights=weights,
+            test=test,
+            metadata=metadata,
+            keep_together=keep_together,
         )
-        given = replace(given, **only_given(metadata=metadata, keep_together=keep_together))
         result = gapkit.search(
             given.synthetic,
             *given.real,

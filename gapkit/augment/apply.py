@@ -15,7 +15,14 @@ from gapkit.data.labels.carry import Carried, Labels
 from gapkit.data.labels.frames import Tile
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
 from gapkit.runs.executor import parallel_map, sparing
-from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint, write_whole
+from gapkit.runs.files import (
+    PathLike,
+    as_path,
+    check_outside,
+    file_states,
+    fingerprint,
+    write_whole,
+)
 from gapkit.runs.folders import RECEIPT, staged
 from gapkit.runs.progress import SILENT, Progress
 
@@ -46,9 +53,8 @@ class _Job:
     def identity(self) -> str:
         """Changes with anything that would change the output."""
         paths = [sample.path for sample in self.source.samples] + self.labels.sources
-        states = [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
         settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
-        return fingerprint(__version__, settings, states)
+        return fingerprint(__version__, settings, file_states(paths))
 
     def file_names(self, sample: Sample) -> list[str]:
         digits = len(str(self.copies - 1))
@@ -159,7 +165,7 @@ def apply(
     if not (suffix := FORMATS.get(format.lower().lstrip("."))):
         raise unknown("format", format, ["png", "jpg"])
     renders, out = recipe.renders(synthetic), as_path(out)
-    check_outside(out, [renders.root, *renders.label_folders])
+    check_outside(out, renders.read_only)
     job = _Job(recipe, renders, Labels(renders, wanted=labels), copies, suffix, seed)
     identity = job.identity()
     if finished := _finished(out, identity):

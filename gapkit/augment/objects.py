@@ -83,10 +83,8 @@ def recolour(frame: Frame, category: int, settings: dict[str, float]) -> Frame:
 class Look:
     """A class in a set of images: each a mean over the images, in display levels."""
 
-    colour: np.ndarray
-    surroundings: np.ndarray
+    difference: np.ndarray  # its colour less that of its surroundings
     spread: float  # of brightness within the objects
-    images: int
 
     @classmethod
     def of(cls, frames: Iterable[Frame], category: int) -> "Look | None":
@@ -112,11 +110,7 @@ class Look:
         if not rows:
             return None
         means = np.mean(rows, 0)
-        return cls(means[:3], means[3:6], float(means[6]), len(rows))
-
-    @property
-    def difference(self) -> np.ndarray:
-        return self.colour - self.surroundings
+        return cls(means[:3] - means[3:6], float(means[6]))
 
 
 @dataclass(frozen=True)

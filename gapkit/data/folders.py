@@ -48,6 +48,17 @@ class ImageFolder:
         return str(self.root)
 
     @property
+    def read_only(self) -> list[Path]:
+        """The folders that nothing may be written into."""
+        return [self.root, *self.label_folders]
+
+    @property
+    def own_tests(self) -> list[Sample]:
+        """Those in subfolders named val, valid or test, unless there are no others."""
+        inside = [sample for sample in self.samples if names.in_test_folder(sample.name)]
+        return inside if len(inside) < len(self.samples) else []
+
+    @property
     def linear(self) -> bool:
         """Whether it holds linear light. A camera cannot serve a mixture of the two kinds."""
         kinds = {sample.linear: sample.path for sample in self.samples}

@@ -76,7 +76,7 @@ class Detector(_Torch):
 
 
 class _Smp(_Torch):
-    """As the weed paper trains it: on whole frames, with its Dice loss and its augmentation.
+    """As the weed paper trains it: with its Dice loss and its augmentation.
 
     The variant is `efficientnet-b0` to `efficientnet-b8`, or any timm encoder.
     """

@@ -47,15 +47,16 @@ def twins(tests: Sequence[Print], others: Iterable[Print]) -> Iterator[tuple[Pri
                 yield by_digest.get(other.digest) or tests[int(row.argmax())], other
 
 
-def _named(test: Print, other: Print) -> str:
-    return "" if test.path == other.path else f" as {other.path}"
+def _named(test: Print, other: Path) -> str:
+    return "" if test.path == other else f" as {other}"
 
 
 def refuse_twins(tests: Sequence[Print], others: Iterable[Print], use: str = "training") -> None:
     if found := list(twins(tests, others)):
         (test, other), count = found[0], len({test.path for test, _ in found})
         more = f", and so are {count - 1} more" if count > 1 else ""
-        raise GapkitError(f"the test image {test.path} is also in {use}{_named(test, other)}{more}")
+        named = _named(test, other.path)
+        raise GapkitError(f"the test image {test.path} is also in {use}{named}{more}")
 
 
 def refuse_searched(tests: Sequence[Print], provenance: Provenance, size: int) -> None:
@@ -69,6 +70,6 @@ def refuse_searched(tests: Sequence[Print], provenance: Provenance, size: int) -
         found = [(test, other.path) for test, other in twins(tests, kept)]
     if found:
         test, path = found[0]
-        named = "" if path == test.path else f" as {path}"
+        named = _named(test, path)
         advice = "search again with these images as --test, or leave out --recipe"
         raise SearchedOn(f"the recipe was searched on the test image {test.path}{named}; {advice}")

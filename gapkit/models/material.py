@@ -30,17 +30,12 @@ class Domain:
     validation: list[Example]
 
 
-def _own_tests(folder: ImageFolder) -> set[Path]:
-    inside = {sample.path for sample in folder.samples if names.in_test_folder(sample.name)}
-    return inside if len(inside) < len(folder.samples) else set()
-
-
 def _domain(
     typed: str, name: str, folders: dict[str, ImageFolder], read: dict[str, list[Example]]
 ) -> Domain:
     """Subfolders that are named as test folders, or given as such, are not trained on."""
     folder = folders["pool"]
-    spared, labelled = _own_tests(folder), read.get("pool", [])
+    spared, labelled = {sample.path for sample in folder.own_tests}, read.get("pool", [])
     own = [example for example in labelled if example.sample.path in spared]
     for other in folders.values():
         if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
@@ -70,7 +65,7 @@ class Material:
         roles["validation"] = find_beside(validation, domain_names, "validation")
         groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
         self.folders = [*renders, *(folder for group in groups for folder in group.values())]
-        self.read_only = [path for one in self.folders for path in (one.root, *one.label_folders)]
+        self.read_only = [path for one in self.folders for path in one.read_only]
         # Photographs without any labels serve a search, pseudo-labels and zero shots.
         with_labels = [
             {role: one for role, one in group.items() if role != "pool" or pairing.labelled(one)}

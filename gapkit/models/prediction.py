@@ -30,6 +30,7 @@ from gapkit.runs.files import (
     as_path,
     check_outside,
     file_digest,
+    file_states,
     fingerprint,
     write_whole,
 )
@@ -189,13 +190,9 @@ def predict(
         samples, read_only = [Sample(source, source.stem, holds_linear(source))], []
     else:
         folder = find_images(images, prefer_linear=False)
-        samples, read_only = folder.samples, [folder.root, *folder.label_folders]
+        samples, read_only = folder.samples, folder.read_only
     check_outside(out, read_only)
-    states = [
-        (s.path, s.path.stat().st_size, s.path.stat().st_mtime_ns)
-        for s in samples
-        if s.path.exists()
-    ]
+    states = file_states(sample.path for sample in samples)
     identity = fingerprint(__version__, file_digest(checkpoint.path), size, confidence, states)
     if finished := _finished(out, identity):
         return finished

@@ -36,6 +36,11 @@ def file_digest(path: Path) -> str:
         raise BadFile(path, error.strerror) from error
 
 
+def file_states(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
+    """What changes when a file does, without reading it."""
+    return [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
+
+
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
 

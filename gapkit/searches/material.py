@@ -94,8 +94,7 @@ class Reader:
         self, folder: ImageFolder, test: ImageFolder | None
     ) -> tuple[list[Picture], list[Spared]]:
         """A domain's pictures, and what it holds out."""
-        own_tests = [sample for sample in folder.samples if in_test_folder(sample.name)]
-        if 0 < len(own_tests) < len(folder.samples):
+        if own_tests := folder.own_tests:
             count = len(own_tests)
             self.progress.say(f"{folder.root}: sparing the {count} images in its test folders")
             rest = [sample for sample in folder.samples if not in_test_folder(sample.name)]

@@ -89,7 +89,7 @@ def search(
     if wanted:
         families = families.only([name for name in wanted if name not in scenes])
     inputs = [folder, *domains.values(), *tests]
-    read_only = [path for one in inputs for path in (one.root, *one.label_folders)]
+    read_only = [path for one in inputs for path in one.read_only]
     check_outside(as_path(out) if out else RUNS, read_only)
     for one in inputs:
         one.mention_passed_over(progress)

@@ -47,17 +47,15 @@ class Transfer:
         self.real = self.photographs(real, on_objects=False)
         self._centre = self.patches(plain_camera(studio.renders[0].sample.linear)).features.mean(0)
 
-    def _embedded(self, studio: Studio, cameras: Sequence[Camera], on_objects: bool) -> Patches:
+    def _embedded(self, studio: Studio, camera: Camera, count: int, on_objects: bool) -> Patches:
         """The same renders and random draws for every camera, so that only the camera differs."""
         side = max(round(CROP_SHARE * studio.size), 8)
-        order = np.resize(
-            np.random.default_rng(self.seed).permutation(len(studio.renders)), len(cameras)
-        )
+        order = np.resize(np.random.default_rng(self.seed).permutation(len(studio.renders)), count)
 
         def embed(numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
             crops = []
             for n in numbers:
-                frame = shoot(studio, studio.renders[order[n]], cameras[n], f"{self.seed}/{n}")
+                frame = shoot(studio, studio.renders[order[n]], camera, f"{self.seed}/{n}")
                 window = min(side, *frame.size)
                 rng = np.random.default_rng([self.seed, n])
                 crops.append(jitter.crop(frame, (window, window), rng, on_objects))
@@ -68,17 +66,15 @@ class Transfer:
             ]
             return grids.reshape(-1, grids.shape[-1]), np.ravel(shares)
 
-        batches = parallel_map(embed, chunks(range(len(cameras)), self.describer.batch_size))
+        batches = parallel_map(embed, chunks(range(count), self.describer.batch_size))
         return Patches(*map(np.concatenate, zip(*batches, strict=True)))
 
     def photographs(self, real: Sequence[Example], on_objects: bool) -> Patches:
         studio = Studio(real, self.studio.classes, self.studio.size)
-        return self._embedded(
-            studio, [plain_camera(real[0].sample.linear)] * REAL_CROPS, on_objects
-        )
+        return self._embedded(studio, plain_camera(real[0].sample.linear), REAL_CROPS, on_objects)
 
     def patches(self, camera: Camera) -> Patches:
-        return self._embedded(self.studio, [camera] * RENDER_CROPS, on_objects=True)
+        return self._embedded(self.studio, camera, RENDER_CROPS, on_objects=True)
 
     def terms(self, ours: Patches) -> dict[str, float]:
         """Lower is better. Each set is centred on its own mean, which is most of its content."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gapkit.data.folders import Sample
 from gapkit.data.images import Size
-from gapkit.data.labels import yolo
+from gapkit.data.labels import voc, yolo
 from gapkit.data.labels.classes import Kind
 from gapkit.data.labels.coco import CocoFile, Record
 from gapkit.data.labels.frames import scale_to
@@ -73,10 +73,7 @@ def voc_shapes(path: Path, size: Size) -> list[Shape] | None:
         root = ElementTree.fromstring(content := path.read_bytes())
         if root.tag != "annotation":
             return None
-        width, height = (
-            round(number(root.findtext(f"size/{s}") or 0)) for s in ("width", "height")
-        )
-        scale_to(size, frame := (width, height) if width and height else size, path)
+        frame = voc.drawn_on(root, path, size)
         starts, shapes = [found.start() for found in re.finditer(rb"<object[\s>]", content)], []
         for index, thing in enumerate(root.iterfind("object")):
             line = content.count(b"\n", 0, starts[index]) + 1 if index < len(starts) else None

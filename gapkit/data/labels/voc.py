@@ -12,21 +12,23 @@ from gapkit.data.text import number
 from gapkit.errors import BadFile, GapkitError
 
 
+def drawn_on(root: ElementTree.Element, path: Path, source: Size) -> Size:
+    """The frame that the annotation states, which must have its image's shape."""
+    width, height = (round(number(root.findtext(f"size/{s}") or 0)) for s in ("width", "height"))
+    scale_to(source, frame := (width, height) if width and height else source, path)
+    return frame
+
+
 def _moved(path: Path, source: Size, tile: Tile) -> ElementTree.Element | None:
     try:
         root = ElementTree.parse(path).getroot()
         if root.tag != "annotation":
             return None
-        width, height = (
-            round(number(root.findtext(f"size/{side}") or 0)) for side in ("width", "height")
-        )
-        scale_to(source, drawn_on := (width, height) if width and height else source, path)
+        frame = drawn_on(root, path, source)
         for thing in root.findall("object"):
             ends = [*thing.iterfind(".//bndbox/*"), *thing.iterfind(".//polygon/*")]
             axes = [[end for end in ends if end.tag[0] == axis] for axis in "xy"]
-            points = tile.points(
-                np.transpose([[number(e.text) for e in a] for a in axes]) / drawn_on
-            )
+            points = tile.points(np.transpose([[number(e.text) for e in a] for a in axes]) / frame)
             if len(points) and not tile.shows(points):
                 root.remove(thing)
             for end, value in zip(axes[0] + axes[1], tile.clipped(points).T.ravel(), strict=True):
