@@ -3,7 +3,7 @@
     python benchmarks/accuracy.py WORK [--seeds 3] [--domains day night peanut-jpg peanut]
 
 Everything is fitted on `train` and scored on `valid`. Finished trainings are kept in WORK.
-It takes some 350 trainings, so it wants a GPU. `--report` prints what is finished.
+It takes some 340 trainings, which is 70 minutes on two cores. `--report` prints what is finished.
 """
 
 import argparse
@@ -99,7 +99,7 @@ def planned(domain: str, seeds: int, work: Path, device: str):
             )
             less = f"{key}-{part}", Ablated(**vars(whole), part=part)
             arms[f"gapkit less its {part}"] = (key, whole) if idle else less
-        if bench.material.task == "boxes":
+        if bench.material.task == "boxes" and shots < 5:
             arms["gapkit with pseudo-labels"] = bench.lesson("pseudo-labels", shots, seed, recipe)
         for name, lesson in arms.items():
             yield name, shots, seed, *lesson

@@ -20,7 +20,7 @@ from scipy.stats import spearmanr, zscore
 
 from gapkit import Camera, Recipe
 from gapkit.augment.frames import load
-from gapkit.augment.objects import Build
+from gapkit.augment.objects import Build, Look
 from gapkit.augment.scenes import Scene
 from gapkit.augment.stages import Stage
 from gapkit.augment.staging import shoot
@@ -34,10 +34,14 @@ from gapkit.gap.terms import DEFAULT_BACKBONE, Features
 from gapkit.runs.devices import one_thread_a_worker
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import SILENT
+from gapkit.searches.spotting import answers, look_where, spot
 from gapkit.searches.transfer import Patches, Transfer
 
 NAMES = ("day", "night", "peanut-jpg")
-FREE, LABELLED = ["gap", "uncovered", "unlike", "hidden"], ["probe", "size"]
+FREE, LABELLED = (
+    ["gap", "uncovered", "unlike", "hidden", "look", "spotted probe"],
+    ["probe", "size"],
+)
 SPOILERS = [
     {},
     {},
@@ -60,40 +64,44 @@ def varied(found: Recipe, count: int) -> list[Recipe]:
     return recipes
 
 
-def probe(learnt: Patches, asked: Patches) -> float:
+def probe(learnt: Patches, wanted: np.ndarray, asked: Patches, right: np.ndarray) -> float:
     """One less the correlation between a ridge probe's answers and where the objects are."""
-    features = learnt.features - learnt.features.mean(0)
-    spread = features.T @ features / len(features)
-    ridge = spread.diagonal().mean() / 4 * np.eye(len(spread))
-    answers = asked.features @ np.linalg.solve(spread + ridge, features.T @ learnt.objects)
-    return 1 - float(np.corrcoef(answers, asked.objects)[0, 1])
+    return 1 - float(np.corrcoef(answers(learnt, wanted, asked), right)[0, 1])
 
 
-def terms_of(bench: Bench, recipes: list[Recipe], device: str) -> dict:
+def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) -> dict:
     material, pool = bench.material, bench.domain.pool
     studio, five = Studio(material.renders[0], material.classes, SIZE), spaced(pool, 5)
-    describer = Describer(SIZE, DEFAULT_BACKBONE, None, device)
+    describer, classes = Describer(SIZE, DEFAULT_BACKBONE, None, device), studio.categories
     real = describer.features([Shot.plain(one.sample) for one in spaced(pool, 40)], SILENT)
-    first = int(material.task == "masks")
-    side = Build.of([load(one, SIZE) for one in five], first).side
+    side = Build.of([load(one, SIZE) for one in five], classes[0]).side
     with one_thread_a_worker():
         transfer, rows = Transfer(studio, pool, describer, 0), []
         labelled = transfer.photographs(five, on_objects=True)
+        [searched_camera] = material.fitting(found).cameras.values()
+        category, likeness = next(iter(spot(transfer, searched_camera).items()))
+        wanted = look_where(transfer.real, likeness).difference
         for recipe in recipes:
             [camera] = material.fitting(recipe).cameras.values()
             frames = [
                 shoot(studio, one, camera, one.sample.name) for one in spaced(studio.renders, 12)
             ]
-            ours = Features.from_rows(
-                list(parallel_map(describer.rows, ([f.pixels] for f in frames)))
-            )
-            row = {"gap": float((raw_terms(ours, real) / units(real)).mean())}
-            row["size"] = abs(float(np.log(Build.of(frames, first).side / side)))
+            described = parallel_map(describer.rows, ([frame.pixels] for frame in frames))
             patches = transfer.patches(camera)
-            features, objects = (np.array_split(part, 2) for part in vars(patches).values())
-            row["hidden"] = probe(*map(Patches, features, objects))
-            rows.append(row | transfer.terms(patches) | {"probe": probe(patches, labelled)})
-    return {name: [row[name] for row in rows] for name in FREE + LABELLED}
+            objects, half = patches.shares(classes), len(patches.crops) // 2
+            cut = half * patches.grid**2
+            first = Patches(patches.features[:cut], patches.crops[:half])
+            second = Patches(patches.features[cut:], patches.crops[half:])
+            row = {
+                "gap": (raw_terms(Features.from_rows(list(described)), real) / units(real)).mean(),
+                "hidden": probe(first, objects[:cut], second, objects[cut:]),
+                "look": np.linalg.norm(Look.of(frames, category).difference - wanted),
+                "spotted probe": probe(patches, objects, transfer.real, likeness.clip(0.25, 1)),
+                "probe": probe(patches, objects, labelled, labelled.shares(classes)),
+                "size": abs(np.log(Build.of(frames, classes[0]).side / side)),
+            }
+            rows.append(row | transfer.terms(patches))
+    return {name: [float(row[name]) for row in rows] for name in FREE + LABELLED}
 
 
 def weighted(names: list[str], unseen: str, terms: dict, scores: dict) -> float:
@@ -116,11 +124,12 @@ def main() -> None:
     work, device, lessons, terms = arguments.work.resolve(), arguments.device, {}, {}
     for name in NAMES:
         bench = Bench(name, {"own": DOMAINS[name][0]}, device)
-        recipes = varied(Recipe.load(searched(name, work)), arguments.recipes)
+        found = Recipe.load(searched(name, work))
+        recipes = varied(found, arguments.recipes)
         lessons[name] = dict(bench.lesson("recipe", 0, 0, recipe) for recipe in recipes)
         if arguments.only != "trainings":
             record = work / f"terms-{name}-{len(recipes)}.json"
-            terms[name] = once(record, partial(terms_of, bench, recipes, device))
+            terms[name] = once(record, partial(terms_of, bench, found, recipes, device))
     if arguments.only != "terms":
         every = {key: lesson for own in lessons.values() for key, lesson in own.items()}
         done, _ = run_lessons(every, work / "episodes", Bars())

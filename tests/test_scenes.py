@@ -183,12 +183,23 @@ def test_measure_says_what_to_change_in_the_renderer(scenes, unlike, tiny):
     assert domain.diagnosis == found | {"classes": {}, "advice": []}
 
 
-def test_a_search_finds_the_scale_without_labels_and_the_colour_with_them(scenes, unlike):
+def test_a_search_finds_the_scale_and_the_colour_without_labels(scenes, unlike):
+    shutil.rmtree(unlike / "labels")
     options = {"stages": ["scale", "objects"], "size": 192}
     [camera] = gapkit.search(scenes[0], unlike, **options).recipe.cameras.values()
     low, high = camera.scene.scale.ranges["zoom"]
     assert low < 0.5 < high < 1
-    assert camera.labelled_scene.objects["fruit"].ranges["blue"][0] > 0.3
+    fruit = camera.scene.objects["fruit"].ranges
+    assert fruit["blue"][0] > 0.3 > -0.3 > fruit["red"][1]
+
+
+def test_edited_labels_are_a_new_job_even_where_none_are_written(scenes):
+    shutil.copytree(scenes[0], "renders", ignore=shutil.ignore_patterns("0[1-3]*"))
+    known = recipe(48, objects={"fruit": {"blue": 0.6}})
+    gapkit.apply(known, "renders", "out", labels=False)
+    save("renders/labels/000.txt", "0 .5 .5 .9 .9")
+    with pytest.raises(GapkitError, match="already holds files"):
+        gapkit.apply(known, "renders", "out", labels=False)
 
 
 def test_labels_shape_nothing_but_the_labelled_scene(scenes, unlike, tiny):

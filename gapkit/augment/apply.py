@@ -53,6 +53,9 @@ class _Job:
     def identity(self) -> str:
         """Changes with anything that would change the output."""
         paths = [sample.path for sample in self.source.samples] + self.labels.sources
+        if self.recipe.scenes:
+            paths += [*self.source.other_files, *self.source.unpaired]
+            paths += [label for sample in self.source.samples for label in sample.labels]
         settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
         return fingerprint(__version__, settings, file_states(paths))
 

@@ -64,6 +64,14 @@ def coverage(frame: Frame, category: int) -> np.ndarray:
     return (cv2.GaussianBlur(likely, (5, 5), 0.8) * 2.5 - 0.9).clip(0, 1)
 
 
+def mean_colour(frames: Iterable[Frame], category: int) -> np.ndarray | None:
+    """Of a class's own pixels, in display levels."""
+    own = np.concatenate(
+        [_levels(f.pixels[coverage(f, category) > 0.5], _white(f.pixels)) for f in frames]
+    )
+    return own.mean(0) if len(own) else None
+
+
 def recolour(frame: Frame, category: int, settings: dict[str, float]) -> Frame:
     """Shifts a class's display levels, and stretches them about their mean."""
     weights = coverage(frame, category).ravel()
@@ -87,7 +95,7 @@ class Look:
     spread: float  # of brightness within the objects
 
     @classmethod
-    def of(cls, frames: Iterable[Frame], category: int) -> "Look | None":
+    def of(cls, frames: Iterable[Frame], category: int, reach_px: int = 0) -> "Look | None":
         rows = []
         for frame in frames:
             pixels, labels = frame.pixels, frame.labels
@@ -96,7 +104,7 @@ class Look:
                 core = boxed(own, pixels.shape, CORE)
                 around = boxed(own, pixels.shape, SURROUNDINGS) & ~boxed(labels, pixels.shape)
             else:
-                core, reach = labels == category, max(pixels.shape) // 20
+                core, reach = labels == category, reach_px or max(pixels.shape) // 20
                 around = cv2.dilate(core.view(np.uint8), np.ones((reach, reach))).view(bool) & (
                     labels == 0
                 )

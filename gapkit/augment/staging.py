@@ -1,6 +1,6 @@
 """Fitting a scene to a few labelled photographs: the objects' size, shape and colour."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -55,11 +55,10 @@ def _stage(shift: np.ndarray, contrast: float) -> Stage:
     return Stage(ranges | {"contrast": _about(contrast, OBJECTS["contrast"])}).rounded()
 
 
-def _objects(
-    studio: Studio, camera: Camera, scale: Stage | None, real: list[Frame], classes: range
+def recolouring(
+    studio: Studio, camera: Camera, scale: Stage | None, wanted: Mapping[int, Look]
 ) -> dict[str, Stage]:
     """The camera changes colours too, so each round looks through it and corrects the last."""
-    wanted = {category: look for category in classes if (look := Look.of(real, category))}
     found = dict.fromkeys(wanted, (np.zeros(3), 1.0))
     renders = spaced(studio.renders, ROUNDS * RENDERS_A_ROUND)
 
@@ -90,8 +89,8 @@ def with_labels(camera: Camera, studio: Studio, real: Sequence[Example]) -> Came
         for one in spaced(real, MOST_IMAGES)
     ]
     renders = [load(one, studio.size) for one in spaced(studio.renders, 2 * MOST_IMAGES)]
-    classes = range(int(isinstance(shown[0].labels, np.ndarray)), len(studio.classes))
-    scale = _scale(renders, shown, classes)
+    scale = _scale(renders, shown, studio.categories)
+    looks = {n: look for n in studio.categories if (look := Look.of(shown, n))}
     share = round(min(len(real) / (len(real) + 0.45), LARGEST_SHARE), 2)
-    scene = Scene(scale, _objects(studio, camera, scale, shown, classes), share)
+    scene = Scene(scale, recolouring(studio, camera, scale, looks), share)
     return replace(camera, labelled_scene=scene or Scene())

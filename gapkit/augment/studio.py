@@ -95,6 +95,11 @@ class Studio:
                 kinds[sample.name] = sample.name in with_labels, sample in known, listed
         return cls(renders, classes, recipe.size, kinds), recipe
 
+    @property
+    def categories(self) -> range:
+        """The classes that are objects: in masks, the first is the background."""
+        return range(int(not isinstance(self.renders[0].truth, Boxes)), len(self.classes))
+
     def only(self, samples: Sequence[Sample]) -> "Studio":
         kept = set(samples)
         return replace(self, renders=[one for one in self.renders if one.sample in kept])

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from gapkit.errors import BadFile, GapkitError
 
@@ -26,6 +27,13 @@ def write_whole(path: Path, content: bytes | str) -> None:
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def once(record: Path, compute: Callable[[], Any]) -> Any:
+    """A result that JSON can hold, computed unless an interrupted run left it in `record`."""
+    if not record.exists():
+        write_whole(record, json.dumps(compute()))
+    return json.loads(record.read_bytes())
 
 
 def file_digest(path: Path) -> str:

@@ -1,22 +1,24 @@
 """The two ways to search: a fitted camera for each domain, or the published random search."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gapkit.augment.camera import Camera
+from gapkit.augment.objects import Look
 from gapkit.augment.scenes import Scene
-from gapkit.augment.staging import with_labels
+from gapkit.augment.stages import Stage
+from gapkit.augment.staging import recolouring, with_labels
 from gapkit.augment.studio import Studio
 from gapkit.data.labels.examples import Example
 from gapkit.gap.features import Describer
 from gapkit.runs.executor import parallel_map
-from gapkit.runs.files import write_whole
+from gapkit.runs.files import once
 from gapkit.runs.progress import Progress
 from gapkit.searches.casting import Cast
 from gapkit.searches.fit import fit
@@ -24,6 +26,7 @@ from gapkit.searches.mosaic import draw_exposures
 from gapkit.searches.objective import GapObjective
 from gapkit.searches.results import StageLoss
 from gapkit.searches.space import Space
+from gapkit.searches.spotting import unlike_looks
 from gapkit.searches.study import StagedStudy, open_journal
 from gapkit.searches.target import Target
 from gapkit.searches.transfer import Transfer
@@ -68,20 +71,44 @@ def _fitted(job: Job, target: Target, rounds: int, checkpoint: str) -> Camera:
     )
 
 
-def _scene(job: Job, name: str, number: int) -> Scene:
-    """Through a rough camera, or the patches would differ in colour more than in scale."""
+def _survey(job: Job, name: str, number: int) -> dict[str, Any]:
+    """Through a rough camera, or the patches would differ in colour more than in anything else."""
+    rough = _fitted(job, job.targets[name], math.ceil(job.rounds / 3), f"rough-{number}")
+    cast = job.casts[name]
+    transfer = Transfer(cast.studio, cast.photographs, job.describer, job.seed)
+    looks = unlike_looks(transfer, rough) if "objects" in job.scenes and cast.studio.classes else {}
+    rough = replace(rough, scene=Scene(None, recolouring(cast.studio, rough, None, looks)))
+    return {
+        "looks": [(n, look.difference.tolist(), look.spread) for n, look in looks.items()],
+        "losses": zoom_losses(transfer, rough, job.progress) if "scale" in job.scenes else [],
+    }
+
+
+def _without_labels(job: Job, name: str, number: int) -> tuple[Stage | None, dict[int, Look]]:
+    """The scale of the photographs, and the look of their objects."""
+    if not job.scenes:
+        return None, {}
     if not hasattr(job.describer.backbone.model, "forward_intermediates"):
-        job.progress.say(f"{name}: no zoom is sought, as {job.describer.name} gives no patches")
-        return Scene()
-    if not (record := job.state / f"zoom-{number}.json").exists():
-        rough = _fitted(job, job.targets[name], math.ceil(job.rounds / 3), f"rough-{number}")
-        cast = job.casts[name]
-        transfer = Transfer(cast.studio, cast.photographs, job.describer, job.seed)
-        write_whole(record, json.dumps(zoom_losses(transfer, rough, job.progress)))
-    scale = scale_from(json.loads(record.read_bytes()))
-    found = "{:g} to {:g}".format(*scale.ranges["zoom"]) if scale else "none"
-    job.progress.say(f"{name}: zoom without labels: {found}")
-    return Scene(scale)
+        job.progress.say(f"{name}: no scene is sought, as {job.describer.name} gives no patches")
+        return None, {}
+    found = once(job.state / f"scene-{number}.json", partial(_survey, job, name, number))
+    scale = scale_from(found["losses"]) if found["losses"] else None
+    looks = {n: Look(np.array(difference), spread) for n, difference, spread in found["looks"]}
+    zoom = "{:g} to {:g}".format(*scale.ranges["zoom"]) if scale else "none"
+    classes = ", ".join(job.casts[name].studio.classes[n] for n in looks) or "none"
+    job.progress.say(f"{name}: without labels, zoom: {zoom}; classes to recolour: {classes}")
+    return scale, looks
+
+
+def _with_objects(job: Job, name: str, camera: Camera, looks: dict[int, Look]) -> Camera:
+    cast = job.casts[name]
+    if looks:
+        scale = camera.scene.scale if camera.scene else None
+        camera = replace(camera, scene=Scene(scale, recolouring(cast.studio, camera, scale, looks)))
+    camera = with_labels(replace(camera, labelled_scene=Scene()), cast.studio, cast.labelled)
+    job.progress.say(f"{name}: objects fitted to {len(cast.labelled)} labelled images")
+    scenes: dict = {kind: scene.renamed(cast.aliases) for kind, scene in camera.scenes.items()}
+    return replace(camera, **scenes)
 
 
 def _staged(job: Job, studio: Studio, scene: Scene) -> Job:
@@ -97,7 +124,8 @@ def gradient(job: Job) -> Found:
     """Domains share nothing, so each camera is the one that its domain would get alone."""
     cameras, losses = {}, []
     for number, (name, target) in enumerate(job.targets.items()):
-        scene = _scene(job, name, number) if "scale" in job.scenes else Scene()
+        scale, looks = _without_labels(job, name, number)
+        scene = Scene(scale)
         own = _staged(job, job.casts[name].studio, scene) if scene else job
         study = own.study(name, [target], REFINE_BATCH, REFINE_EMBEDDED)
         fitted = partial(_fitted, own, target, job.rounds, f"fit-{number}")
@@ -105,16 +133,9 @@ def gradient(job: Job) -> Found:
         camera = replace(
             study.run(job.space, best, job.trials, refine=True).camera, scene=scene or None
         )
-        if "objects" in job.scenes:
-            cast = job.casts[name]
-            camera = with_labels(
-                replace(camera, labelled_scene=Scene()), cast.studio, cast.labelled
-            )
-            camera = replace(
-                camera, labelled_scene=camera.scenes["labelled_scene"].renamed(cast.aliases)
-            )
-            job.progress.say(f"{name}: objects fitted to {len(cast.labelled)} labelled images")
-        cameras[name] = camera
+        cameras[name] = (
+            _with_objects(job, name, camera, looks) if "objects" in job.scenes else camera
+        )
         losses += study.losses
     return cameras, losses
 

@@ -17,7 +17,7 @@ TOLERANCE = 0.15
 
 def zoom_losses(transfer: Transfer, camera: Camera, progress: Progress) -> list[float]:
     def loss(octaves: float) -> float:
-        scene = Scene(Stage({"zoom": (2**octaves, 2**octaves)}))
+        scene = replace(camera.scene or Scene(), scale=Stage({"zoom": (2**octaves, 2**octaves)}))
         return sum(transfer.terms(transfer.patches(replace(camera, scene=scene))).values())
 
     return list(progress.track("scaling", map(loss, OCTAVES.tolist()), len(OCTAVES)))
