@@ -10,7 +10,7 @@ import typer
 import gapkit
 from gapkit.errors import GapkitError
 
-from . import accuracy, commands
+from . import accuracy, commands, thermal
 from .options import ManyValues
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare, commands.demo),
 ):
     app.command(cls=ManyValues)(command)
+app.add_typer(thermal.app, name="thermal")
 
 
 def _show_version(asked: bool) -> None:

@@ -29,9 +29,16 @@ if TYPE_CHECKING:
     from gapkit.runs.progress import Progress as Progress
     from gapkit.searches.results import SearchResult as SearchResult
     from gapkit.searches.search import search as search
+    from gapkit.thermal.alignment import align as align
+    from gapkit.thermal.results import Alignment as Alignment
+    from gapkit.thermal.results import Temperatures as Temperatures
+    from gapkit.thermal.results import Translation as Translation
+    from gapkit.thermal.temperatures import temperature as temperature
+    from gapkit.thermal.translation import translate as translate
 
 # Loaded on first use: torch and timm take seconds to import.
 _HOMES = {
+    "Alignment": "thermal.results",
     "Applied": "augment.apply",
     "Boxes": "data.labels.truth",
     "Camera": "augment.camera",
@@ -47,14 +54,19 @@ _HOMES = {
     "Progress": "runs.progress",
     "Recipe": "augment.recipe",
     "SearchResult": "searches.results",
+    "Temperatures": "thermal.results",
     "Trained": "models.training",
+    "Translation": "thermal.results",
+    "align": "thermal.alignment",
     "apply": "augment.apply",
     "compare": "episodes.published",
     "evaluate": "episodes.evaluation",
     "measure": "gap.measure",
     "predict": "models.prediction",
     "search": "searches.search",
+    "temperature": "thermal.temperatures",
     "train": "models.training",
+    "translate": "thermal.translation",
 }
 __all__ = list(_HOMES)
 

@@ -1,6 +1,5 @@
 """Writing a training set: renders through a recipe, with their labels."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -23,7 +22,7 @@ from gapkit.runs.files import (
     fingerprint,
     write_whole,
 )
-from gapkit.runs.folders import RECEIPT, staged
+from gapkit.runs.folders import read_receipt, staged, write_receipt
 from gapkit.runs.progress import SILENT, Progress
 
 FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
@@ -135,13 +134,9 @@ class _Job:
 
 def _finished(out: Path, job: str) -> Applied | None:
     """The result of this very job, if `out` still holds it."""
-    try:
-        receipt = json.loads((out / RECEIPT).read_bytes())
-        present = sum(path.is_file() for path in (out / "images").rglob("*"))
-        if receipt["job"] == job and present == receipt["images"]:
-            return Applied(out, receipt["images"], receipt["labelled"], receipt["skipped"])
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
+    receipt = read_receipt(out, job)
+    if receipt and receipt["images"] == sum(map(Path.is_file, (out / "images").rglob("*"))):
+        return Applied(out, receipt["images"], receipt["labelled"], receipt["skipped"])
     return None
 
 
@@ -177,5 +172,5 @@ def apply(
         applied = job.write(stage, device, progress)
         counts = {key: value for key, value in applied.to_dict().items() if key != "out"}
         write_whole(stage / "recipe.yaml", recipe.to_yaml())
-        write_whole(stage / RECEIPT, json.dumps({"job": identity, "seed": seed} | counts, indent=2))
+        write_receipt(stage, identity, {"seed": seed} | counts)
     return replace(applied, out=out)

@@ -13,7 +13,7 @@ MONTH_NAMED = re.compile(r"(?i)(\d\d?[ .-]+[a-z]{3,9}|[a-z]{3,9}[ .]+\d\d?)[ .,-
 SERIAL, SERIAL_ZERO = re.compile(r"[3-6]\d{4}"), date(1899, 12, 30)
 
 
-def _day_first(cells: Iterable[str]) -> bool | None:
+def is_day_first(cells: Iterable[str]) -> bool | None:
     """None where nothing tells 1/6 from 6/1."""
     found = list(filter(None, map(YEAR_LAST.fullmatch, cells)))
     if any(int(one[3]) > 12 for one in found):
@@ -23,7 +23,7 @@ def _day_first(cells: Iterable[str]) -> bool | None:
 
 def iso_dates(cells: set[str], serials: bool) -> dict[str, str]:
     """Each cell that is surely a date, as year-month-day; with `serials`, day numbers too."""
-    day_first, dates = _day_first(cells), {}
+    day_first, dates = is_day_first(cells), {}
     for cell in cells:
         with suppress(ValueError):
             if serials and SERIAL.fullmatch(cell):

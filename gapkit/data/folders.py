@@ -21,6 +21,8 @@ Item = TypeVar("Item")
 
 JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".webp", ".bmp", ".exr"}
+GRID_SUFFIXES = {".csv", ".tsv", ".txt"}  # a thermal frame as text
+FRAME_SUFFIXES = IMAGE_SUFFIXES | GRID_SUFFIXES
 LABEL_SUFFIXES = (IMAGE_SUFFIXES - {".exr"}) | {".txt", ".xml"}
 CLUTTER = {"__macosx", "@eadir", "$recycle.bin"}
 
@@ -110,7 +112,7 @@ class _File:
         return self.place, names.without_roles(self.path.stem)
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def walk(root: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise GapkitError(f"{error.filename}: {error.strerror}")
 
@@ -183,9 +185,9 @@ def _pictures(files: list[_File]) -> list[_File]:
     return list(filter(is_picture, files))
 
 
-def _unique_names(root: Path, files: Sequence[_File]) -> list[str]:
+def unique_names(root: Path, files: Sequence[Path]) -> list[str]:
     """Each image's own stem, under the subfolders that say more than `images`."""
-    paths = [Path(*file.path.parts[len(root.parts) :]) for file in files]
+    paths = [Path(*file.parts[len(root.parts) :]) for file in files]
     short = [
         "/".join([*(part for part in path.parts[:-1] if not names.only_images(part)), path.stem])
         for path in paths
@@ -230,8 +232,8 @@ def find_images(folder: PathLike, prefer_linear: bool = True) -> ImageFolder:
         raise GapkitError(f"{folder}: {'not a folder' if typed.exists() else 'no such folder'}")
     root = Path(os.path.abspath(typed))  # noqa: PTH100 (resolving links would lose the labels)
     base, label_folders, loose_files = _surroundings(root)
-    inside = [_File.under(base, path) for path in sorted(_walk(root))]
-    beside = [_File.under(base, path) for up in label_folders for path in sorted(_walk(up))]
+    inside = [_File.under(base, path) for path in sorted(walk(root))]
+    beside = [_File.under(base, path) for up in label_folders for path in sorted(walk(up))]
     pictures = _pictures([file for file in inside if file.suffix in IMAGE_SUFFIXES])
     if not pictures:
         raise GapkitError(f"{folder}: no images (JPEG, PNG, TIFF, WebP, BMP or EXR) in the folder")
@@ -247,7 +249,9 @@ def find_images(folder: PathLike, prefer_linear: bool = True) -> ImageFolder:
         root=root,
         samples=[
             Sample(file.path, name, linear[file.path], tuple(labels.get(file.path, ())))
-            for file, name in zip(images, _unique_names(root, images), strict=True)
+            for file, name in zip(
+                images, unique_names(root, [one.path for one in images]), strict=True
+            )
         ],
         other_files=[f.path for f in unused if f.suffix not in IMAGE_SUFFIXES] + loose_files,
         label_folders=label_folders,

@@ -88,6 +88,11 @@ def _header(path: Path, kind: str) -> tuple[Size, int]:
     return size, turn if turn in range(1, 9) else 1
 
 
+def orientation_of(path: Path) -> int:
+    with decoding(path):
+        return _header(path, _format(path))[1]
+
+
 def upright_size(path: Path) -> Size:
     with decoding(path):
         size, orientation = _header(path, _format(path))
@@ -105,7 +110,7 @@ def holds_linear(path: Path) -> bool:
         return False  # It is named when it is read.
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
@@ -178,4 +183,4 @@ def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
             pixels = _as_rgb(path, _decode_plain(path, size, long_side))
     if long_side:
         pixels = resize(pixels, working_size(size, long_side))
-    return np.require(_upright(pixels, orientation), requirements="W")
+    return np.require(upright(pixels, orientation), requirements="W")

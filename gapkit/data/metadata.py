@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from gapkit.data import names
 from gapkit.data.dates import iso_dates
-from gapkit.data.folders import IMAGE_SUFFIXES, Sample
+from gapkit.data.folders import FRAME_SUFFIXES, Sample
 from gapkit.data.tables import read_table
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
@@ -26,7 +26,7 @@ def plain_value(cell: str) -> str:
 def _trail(path: str) -> list[str]:
     """The stem, then the folders from the inside out."""
     named = PurePosixPath(path.replace("\\", "/"))
-    stem = named.stem if named.suffix.lower() in IMAGE_SUFFIXES else named.name
+    stem = named.stem if named.suffix.lower() in FRAME_SUFFIXES else named.name
     folders = [part for part in reversed(named.parts[:-1]) if not names.only_images(part)]
     return [plain_value(part) for part in (stem, *folders) if part not in (".", "..")]
 
@@ -37,8 +37,8 @@ def _agreement(first: list[str], second: list[str]) -> int:
 
 
 class Metadata:
-    def __init__(self, path: PathLike, samples: Sequence[Sample]) -> None:
-        """Every sample must have a row. The column that names most of them is the key."""
+    def __init__(self, path: PathLike, samples: Sequence[Sample], every: bool = True) -> None:
+        """The column that names most samples is the key. With `every`, each must have a row."""
         self.table = table = read_table(as_path(path))
         trails = {sample: _trail(str(sample.path)) for sample in samples}
         stems = {trail[0] for trail in trails.values()}
@@ -49,7 +49,7 @@ class Metadata:
 
         # A running number may match numbered images by chance, so a telling heading comes first.
         key = max(table.columns, key=lambda column: (all(fit(column)), fit(column)[0]))
-        by_stem = defaultdict(list)
+        self.key, by_stem = key, defaultdict(list)
         for line, row in table.rows.items():
             if trail := _trail(row[key]):
                 by_stem[trail[0]].append((trail, line))
@@ -57,11 +57,16 @@ class Metadata:
         for sample, trail in trails.items():
             fits = {line: _agreement(trail, other) for other, line in by_stem[trail[0]]}
             self._lines[sample] = [line for line in fits if fits[line] == max(fits.values())]
-        if missing := [sample.path for sample, lines in self._lines.items() if not lines]:
+        missing = [sample.path for sample, lines in self._lines.items() if not lines]
+        if missing and (every or len(missing) == len(samples)):
             more = f" or for {len(missing) - 1} other images" if len(missing) > 1 else ""
             raise BadFile(table.path, f"no row for {missing[0]}{more}")
         self._spelling: dict[tuple[str, str], str] = {}
         self._dates: dict[str, dict[str, str]] = {}
+
+    def rows(self, sample: Sample) -> dict[int, dict[str, str]]:
+        """By line number. There may be several where files in different folders share a name."""
+        return {line: self.table.rows[line] for line in self._lines[sample]}
 
     def respelt(self, name: str, cell: str) -> str:
         """A date as year-month-day, and anything else as it is."""

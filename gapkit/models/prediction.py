@@ -1,23 +1,19 @@
 """Writing a model's boxes or masks for a folder of images."""
 
-import colorsys
-import io
 import json
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from gapkit import __version__
 from gapkit.data.folders import IMAGE_SUFFIXES, Sample, find_images
 from gapkit.data.images import Size, holds_linear, read_image, upright_size
 from gapkit.data.labels import yolo
-from gapkit.data.labels.classes import COLOUR_NAMES
+from gapkit.data.labels.palettes import mask_png
 from gapkit.data.labels.truth import BOXES, Boxes
 from gapkit.data.limits import check_size
 from gapkit.errors import BadFile, GapkitError, check_between
@@ -34,7 +30,7 @@ from gapkit.runs.files import (
     fingerprint,
     write_whole,
 )
-from gapkit.runs.folders import RECEIPT, staged
+from gapkit.runs.folders import read_receipt, staged, write_receipt
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.runs.workers import Worker
 
@@ -52,26 +48,6 @@ class Predicted:
 
     def to_dict(self) -> dict:
         return vars(self) | {"out": str(self.out)}
-
-
-def _palette(classes: Sequence[str]) -> bytes:
-    """Classes that were named after their colour keep it."""
-    codes = {name: code for code, name in COLOUR_NAMES.items()}
-    colours = [bytes(3)]
-    for index, name in enumerate(classes[1:]):
-        hue = colorsys.hsv_to_rgb((1 / 3 + 0.618 * index) % 1, 1, 255)
-        colours.append(bytes(map(int, hue)))
-        with suppress(ValueError):
-            if (code := codes.get(name, name)).startswith("#") and len(code) == 7:
-                colours[-1] = bytes.fromhex(code[1:])
-    return b"".join(colours)
-
-
-def _mask_png(mask: np.ndarray, classes: Sequence[str]) -> bytes:
-    image = Image.fromarray(mask)
-    image.putpalette(_palette(classes))
-    image.save(content := io.BytesIO(), "PNG", compress_level=1, bits=8)
-    return content.getvalue()
 
 
 def _yolo_text(boxes: Boxes, size: Size) -> str:
@@ -118,7 +94,10 @@ class _Job:
             columns = [found.classes, found.scores, found.corners[:, :2], found.sides]
             rows = np.column_stack(columns).round(5).tolist()
         else:
-            write_whole(stage / "masks" / f"{sample.name}.png", _mask_png(found, loaded.classes))
+            write_whole(
+                stage / "masks" / f"{sample.name}.png",
+                mask_png(found, dict(enumerate(loaded.classes))),
+            )
         name = sample.name + sample.path.suffix
         record = {"file_name": name, "width": size[0], "height": size[1], "boxes": rows}
         write_whole(finished, json.dumps(record))
@@ -159,10 +138,9 @@ class _Job:
 
 def _finished(out: Path, job: str) -> Predicted | None:
     """The result of this very job, if `out` still holds it."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        receipt = json.loads((out / RECEIPT).read_bytes())
+    if receipt := read_receipt(out, job):
         files = (out / ("labels" if receipt["task"] == BOXES else "masks")).rglob("*")
-        if receipt.pop("job") == job and sum(map(Path.is_file, files)) == receipt["images"]:
+        if sum(map(Path.is_file, files)) == receipt["images"]:
             return Predicted(out, **receipt)
     return None
 
@@ -203,5 +181,5 @@ def predict(
         else:
             result = job.run(stage, progress)
         receipt = {key: value for key, value in result.to_dict().items() if key != "out"}
-        write_whole(stage / RECEIPT, json.dumps({"job": identity} | receipt, indent=2))
+        write_receipt(stage, identity, receipt)
     return replace(result, out=out)

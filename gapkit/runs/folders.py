@@ -1,8 +1,9 @@
 """Output folders: one process at a time, resumable, and safe for what a person put there."""
 
+import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -17,8 +18,20 @@ LOCK = ".gapkit-lock"
 RECEIPT = "gapkit.json"
 
 
+def write_receipt(stage: Path, job: str, facts: dict) -> None:
+    write_whole(stage / RECEIPT, json.dumps({"job": job} | facts, indent=2))
+
+
+def read_receipt(out: Path, job: str) -> dict | None:
+    """The facts that this very job left in `out`."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
+            return receipt
+    return None
+
+
 @contextmanager
-def _locked(folder: Path, out: Path) -> Iterator[None]:
+def locked(folder: Path, out: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK)
     try:
@@ -52,7 +65,7 @@ class Run:
 
 @contextmanager
 def open_run(folder: Path, job: str) -> Iterator[Run]:
-    with _locked(folder, folder):
+    with locked(folder, folder):
         state = folder / "studies" / job[:12]
         state.mkdir(parents=True, exist_ok=True)
         yield Run(folder, state)
@@ -67,7 +80,7 @@ def staged(out: Path, job: str) -> Iterator[Path]:
     if in_place and any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise GapkitError(f"{out} already holds files; choose a new or empty folder")
     stage = holder / job
-    with _locked(holder, out):
+    with locked(holder, out):
         for abandoned in set(holder.iterdir()) - {stage, holder / LOCK}:
             shutil.rmtree(abandoned)
         for draft in stage.rglob(".*.draft"):

@@ -1,0 +1,113 @@
+"""How often `gapkit thermal align` is right, and how fast, against the plain template search.
+
+python benchmarks/alignment.py WORK [CASE...]
+"""
+
+import json
+import runpy
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import rigs
+from harness import GAPKIT, SHARED, once, timed
+
+from gapkit import Alignment
+from gapkit.thermal.matching.warp import Warp, through
+
+PLAIN = runpy.run_path(str(SHARED / "yardstick/template_match.py"))
+
+
+def plain(folder: Path) -> None:
+    """The baseline's own cases."""
+    cases = rigs.Cases(folder)
+    for name, transform in PLAIN["make_cases"](rigs.PAIRS, folder).items():
+        height, width = cv2.imread(str(folder / f"thermal/{name}.png"), 0).shape
+        cases.know(
+            name, name, through(np.linalg.inv(transform), rigs.grid((width + 1, height + 1)))
+        )
+
+
+CASES = {
+    "plain": plain,
+    "distorted": rigs.distorted,
+    "thermal wider": rigs.thermal_wider,
+    "decoys": rigs.decoys,
+    "sequence": rigs.sequence,
+    "full size": partial(rigs.sequence, sizes=((2592, 2048), (640, 512)), weak=False),
+}
+
+
+def made(case: str, work: Path) -> Path:
+    folder = work / "cases" / case.replace(" ", "-")
+    once(folder / "made.json", lambda: CASES[case](folder) or {})
+    return folder
+
+
+def errors(pair: dict, truth: list) -> tuple[float, float]:
+    """In thermal pixels: of the matrix alone, and of the whole map that carries the mask."""
+    partner, thermal, rgb = truth[0], *np.array(truth[1:])
+    if Path(pair["rgb"]).stem != partner:
+        return np.inf, np.inf
+    warp = Warp.from_dict(pair)
+    found, shown = (
+        through(warp.matrix, p) for p in (rgb, warp.sources(thermal, pair["thermal_size"]))
+    )
+    return tuple(float(np.linalg.norm(found - one, axis=-1).mean()) for one in (thermal, shown))
+
+
+def aligned(folder: Path, out: Path, *options) -> dict:
+    masks = ["--masks", folder / "masks"] if (folder / "masks").exists() else []
+    command = [*GAPKIT, "thermal", "align", folder / "rgb", folder / "thermal", "--out", out]
+    run, truth = (
+        timed([*command, *masks, *options], out.parent),
+        json.loads((folder / "truth.json").read_text()),
+    )
+    pairs, real = Alignment.load(out).pairs, sum(bool(one[0]) for one in truth.values())
+    matrix, whole = np.transpose(
+        [errors(pair, truth[Path(pair["thermal"]).stem]) for pair in pairs]
+    )
+    accepted = np.array([pair["accepted"] for pair in pairs])
+    return {
+        "frames with a partner": f"{real} of {len(truth)}",
+        "accepted": int(accepted.sum()),
+        "accepted, matrix within 3 px": int((accepted & (matrix <= 3)).sum()),
+        "accepted, map within 3 px": int((accepted & (whole <= 3)).sum()),
+        "any, matrix within 3 px": int((matrix <= 3).sum()),
+        "accepted, over 10 px or a decoy": int((accepted & (matrix > 10)).sum()),
+        "s a frame": round(run["seconds"] / len(truth), 3),
+        "peak MB": round(run["peak_mb"]),
+    }
+
+
+def plain_search(folder: Path, most: int, candidates: int) -> dict:
+    """On edges, its better mode. It is told the right partner, and only timed on the others."""
+    truth, hits, started = json.loads((folder / "truth.json").read_text()), [], time.perf_counter()
+    photographs = sorted((folder / "rgb").iterdir())
+    for name, (partner, thermal, rgb) in list(truth.items())[:most]:
+        frame = cv2.imread(str(folder / f"thermal/{name}.png"), 0)
+        for path in [*photographs[: candidates - 1], *(folder / "rgb").glob(f"{partner}.*")]:
+            matrix = PLAIN["match"](cv2.imread(str(path), 0), frame, True)
+        hits.append(np.linalg.norm(through(matrix, np.array(rgb)) - thermal, axis=-1).mean() <= 3)
+    return {
+        "within 3 px": f"{sum(hits)} of {len(hits)}",
+        "s a frame": (time.perf_counter() - started) / len(hits),
+    }
+
+
+def main() -> None:
+    work = Path(sys.argv[1]).resolve()
+    for case in sys.argv[2:] or CASES:
+        folder = made(case, work)
+        out = work / f"aligned-{folder.name}"
+        print(case, once(out.with_suffix(".json"), partial(aligned, folder, out)), flush=True)
+        if not sys.argv[2:] and (counts := {"plain": (60, 1), "full size": (1, 5)}.get(case)):
+            record = work / f"baseline-{folder.name}.json"
+            print("  the plain search", once(record, partial(plain_search, folder, *counts)))
+
+
+if __name__ == "__main__":
+    main()

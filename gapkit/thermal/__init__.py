@@ -1,0 +1,1 @@
+"""Carrying RGB masks on to thermal frames, and reading temperatures under them."""

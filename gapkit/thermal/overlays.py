@@ -1,0 +1,45 @@
+"""A mask on the thermal frame, and a picture by which to judge it."""
+
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+
+from gapkit.data.images import Size, working_size
+from gapkit.data.labels.masks import nearest
+from gapkit.data.labels.palettes import palette
+from gapkit.data.labels.truth import UNLABELLED, MaskFile
+from gapkit.thermal.matching.structure import Pyramid
+from gapkit.thermal.matching.warp import Warp, inside, pixel_grid, scale_of, scaling
+from gapkit.thermal.reading.values import as_grey
+
+PANEL_PX = 480
+
+
+def carried(mask: MaskFile, warp: Warp, rgb: Size, thermal: Size) -> np.ndarray:
+    """What the RGB camera does not see is not labelled."""
+    size = working_size(rgb, round(max(rgb) * min(1.5 * scale_of(warp.matrix), 1)))
+    sources = warp.sources(pixel_grid(thermal), thermal)
+    places = cv2.transform(sources, scaling(np.divide(size, rgb))[:2])
+    drawn = cv2.remap(mask.draw(size), places, None, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE)
+    return np.where(inside(sources, rgb), drawn, np.uint8(UNLABELLED))
+
+
+def overlay(
+    rgb: Pyramid, thermal: Pyramid, warp: Warp, mask: np.ndarray | None, classes: Mapping[int, str]
+) -> np.ndarray:
+    """The photograph under the thermal frame's edges, beside that frame under the mask."""
+    zoom = PANEL_PX / max(thermal.size)
+    grey = as_grey(thermal.picture(zoom))
+    size = thermal.size_at(zoom)
+    points = cv2.transform(pixel_grid(size), scaling(np.divide(thermal.size, size))[:2])
+    sources = warp.sources(points, thermal.size)
+    left = rgb.sampled(sources, zoom * scale_of(warp.matrix)) * inside(sources, rgb.size)[..., None]
+    left[cv2.Canny(cv2.GaussianBlur(grey, (0, 0), 1.5), 40, 90) > 0] = 255, 0, 255
+    right = cv2.cvtColor(cv2.applyColorMap(grey, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    if mask is not None:
+        mask = nearest(mask, size)
+        rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
+        rim &= (mask > 0) & (mask != UNLABELLED)
+        right[rim] = palette(classes)[mask[rim]]
+    return np.hstack([left, right])

@@ -1,0 +1,1 @@
+"""Thermal files as they come: their values, their units, their times and their masks."""

@@ -1,0 +1,1 @@
+"""An unpaired translator from RGB to thermal, and its score."""
