@@ -97,7 +97,7 @@ def translate(
     translated: Translated = None,
     metadata: Table = None,
     by: By = None,
-    steps: Annotated[int | None, Option(help="Training steps (3000).")] = None,
+    steps: Annotated[int | None, Option(help="Training steps (2000).")] = None,
     size: Annotated[int | None, Option(help="The long side in pixels (256).")] = None,
     seed: Seed = 0,
     backbone: Annotated[str | None, Option(help="The timm model for FID (Inception-v3).")] = None,
@@ -115,10 +115,8 @@ def translate(
     if as_json:
         return console.show_json(result)
     print(f"FID against real frames{' that the training never saw' * result.held_out}")
-    cells = (
-        [str(cell if cell is not None else "") for cell in row.values()] for row in result.groups
-    )
-    console.table([("group", "frames", "translated", "plain grey", "floor"), *cells])
+    cells = (list(map(str, row.values())) for row in result.groups)
+    console.table([("group", "frames", "features", "translated", "plain grey", "floor"), *cells])
     _listed("Unreadable", result.skipped)
     return print(f"\n{result.frames} translated frames; results in {result.out}")
 

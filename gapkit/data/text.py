@@ -65,6 +65,11 @@ def fields(value: object, known: Collection[str], what: str = "key") -> dict[str
     return found
 
 
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or holds one of the marks for a missing value."""
+    return bool(re.fullmatch(r"(?i)[-–—?.]*|n/?a|nan|null|none|#[\w/]+[!?]?", cell.strip()))  # noqa: RUF001
+
+
 def number(value: object) -> float:
     text = str(value).strip()
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):

@@ -26,7 +26,7 @@ Record = dict[str, Any]  # what is known of a thermal frame, in a form that JSON
 
 MATCHED, BORROWED, REJECTED = "matched", "borrowed", "rejected"
 # In standard deviations. A known place needs less than the best of a search.
-CONFIRMED, LEAST_IN_POOL, SHORT_OF_POOL = 5.5, 2, 2.5
+CONFIRMED, LEAST_IN_POOL, SHORT_OF_POOL = 6.5, 2, 2.5
 OVERLAY_QUALITY = 85
 
 
@@ -130,7 +130,7 @@ class Aligner:
             own = Refinement([(rgb, thermal)], loan.warp).significance(FINE_PX)
             return own >= max(LEAST_IN_POOL, loan.pooled - SHORT_OF_POOL)
         refinement = pairs.begin([(rgb, thermal)], loan.warp)
-        near = refinement.warp.distance(loan.warp, rgb.size, thermal.size) < rig.ALIKE_PX
+        near = refinement.warp.distance(loan.warp, rgb.size, thermal.size) < pairs.ELSEWHERE_PX
         return near and refinement.significance(FINE_PX) >= CONFIRMED
 
     def with_help(self, frame: int, record: Record, loan: Loan | None) -> Record:

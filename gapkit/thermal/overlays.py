@@ -30,16 +30,17 @@ def overlay(
 ) -> np.ndarray:
     """The photograph under the thermal frame's edges, beside that frame under the mask."""
     zoom = PANEL_PX / max(thermal.size)
-    grey = as_grey(thermal.picture(zoom))
+    view = thermal.picture(zoom)
+    grey = as_grey(view.clip(*np.percentile(view[::4, ::4], [2, 98]).astype(view.dtype)))
     size = thermal.size_at(zoom)
     points = cv2.transform(pixel_grid(size), scaling(np.divide(thermal.size, size))[:2])
     sources = warp.sources(points, thermal.size)
     left = rgb.sampled(sources, zoom * scale_of(warp.matrix)) * inside(sources, rgb.size)[..., None]
     left[cv2.Canny(cv2.GaussianBlur(grey, (0, 0), 1.5), 40, 90) > 0] = 255, 0, 255
-    right = cv2.cvtColor(cv2.applyColorMap(grey, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    right = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
     if mask is not None:
         mask = nearest(mask, size)
-        rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
+        rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) > 0
         rim &= (mask > 0) & (mask != UNLABELLED)
         right[rim] = palette(classes)[mask[rim]]
     return np.hstack([left, right])

@@ -98,4 +98,9 @@ class Chain:
         found = self._predicted(frame, record["photograph"])
         if not found or found[2] != record["sizes"]:
             return record
-        return record | rig.steadied(Warp.from_dict(record), *found[:2], *found[2]).to_dict()
+        return (
+            record
+            | rig.steadied(
+                Warp.from_dict(record), record["confidence"], *found[:2], *found[2]
+            ).to_dict()
+        )

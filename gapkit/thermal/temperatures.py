@@ -18,7 +18,7 @@ from gapkit.data.folders import Sample
 from gapkit.data.images import size_of
 from gapkit.data.metadata import Metadata
 from gapkit.data.tables import csv_text
-from gapkit.data.text import within
+from gapkit.data.text import is_blank, within
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import (
@@ -97,10 +97,13 @@ class _Plots:
         placed = [
             one
             for one in samples
-            if any(all(map(row.get, self.columns)) for row in metadata.rows(one).values())
+            if any(self._names_a_plot(row) for row in metadata.rows(one).values())
         ]
         self.keys = metadata.keys(placed, self.columns)
         self.tallies, self.rows = dict[tuple, Tally](), defaultdict[tuple, list[Row]](list)
+
+    def _names_a_plot(self, row: Mapping[str, str]) -> bool:
+        return not any(is_blank(row[column]) for column in self.columns)
 
     def of(self, sample: Sample) -> Row:
         return dict(zip(self.columns, self.keys.get(sample, [""] * len(self.columns)), strict=True))

@@ -37,8 +37,8 @@ from gapkit.thermal.streams import find_both, read_photograph
 if TYPE_CHECKING:
     from gapkit.thermal.translator.networks import Generator
 
-SIZE, STEPS, MODEL = 256, 3000, "translator.safetensors"
-MOST_TRAINED_ON, MOST_SCORED, FEWEST_TO_HOLD_OUT = 1000, 100, 12
+SIZE, STEPS, MODEL = 256, 2000, "translator.safetensors"
+MOST_TRAINED_ON, MOST_SCORED, FEWEST_TO_HOLD_OUT = 1000, 200, 12
 RUNS = 6  # of neighbouring frames, of which every third is held out
 EVERY_FRAME = "all"
 
@@ -127,7 +127,7 @@ def _load(path: Path) -> tuple["Generator", int]:
 
     from gapkit.thermal.translator.networks import Generator
 
-    path, generator = path / MODEL if path.is_dir() else path, Generator(3, 1)
+    path, generator = path / MODEL if path.is_dir() else path, Generator()
     try:
         with safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["gapkit"])
@@ -174,7 +174,7 @@ def _score(
     sides: Sequence[Sequence[Sample]],
     fakes: Mapping[Sample, Sample],
     held: set[Sample],
-) -> dict[str, Any]:
+) -> list[dict[str, Any]]:
     """Three sets of one size against the same real frames, as a FID falls with the size."""
     from gapkit.thermal.translator.fid import frechet
 
@@ -197,12 +197,15 @@ def _score(
 
     sets = {"fid": (fake, rgb), "grey_fid": (_grey, rgb), "floor": (_thermal, others)}
     pictures = {name: job.read(reader, some(own)) for name, (reader, own) in sets.items()}
-    if not (real := job.read(_thermal, some(reference))) or not all(pictures.values()):
-        return {"frames": 0} | dict.fromkeys(sets)
-    wanted = scorer.features(real)
-    return {"frames": count} | {
-        n: round(frechet(scorer.features(p), wanted), 1) for n, p in pictures.items()
-    }
+    real = job.read(_thermal, some(reference))
+    if min(map(len, [real, *pictures.values()])) < 2:
+        return []
+    features = {name: scorer.features(own) for name, own in pictures.items()}
+    return [
+        {"frames": count, "features": wanted.shape[1]}
+        | {name: round(frechet(own[level], wanted), 2) for name, own in features.items()}
+        for level, wanted in enumerate(scorer.features(real))
+    ]
 
 
 def translate(
@@ -262,10 +265,11 @@ def translate(
             generator = generator or _load(job.train(next(seen), next(seen), steps, seed))[0]
             fakes = job.run(generator, photographs)
         with one_thread_a_worker():
-            scored = (
-                {"group": n} | _score(job, scorer, own, fakes, held) for n, own in groups.items()
-            )
-            rows = list(progress.track("scoring", scored, len(groups)))
+            rows = [
+                {"group": name} | row
+                for name, sides in progress.track("scoring", groups.items(), len(groups))
+                for row in _score(job, scorer, sides, fakes, held)
+            ]
         write_whole(stage / "fid.csv", csv_text(rows))
         unseen = all(spared) and not (model or translated)
         facts: dict = {

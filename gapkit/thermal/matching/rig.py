@@ -10,9 +10,9 @@ from gapkit.thermal.matching.warp import Warp, inside, lattice, scale_of, scalin
 
 FEWEST = 4
 NOISE_PX, STEADY_PX = 1.5, 3.0  # in thermal pixels: of one match, and of a usable prediction
-ALIKE_PX, LEAST_OWN_SHARE = 6, 0.3
+ALIKE_PX = 8
 # Of the weakest matched frames' detail: a frame with less is featureless, not another scene.
-FEATURELESS = 0.75
+FEATURELESS = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,14 @@ def predict(neighbours: Sequence[Neighbour], rgb: Size, thermal: Size) -> tuple[
     return Warp.of(np.tensordot(solver[0], nodes, 1), rgb, thermal), error
 
 
-def steadied(own: Warp, rig: Warp, error_px: float, rgb: Size, thermal: Size) -> Warp:
+def steadied(
+    own: Warp, confidence: float, rig: Warp, error_px: float, rgb: Size, thermal: Size
+) -> Warp:
     """The same map, with the rig's matrix and as much of its own shift as is more than noise."""
     shared = lattice(*own.overlap(rgb, thermal))
     shift = (shared - through(rig.matrix, own.sources(shared, thermal))).mean((0, 1))
-    share = max(1 - (NOISE_PX / error_px) ** 2, LEAST_OWN_SHARE)
+    shaking = max(error_px**2 - NOISE_PX**2, 1)
+    share = shaking / (shaking + (NOISE_PX / confidence) ** 2)
     moved = Warp(scaling(1, share * shift) @ rig.matrix)
     if own.distance(moved, rgb, thermal) > ALIKE_PX:
         return own

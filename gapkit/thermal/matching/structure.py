@@ -12,7 +12,7 @@ SMOOTHING, NEIGHBOURHOOD = 0.8, 25  # pixels
 FAINT = 0.2  # of the mean edge energy: weaker edges are not raised to full strength
 # Brightness and two colour differences. A leaf may be as bright as the soil, but not as grey.
 OPPONENTS = np.array([[0.3, 0.5, 0.2], [1, -1, 0], [0.35, 0.35, -0.7]], np.float32)
-SMALLEST_PX = 24
+SMALLEST_PX, DETAIL_PX = 24, 160
 
 
 def _around(values: np.ndarray) -> np.ndarray:
@@ -77,11 +77,18 @@ class Pyramid:
             self._pooled[step] = cv2.GaussianBlur(fine, (5, 5), 1)
         return cv2.resize(self._pooled[step], self.size_at(scale))
 
-    def detail(self) -> tuple[float, float]:
-        """How strong its edges are, and how far they run straight, as those of noise do not."""
-        doubled, energy = _tensor(self.picture(160 / math.sqrt(math.prod(self.size))))
-        total = float(energy.mean()) + 1e-12
-        return total**0.5, float(np.abs(as_complex(_around(doubled))).mean()) / total
+    def detail(self) -> tuple[float, float, float]:
+        """How strong, how straight and how sharp its edges are. Noise and blotches lack one."""
+        scale = DETAIL_PX / math.sqrt(math.prod(self.size))
+        doubled, energy = _tensor(self.picture(scale))
+        fine, broad = (
+            float(one.mean()) + 1e-12 for one in (energy, _tensor(self.picture(scale / 2))[1])
+        )
+        return (
+            fine**0.5,
+            float(np.abs(as_complex(_around(doubled))).mean()) / fine,
+            1 - broad / fine / 4,
+        )
 
 
 Pair = tuple[Pyramid, Pyramid]  # an RGB frame and a thermal one

@@ -13,15 +13,20 @@ from gapkit.thermal.matching.warp import Warp, scaling
 COARSE_PX, FINE_PX, FINE_SCALES = 80, 320, 13
 
 
-def _grey(picture: np.ndarray) -> np.ndarray:
+def _grey(picture: np.ndarray, side: int) -> np.ndarray:
+    """Less its broad shading, which would correlate at any place."""
     picture = picture.astype(np.float32)
-    return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    grey = picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    return grey - cv2.blur(grey, (side // 8 | 1,) * 2)
 
 
 def _at(translated: Pyramid, thermal: Pyramid, scale: float, side: int) -> tuple[float, Warp]:
     """The narrower view is the template, and must lie within the wider."""
     shrink = min(side / narrow_side(translated.size, thermal.size, scale), 1)
-    ours, theirs = _grey(translated.picture(shrink * scale)), _grey(thermal.picture(shrink))
+    ours, theirs = (
+        _grey(translated.picture(shrink * scale), side),
+        _grey(thermal.picture(shrink), side),
+    )
     spare = np.subtract(size_of(ours), size_of(theirs))
     if spare.prod() < 0:
         return -1, Warp(scaling(scale))

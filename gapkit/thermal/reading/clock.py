@@ -105,7 +105,9 @@ def from_table(table: Table, band: frozenset[str] = frozenset()) -> dict[int, fl
     """By line number, for each row that has a time. The date may have a column of its own."""
     if not (column := time_column(table, band)):
         raise BadFile(table.path, f"no column of times among {', '.join(table.columns)}")
-    cells = {line: row[column] for line, row in table.rows.items() if row[column]}
+    cells = {n: row[column] for n, row in table.rows.items() if re.search(r"\d", row[column])}
+    if not cells:
+        raise BadFile(table.path, f"the column {column} holds no time")
     with suppress(ValueError):
         numbers = [float(cell.replace(",", ".")) for cell in cells.values()]
         return dict(zip(cells, _from_numbers(numbers, column), strict=True))
@@ -120,7 +122,7 @@ def from_table(table: Table, band: frozenset[str] = frozenset()) -> dict[int, fl
         try:
             cell = re.sub(r"^(\d{4}):(\d\d):(\d\d)", r"\1-\2-\3", cell)  # as EXIF writes it
             first = bool(day_first and YEAR_LAST.match(cell))
-            times[line] = _seconds(parser.parse(cell, datetime(1970, 1, 1), dayfirst=first))
+            times[line] = _seconds(parser.parse(cell, default=datetime(1970, 1, 1), dayfirst=first))
         except (ValueError, OverflowError):
             if (named := from_name(cell)) is None:
                 raise BadFile(table.path, f"line {line}: '{cell[:40]}' is not a time") from None

@@ -81,6 +81,9 @@ class Thermogram:
                 stated = f"its stored {name} setting, {value:g}{setting.unit}, is implausible"
                 raise BadFile(self.path, f"{stated}; give the true value with --{name}")
         stored_forms = {s.stored_as: used[n] * s.factor + s.offset for n, s in SETTINGS.items()}
+        # flyr sends the light through two paths of half the distance, and FLIR's own programs
+        # through one. The air's loss goes with the root of the distance, so half makes them agree.
+        stored_forms["object_distance"] /= 2
         return self._celsius(stored_forms), used
 
     @property

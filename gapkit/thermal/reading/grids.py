@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gapkit.data.images import decoding
+from gapkit.data.text import is_blank
 from gapkit.errors import BadFile
 
 MOST_MEGABYTES = 256
@@ -80,6 +81,9 @@ def read_grid(path: Path) -> tuple[np.ndarray, str | None]:
             raise BadFile(path, f"line {at}: {len(cells[at])} cells, where other rows have {width}")
         if at > full[0] and re.match(r"(?i)\W*frame", cells[at][0]):
             raise BadFile(path, f"line {at}: a second frame; export each to its own file")
+        for value, cell in zip(rows[at][0], cells[at], strict=True) if rows[at][1] < width else ():
+            if np.isnan(value) and not is_blank(cell) and not re.match(r"(?i)\W*frame", cell):
+                raise BadFile(path, f"line {at}: '{cell[:40]}' is not a number")
     grid = np.array([rows[at][0] for at in body])
     # A row's label and a closing separator leave columns that hold no number at all.
     ends = [n for n in (0, width - 1) if all(not _numbers([cells[at][n]])[1] for at in body)]

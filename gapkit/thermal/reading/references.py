@@ -1,5 +1,6 @@
 """Things of known temperature: targets that calibrate counts, and wet and dry references."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from gapkit.data import names
 from gapkit.data.folders import Sample
 from gapkit.data.metadata import FILE_WORDS, Metadata
 from gapkit.data.tables import Table, read_table
-from gapkit.data.text import number, within
+from gapkit.data.text import is_blank, number, within
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 from gapkit.thermal.reading import clock
@@ -31,10 +32,14 @@ def _column(table: Table, words: set[str] | frozenset[str]) -> str | None:
 
 
 def _numbers(table: Table, column: str) -> dict[int, float]:
+    """A cell may name its unit, and so may a row beneath the headings."""
     numbers: dict[int, float] = {}
     for line, row in table.rows.items():
-        with within(f"{table.path}: line {line}: {column}"):
-            numbers |= {line: number(row[column].rstrip("°CFKcfk "))} if row[column] else {}
+        cell = re.sub(r"(?i)\s|(?<![a-z])[(\[]?(°|deg ?)?[CFK][)\]]?$", "", row[column])
+        is_unit = line == min(table.rows) and not re.search(r"\d", cell)
+        if not is_blank(cell) and not is_unit:
+            with within(f"{table.path}: line {line}: {column}"):
+                numbers[line] = number(cell)
     return numbers
 
 
@@ -42,7 +47,7 @@ def _celsius(table: Table, column: str | None, what: str) -> dict[int, float]:
     """By line, in the unit that the heading names or that the values leave no doubt about."""
     if not column or not (numbers := _numbers(table, column)):
         raise BadFile(table.path, f"no {what} temperatures among {', '.join(table.columns)}")
-    words = names.words(column)
+    words = names.words(f"{column} {table.rows[min(table.rows)][column]}")
     stated = next((unit for unit in TO_CELSIUS if unit in words or unit[0] in words), None)
     with within(f"{table.path}: {column}"):
         unit = unit_of(float(np.median(list(numbers.values()))), stated)

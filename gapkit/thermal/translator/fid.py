@@ -1,4 +1,4 @@
-"""The Fréchet Inception distance, over tiles, as a growth stage may have few frames."""
+"""The Fréchet Inception distance."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +8,13 @@ import numpy as np
 import timm
 import torch
 
+from gapkit.data.images import resize
 from gapkit.gap.pretrained import loading
 from gapkit.runs.executor import chunks, parallel_map
 
 INCEPTION = "inception_v3.tv_in1k"
-TILE_PX, MOST_TILES, TILES_A_FRAME = 96, 400, 16
+# The last is the usual one, but it needs thousands of frames to get clear of its floor.
+LEVELS = (-1, 1)
 
 
 def frechet(first: np.ndarray, second: np.ndarray) -> float:
@@ -23,22 +25,10 @@ def frechet(first: np.ndarray, second: np.ndarray) -> float:
     return float(shift + np.square(a).sum() + np.square(b).sum() - 2 * shared)
 
 
-def tiles(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """As many from each picture, at places that depend only on its place in the list."""
-    found = []
-    for number, picture in enumerate(pictures):
-        spare = [(0, max(TILE_PX - side, 0)) for side in picture.shape]
-        picture, rng = np.pad(picture, spare, "reflect"), np.random.default_rng(number)
-        shares = rng.random((min(TILES_A_FRAME, max(MOST_TILES // len(pictures), 1)), 2))
-        for top, left in (shares * np.subtract(picture.shape, TILE_PX - 1)).astype(int):
-            found.append(picture[top : top + TILE_PX, left : left + TILE_PX])
-    return found
-
-
 class Scorer:
     def __init__(self, backbone: str, weights: Path | None, device: torch.device) -> None:
         with loading(backbone, weights) as options:
-            model: Any = timm.create_model(backbone, pretrained=True, num_classes=0, **options)
+            model: Any = timm.create_model(backbone, pretrained=True, features_only=True, **options)
         self.model, self.device = model.eval().to(device, memory_format=torch.channels_last), device
         self.mean, self.std = (
             torch.tensor(model.pretrained_cfg[key], device=device).view(3, 1, 1)
@@ -46,10 +36,14 @@ class Scorer:
         )
 
     @torch.inference_mode()
-    def _embed(self, batch: list[np.ndarray]) -> np.ndarray:
-        grey = torch.from_numpy(np.stack(batch)).to(self.device)[:, None] / 255
-        return self.model((grey - self.mean) / self.std).double().cpu().numpy()
+    def _embed(self, batch: list[np.ndarray]) -> list[np.ndarray]:
+        size = self.model.pretrained_cfg["input_size"][:0:-1]
+        squares = np.stack([resize(picture, size) for picture in batch])
+        grey = torch.from_numpy(squares).to(self.device)[:, None] / 255
+        levels = self.model((grey - self.mean) / self.std)
+        return [levels[n].mean((2, 3)).double().cpu().numpy() for n in LEVELS]
 
-    def features(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """Of (H, W) uint8 pictures."""
-        return np.vstack(list(parallel_map(self._embed, chunks(tiles(pictures), 32))))
+    def features(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Of (H, W) uint8 pictures, at each of the levels."""
+        batches = parallel_map(self._embed, chunks(pictures, 4))
+        return [np.vstack(level) for level in zip(*batches, strict=True)]

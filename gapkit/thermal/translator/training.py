@@ -5,44 +5,98 @@ import io
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import l1_loss
 
+from gapkit.data.images import Size, size_of
 from gapkit.runs.files import write_whole
 from gapkit.runs.progress import Progress
-from gapkit.thermal.translator.networks import SIDE_MULTIPLE, Generator, Translator, critic
+from gapkit.thermal.translator.networks import (
+    SIDE_MULTIPLE,
+    Critic,
+    Generator,
+    Layout,
+    compared,
+    small,
+)
 
-CROP_PX, BATCH = 96, 2
-RATE, CYCLE_WEIGHT, AVERAGED_OVER = 6e-4, 4, 0.1
+BATCH, TEXTURED, CROP_PX, LEAST_SHOWN = 4, 2, 64, 0.7
+RATE, AVERAGED_OVER = 6e-4, 0.1
+CYCLE_WEIGHT, EDGE_WEIGHT, TEXTURE_WEIGHT = 1, 1, 0.5
 SAVE_EVERY_S = 30
 
 
-def _tensor(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    batch = torch.from_numpy(np.stack([np.atleast_3d(one) for one in pictures])).to(device)
-    return batch.permute(0, 3, 1, 2) / 127.5 - 1
+def _shape(picture: np.ndarray) -> Size:
+    width, height = (SIDE_MULTIPLE * max(round(n / SIDE_MULTIPLE), 1) for n in size_of(picture))
+    return width, height
 
 
-def _crops(pictures: Sequence[np.ndarray], side: int, rng: np.random.Generator) -> list[np.ndarray]:
-    crops = []
+def _tensor(pictures: Sequence[np.ndarray], shape: Size, device: torch.device) -> Tensor:
+    batch = np.stack([np.atleast_3d(cv2.resize(one, shape)) for one in pictures])
+    return torch.from_numpy(batch).to(device).permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def _stretched(picture: np.ndarray) -> np.ndarray:
+    """To its own range, as thermal frames are."""
+    low, high = np.percentile(picture[::4, ::4], [0.3, 99.7])
+    return cv2.LUT(picture, np.interp(np.arange(256), [low, high + 1], [0, 255]).astype(np.uint8))
+
+
+def _views(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    views = []
     for index in rng.integers(len(pictures), size=BATCH):
-        top, left = rng.integers(np.subtract(pictures[index].shape[:2], side - 1))
-        crops.append(
-            pictures[index][top : top + side, left : left + side][:, :: rng.choice([1, -1])]
+        whole = np.array(pictures[index].shape[:2])
+        top, left = rng.integers(
+            whole - (sides := (whole * rng.uniform(LEAST_SHOWN, 1)).astype(int)) + 1
         )
-    return crops
+        views.append(
+            pictures[index][top : top + sides[0], left : left + sides[1]][:, :: rng.choice([1, -1])]
+        )
+    return views
+
+
+def _crop(pictures: Tensor, rng: np.random.Generator) -> Tensor:
+    top, left = rng.integers(np.subtract(pictures.shape[2:], CROP_PX - 1))
+    return pictures[:, :, top : top + CROP_PX, left : left + CROP_PX]
 
 
 def _apart(verdicts: Tensor, wanted: float) -> Tensor:
     return (verdicts - wanted).square().mean()
 
 
-def _sharpened(pictures: Tensor) -> Tensor:
-    """With their detail beside them, which a small critic would otherwise be slow to notice."""
-    detail = pictures - functional.avg_pool2d(pictures, 3, 1, 1, count_include_pad=False)
-    return torch.cat([pictures, (8 * detail).tanh()], 1)
+class _Game(nn.Module):
+    """Least-squares adversaries and an L1 cycle, as in CycleGAN."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.there, self.back = Generator(), Layout(1, 3)
+        self.critics = nn.ModuleList([Critic(1), Critic(3), Critic(1, of_texture=True)])
+        # An adversary's weights swing from step to step, so their running mean is what is kept.
+        self.mean = copy.deepcopy(self.there)
+        self.makers = [*self.there.parameters(), *self.back.parameters()]
+
+    def play(self, colour: Tensor, warm: Tensor, rng: np.random.Generator, done: float) -> None:
+        """Leaves the gradients of both sides."""
+        reals = small(warm), small(colour), _crop(warm[:TEXTURED], rng)
+        layout, painted = self.there.layout(reals[1]), self.back(reals[0])
+        parts = _crop(self.there.parts(colour[:TEXTURED], layout[:TEXTURED].detach()), rng)
+        fakes = layout, painted, self.there.finish(parts)
+        cycle = l1_loss(self.back(layout), reals[1]) + l1_loss(self.there.layout(painted), reals[0])
+        # At full weight from the start, the cycle and the edges would settle on plain grey.
+        loss = CYCLE_WEIGHT * np.interp(done, [0.1, 0.6], [0.2, 1]) * cycle
+        loss = loss + TEXTURE_WEIGHT * l1_loss(fakes[2], parts[:, :1] + parts[:, 1:2])
+        agreement, _ = compared(reals[1].mean(1, keepdim=True), layout)
+        loss = loss - EDGE_WEIGHT * np.interp(done, [0.4, 0.7], [0, 1]) * agreement.square().mean()
+        for critic, real, fake in zip(self.critics, reals, fakes, strict=True):
+            loss = loss + _apart(critic(fake), 1)
+            of_real, of_fake = critic(torch.cat([real, fake.detach()])).chunk(2)
+            (_apart(of_real, 1) + _apart(of_fake, 0)).backward()
+        loss.backward(inputs=self.makers)
 
 
 def train(
@@ -54,57 +108,42 @@ def train(
     saved: Path,
     progress: Progress,
 ) -> Generator:
-    """Least-squares adversaries and an L1 cycle, as in CycleGAN. It resumes from `saved`."""
+    """It resumes from `saved`."""
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        pair, critics = Translator(), nn.ModuleList([critic(2), critic(6)])
-    # An adversary's weights swing from step to step, so their running mean is what is kept.
-    every = nn.ModuleList([pair, critics, mean := copy.deepcopy(pair.to_thermal)])
-    every.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    fused = device.type != "mps"
-    optimisers = [
-        torch.optim.Adam(one.parameters(), RATE, (0.5, 0.99), fused=fused)
-        for one in (pair, critics)
-    ]
-    start, kept, last_saved = 0, [every, *optimisers], time.monotonic()
+        game = _Game().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    weights = [*game.makers, *game.critics.parameters()]
+    optimiser = torch.optim.Adam(weights, RATE, (0.5, 0.99), fused=device.type != "mps")
+    start, shape, last_saved = 0, _shape(thermal[0]), time.monotonic()
+    rgb = list(map(_stretched, rgb))
+    kept: list[Any] = [game, optimiser]
     if saved.exists():
         start, *states = torch.load(saved, device, weights_only=True)
         for part, state in zip(kept, states, strict=True):
-            part.load_state_dict(state)  # type: ignore[attr-defined]
-    smallest = min(min(picture.shape[:2]) for picture in (*rgb, *thermal))
-    side = min(CROP_PX, smallest // SIDE_MULTIPLE * SIDE_MULTIPLE)
+            part.load_state_dict(state)
     for step in range(start, steps):
         rng = np.random.default_rng([seed, step])
-        warm, colour = (_tensor(_crops(own, side, rng), device) for own in (thermal, rgb))
-        reals, fakes = (warm, colour), (pair.to_thermal(colour), pair.to_rgb(warm))
-        cycle = functional.l1_loss(pair.to_rgb(fakes[0]), colour)
-        cycle = cycle + functional.l1_loss(pair.to_thermal(fakes[1]), warm)
-        fooled = sum(
-            _apart(judge(_sharpened(fake)), 1) for judge, fake in zip(critics, fakes, strict=True)
-        )
-        (fooled + CYCLE_WEIGHT * cycle).backward(inputs=list(pair.parameters()))
-        for judge, real, fake in zip(critics, reals, fakes, strict=True):
-            of_real, of_fake = judge(_sharpened(torch.cat([real, fake.detach()]))).chunk(2)
-            (_apart(of_real, 1) + _apart(of_fake, 0)).backward()
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = RATE * min(1, 2 - 2 * step / steps)
-            optimiser.step()
-            optimiser.zero_grad()
+        colour, warm = (_tensor(_views(own, rng), shape, device) for own in (rgb, thermal))
+        game.play(colour, warm, rng, step / steps)
+        optimiser.param_groups[0]["lr"] = RATE * min(1, 2 - 2 * step / steps)
+        optimiser.step()
+        optimiser.zero_grad()
         with torch.no_grad():
-            for old, new in zip(mean.parameters(), pair.to_thermal.parameters(), strict=True):
+            for old, new in zip(game.mean.parameters(), game.there.parameters(), strict=True):
                 old.lerp_(new, min(1, 1 / (AVERAGED_OVER * (step + 1))))
-        if time.monotonic() - last_saved > SAVE_EVERY_S or step + 1 == steps:
-            torch.save([step + 1, *(part.state_dict() for part in kept)], content := io.BytesIO())  # type: ignore[attr-defined]
+        if time.monotonic() - last_saved > SAVE_EVERY_S:
+            torch.save([step + 1, *(part.state_dict() for part in kept)], content := io.BytesIO())
             write_whole(saved, content.getvalue())
             last_saved = time.monotonic()
         progress.advance("training", step + 1, steps)
-    return mean
+    return game.mean
 
 
 @torch.inference_mode()
 def run(generator: Generator, picture: np.ndarray) -> np.ndarray:
     """(H, W) uint8 from an RGB picture at the working size."""
-    (height, width), device = picture.shape[:2], next(generator.parameters()).device
-    spare = [(0, -side % SIDE_MULTIPLE) for side in (height, width)]
-    made = generator(_tensor([np.pad(picture, (*spare, (0, 0)), "edge")], device))
-    return ((made[0, 0, :height, :width] + 1) * 127.5).round().byte().cpu().numpy()
+    made = generator(
+        _tensor([_stretched(picture)], _shape(picture), next(generator.parameters()).device)
+    )
+    levels = ((made[0, 0] + 1) * 127.5).clamp(0, 255).round().byte().cpu().numpy()
+    return cv2.resize(levels, size_of(picture), interpolation=cv2.INTER_CUBIC)
