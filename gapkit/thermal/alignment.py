@@ -6,6 +6,8 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from gapkit import __version__
 from gapkit.data.folders import IMAGE_SUFFIXES
 from gapkit.data.tables import csv_text
@@ -182,6 +184,8 @@ def align(
             translate_into(stage / "translated", streams.rgb, streams.thermal, device, progress)
             fakes = _translations(streams, stage / "translated/images")
         drawn = read_masks(masks, paired, progress) if masks else None
-        result = _write(Aligner(streams, scales, drawn, fakes, stage), offset, progress)
+        # The fits are tiny, and the workers already fill the cores.
+        with threadpool_limits(1, "blas"):
+            result = _write(Aligner(streams, scales, drawn, fakes, stage), offset, progress)
         write_receipt(stage, identity, {})
     return replace(result, out=out)

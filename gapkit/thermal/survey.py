@@ -52,15 +52,22 @@ class Survey:
         lag = self.streams.lag(frame, list(candidates)[match.candidate])
         return (lag, pairs.pose_of(match.warp)) if match.sure else None
 
-    def _track(self, frames: range, offset: float, count: int, rig: Pose | None) -> Finding:
+    def _track(
+        self, frames: range, offset: float, count: int, rig: Pose | None, again: bool = True
+    ) -> Finding:
         """Each anchor starts from the last one's offset, and so follows a drifting clock."""
         lags, poses = list[tuple[int, float]](), list[Pose]()
         anchors = np.unique(np.linspace(frames[0], frames[-1], ANCHORS).round()).astype(int)
         # At either end, the other camera may not have been running.
         for frame in anchors.tolist() if count == CANDIDATES else anchors[1:-1].tolist():
             if found := self._anchor(frame, offset, count, rig):
-                if count > CANDIDATES:
-                    return self._track(frames, found[0], CANDIDATES, rig)
+                if (
+                    again
+                    and self.streams.timed
+                    and (count > CANDIDATES or (not lags and frame != anchors[0]))
+                ):
+                    # The anchors before it may have failed only for want of the offset.
+                    return self._track(frames, found[0], CANDIDATES, rig, again=False)
                 lags.append((frame, offset := found[0]))
                 poses.append(found[1])
         if len(poses) >= 3 and len(frames) >= SHORTEST:

@@ -57,14 +57,14 @@ def _stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
             if bands.shape[2] < 3 or (bands == bands[..., :1]).all():
                 return _whole(path, bands[..., 0]), None
             return (bands * 255 if bands.dtype.kind == "f" else bands >> 8).astype(np.uint8), None
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
+        with Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "P":
             palette, listed = np.zeros(768, int), image.getpalette() or []
             palette[: len(listed)] = listed
             return np.asarray(image), packed(palette.reshape(256, 3))
         if image.mode in ("L", "1"):
-            return np.asarray(image.convert("L")), None
+            return np.asarray(image.convert("L") if image.mode == "1" else image), None
         if not image.has_transparency_data:
             return np.asarray(image.convert("RGB")), None
         rgba = np.asarray(image.convert("RGBA"))

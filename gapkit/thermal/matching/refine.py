@@ -56,12 +56,12 @@ def _significance(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
 def _slopes(likely: np.ndarray, at: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
     """Each blurred surface's gradient and curvature at a shift. A trough has no curvature."""
     away = (SHIFTS - at[:, None]) / width
-    kernel = np.exp(-np.square(away).sum(-1).clip(0, 60) / 2)
+    kernel = np.exp(-np.einsum("bsk,bsk->bs", away, away).clip(0, 60) / 2)
     # A surface is 1 beyond its edge, which also lets a block match nothing.
     excess = kernel * (likely - 1)
     shares = excess / np.maximum(excess.sum(1, keepdims=True) + 2 * np.pi * width**2, 1e-3)
     weighted = away * shares[..., None]
-    mean = weighted.sum(1)
+    mean = (shares[:, None] @ away)[:, 0]
     bent = shares.sum(1)[:, None, None] * np.eye(2) - weighted.swapaxes(1, 2) @ away
     values, axes = np.linalg.eigh(bent + mean[:, :, None] * mean[:, None])
     return mean / width, (axes * values.clip(0, 1)[:, None]) @ axes.swapaxes(1, 2) / width**2
