@@ -19,6 +19,7 @@ from .options import (
     Run,
     Seed,
     Size,
+    Tile,
     Weights,
     only_given,
 )
@@ -47,6 +48,7 @@ def evaluate(
         Many, _many("K", "Real images to train on: numbers, 0 or all (1 5 10).")
     ] = None,
     episodes: Annotated[int, Option(help="Draws of the shots.")] = 10,
+    draw: Annotated[str, Option(help="random, or the shots that `select` picks.")] = "random",
     recipe: Annotated[Many, _many("FILE", "Left out: the last search's, or a new search.")] = None,
     test: Tests = None,
     validation: Validation = None,
@@ -106,6 +108,7 @@ def evaluate(
             given.synthetic,
             *given.real,
             episodes=episodes,
+            draw=draw,
             test=given.test,
             metadata=given.metadata,
             keep_together=given.keep_together,
@@ -131,6 +134,7 @@ def evaluate(
             kept = given.metadata if given.keep_together else None
             inputs.remember(replace(given, metadata=kept), progress)
     (console.show_json if as_json else scores.show_evaluation)(result)
+    console.leave_report(result)
     if result.failed:
         first = result.failed[0]["error"]
         raise gapkit.GapkitError(
@@ -158,6 +162,7 @@ def train(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
+    tile: Tile = False,
     seed: Seed = 0,
     out: Run = None,
     device: Device = "auto",
@@ -168,13 +173,15 @@ def train(
 
     with console.working() as progress:
         given = inputs.resolve(folders, progress, size=size, test=test)
-        recipe = recipe or inputs.last_recipe(given, progress)
+        # A search fits its recipe to whole frames.
+        recipe = recipe or (None if tile else inputs.last_recipe(given, progress))
         result = gapkit.train(
             given.synthetic,
             *given.real,
             recipe=recipe,
             test=given.test,
             mixing=mixing,
+            tile=tile,
             pseudo_labels=pseudo_labels,
             size=size if recipe else given.size,
             seed=seed,
@@ -193,6 +200,9 @@ def predict(
     out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
     confidence: Annotated[float, Option(help="The least that a box in labels/ has.")] = 0.25,
     size: Annotated[int | None, Option(help="The long side that the model sees.")] = None,
+    tile: Annotated[
+        bool | None, Option(help="Use tiles at native resolution. Left out: as it was trained.")
+    ] = None,
     evaluator: Annotated[
         str | None, Option(metavar="NAME", help="For bare smp weights, such as unet:resnet34.")
     ] = None,
@@ -204,7 +214,7 @@ def predict(
 
     with console.working() as progress:
         options = only_given(confidence=confidence, size=size, evaluator=evaluator, device=device)
-        result = gapkit.predict(model, images, out, progress=progress, **options)
+        result = gapkit.predict(model, images, out, tile=tile, progress=progress, **options)
     if as_json:
         console.show_json(result)
     else:

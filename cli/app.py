@@ -20,8 +20,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(commands.measure, commands.search, commands.apply),
-    *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare, commands.demo),
+    *(commands.measure, commands.search, commands.apply, commands.select),
+    *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare),
+    *(commands.report, commands.demo),
 ):
     app.command(cls=ManyValues)(command)
 app.add_typer(thermal.app, name="thermal")

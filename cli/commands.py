@@ -1,14 +1,17 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import gapkit
+from gapkit.errors import check_between
 
 from .options import (
     EVERY_STAGE,
@@ -21,9 +24,12 @@ from .options import (
     Run,
     Seed,
     Size,
+    Tile,
     Weights,
     only_given,
 )
+
+TOO_WIDE = 3  # 1 is for bad input, and 2 for a bad command line
 
 
 def measure(
@@ -35,7 +41,15 @@ def measure(
     by: Annotated[
         list[str] | None, Option(metavar="COLUMN...", help="Group the real images by these.")
     ] = None,
+    rank: Annotated[
+        list[str] | None,
+        Option(metavar="DIR...", help="More folders of renders, to rank beside SYNTH."),
+    ] = None,
+    max_gap: Annotated[
+        float | None, Option(help=f"Exit with status {TOO_WIDE} if SYNTH's gap is larger.")
+    ] = None,
     size: Size = None,
+    tile: Tile = False,
     limit: Annotated[int | None, Option(help="Images a folder (512); 0 for all.")] = None,
     seed: Seed = 0,
     backbone: Backbone = None,
@@ -48,9 +62,11 @@ def measure(
 
     with console.working() as progress:
         given = inputs.resolve(folders, progress, size=size, backbone=backbone, weights=weights)
-        result = gapkit.measure(
-            given.synthetic,
-            *given.real,
+        if max_gap is not None:
+            check_between("--max-gap", max_gap, 0, 10**6)
+        run: Callable[..., Any] = partial(
+            gapkit.measure,
+            tile=tile,
             recipe=recipe,
             metadata=metadata,
             by=by or [],
@@ -62,8 +78,53 @@ def measure(
             progress=progress,
             **only_given(limit=limit),
         )
+        every = {folder: run(folder, *given.real) for folder in [given.synthetic, *(rank or [])]}
+        result, ranked = (
+            every[given.synthetic],
+            dict(sorted(every.items(), key=lambda one: one[1].gap)),
+        )
         inputs.remember(inputs.with_last_search(replace(given, size=result.size)), progress)
-    (console.show_json if as_json else console.show_measurement)(result)
+    if as_json:
+        rows = [
+            {"synthetic": name, "gap": one.gap, "interval": one.interval}
+            for name, one in ranked.items()
+        ]
+        console.show_json(result, **({"ranking": rows} if rank else {}))
+    else:
+        console.show_measurement(result)
+        if rank:
+            console.show_ranking(ranked)
+    console.leave_report(result, [*every, *given.real])
+    if max_gap is not None and result.gap > max_gap:
+        typer.echo(f"gapkit: the gap, {result.gap:.3f}, is over --max-gap {max_gap:g}", err=True)
+        raise typer.Exit(TOO_WIDE)
+
+
+def select(
+    real: Annotated[str, Argument(metavar="REAL", help="The photographs, labelled or not.")],
+    shots: Annotated[int, Option(help="How many to pick.")] = 5,
+    size: Size = None,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Say which real images to label."""
+    from . import console
+
+    with console.working() as progress:
+        options = only_given(shots=shots, size=size, backbone=backbone, weights=weights)
+        result = gapkit.select(real, device=device, progress=progress, **options)
+    (console.show_json if as_json else console.show_selection)(result)
+
+
+def report(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="Left out: the latest.", show_default=False)
+    ] = None,
+) -> None:
+    """Draw a run's page and figures again."""
+    typer.echo(gapkit.report(run))
 
 
 def search(
@@ -133,6 +194,7 @@ def search(
         )
         inputs.remember(replace(given, recipe=str(result.recipe_path)), progress)
     (console.show_json if as_json else console.show_search)(result)
+    console.leave_report(result)
 
 
 def apply(
@@ -192,3 +254,4 @@ def demo(
     applied = folder / "training-set"
     typer.secho(f"\n$ gapkit apply {found.recipe_path} {renders} --out {applied}", bold=True)
     console.show_applied(gapkit.apply(found.recipe, renders, applied, device=device))
+    console.leave_report(found)

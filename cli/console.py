@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from gapkit.errors import GapkitError
+from gapkit.runs.files import as_path, check_outside
 from gapkit.runs.progress import Progress
 
 if TYPE_CHECKING:
-    from gapkit import Applied, DomainGap, Measurement, SearchResult
+    from gapkit import Applied, DomainGap, Measurement, SearchResult, Selection
 
 
 class Bars(Progress):
@@ -45,6 +47,18 @@ def working() -> Iterator[Bars]:
         bars.close()
 
 
+def leave_report(result: Any, inputs: Sequence[str] = ()) -> None:
+    """A result is never lost for want of a place for its page."""
+    from gapkit.reports.reporting import folder_for, report
+
+    try:
+        check_outside(folder_for(result), map(as_path, inputs))
+        with redirect_stdout(sys.stderr):
+            print(f"Report: {report(result)}")
+    except (GapkitError, OSError) as error:
+        print(f"No report was written: {error}", file=sys.stderr)
+
+
 def table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
@@ -71,8 +85,8 @@ def _in_words(domain: "DomainGap") -> None:
         print(f"  - {advice}")
 
 
-def show_json(result: Any) -> None:
-    print(json.dumps(result.to_dict()))
+def show_json(result: Any, **more: Any) -> None:
+    print(json.dumps(result.to_dict() | more))
 
 
 def show_measurement(result: "Measurement") -> None:
@@ -111,3 +125,14 @@ def show_search(result: "SearchResult") -> None:
 def show_applied(result: "Applied") -> None:
     skipped = f"; skipped {len(result.skipped)} renders" if result.skipped else ""
     print(f"Wrote {result.images} images to {result.out}, {result.labelled} with labels{skipped}.")
+
+
+def show_ranking(ranked: dict[str, "Measurement"]) -> None:
+    print("\nRenders, nearest first")
+    rows = [(name, f"{one.gap:.2f}", _span(one.interval)) for name, one in ranked.items()]
+    table([("folder", "gap", "95% interval"), *rows])
+
+
+def show_selection(result: "Selection") -> None:
+    print(f"Label these, in this order. Each stands for so many of the {result.candidates} images:")
+    table([(image["path"], str(image["stands_for"])) for image in result.images])

@@ -1,6 +1,5 @@
 """The commands under `gapkit thermal`."""
 
-from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,7 +10,7 @@ import gapkit
 from .options import Device, Json, ManyValues, Seed, Weights, only_given
 
 if TYPE_CHECKING:
-    from gapkit import Alignment
+    from gapkit import Alignment, Temperatures, Translation
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,18 +42,28 @@ def _listed(title: str, lines: list[str]) -> None:
 
 
 def _show_alignment(result: "Alignment") -> None:
-    counts = Counter(pair["status"] for pair in result.pairs)
-    borrowed = f", {counts['borrowed']} of them from their neighbours" * bool(counts["borrowed"])
-    total = len(result.pairs) + len(result.unmatched)
-    print(f"Aligned {len(result.pairs) - counts['rejected']} of {total} thermal frames{borrowed}.")
-    if result.clock:
-        print(
-            f"At the start, the thermal clock is {result.clock['offset_s']:+g} s from the RGB one."
-        )
+    print(*result.verdict, sep="\n")
     _listed("No mask", [f"{one['thermal']}: {one['note']}" for one in result.pairs if one["note"]])
     _listed("No RGB frame to try", result.unmatched)
     _listed("Unreadable", result.skipped)
     print(f"\nTransforms, masks and overlays: {result.out}")
+
+
+def _show_translation(result: "Translation") -> None:
+    from .console import table
+
+    print(f"FID against real frames{' that the training never saw' * result.held_out}")
+    cells = (list(map(str, row.values())) for row in result.groups)
+    table([("group", "frames", "features", "translated", "plain grey", "floor"), *cells])
+    _listed("Unreadable", result.skipped)
+    print(f"\n{result.frames} translated frames; results in {result.out}")
+
+
+def _show_temperatures(result: "Temperatures") -> None:
+    plots = f", and their plots to {result.plots_out}" if result.plots_out else ""
+    left = f"; {len(result.skipped)} have no temperature" if result.skipped else ""
+    frames = len({row["frame"] for row in result.frames})
+    print(f"Wrote {frames} frames to {result.out}{plots}{left}.")
 
 
 @app.command(cls=ManyValues)
@@ -86,6 +95,7 @@ def align(
         options |= only_given(method=method, translated=translated, device=device)
         result = gapkit.align(rgb, thermal, out, progress=progress, **options)
     (console.show_json if as_json else _show_alignment)(result)
+    console.leave_report(result)
 
 
 @app.command(cls=ManyValues)
@@ -112,13 +122,8 @@ def translate(
         options = only_given(model=model, translated=translated, metadata=metadata, by=by)
         options |= only_given(steps=steps, size=size, seed=seed, backbone=backbone, weights=weights)
         result = gapkit.translate(rgb, thermal, out, device=device, progress=progress, **options)
-    if as_json:
-        return console.show_json(result)
-    print(f"FID against real frames{' that the training never saw' * result.held_out}")
-    cells = (list(map(str, row.values())) for row in result.groups)
-    console.table([("group", "frames", "features", "translated", "plain grey", "floor"), *cells])
-    _listed("Unreadable", result.skipped)
-    return print(f"\n{result.frames} translated frames; results in {result.out}")
+    (console.show_json if as_json else _show_translation)(result)
+    console.leave_report(result)
 
 
 @app.command(cls=ManyValues)
@@ -153,9 +158,5 @@ def temperature(
         options |= only_given(unit=unit, scale=scale, offset=offset, emissivity=emissivity)
         options |= only_given(reflected=reflected, air=air, humidity=humidity, distance=distance)
         result = gapkit.temperature(thermal, out, progress=progress, **options)
-    if as_json:
-        return console.show_json(result)
-    plots = f", and their plots to {result.plots_out}" if result.plots_out else ""
-    left = f"; {len(result.skipped)} have no temperature" if result.skipped else ""
-    frames = len({row["frame"] for row in result.frames})
-    return print(f"Wrote {frames} frames to {result.out}{plots}{left}.")
+    (console.show_json if as_json else _show_temperatures)(result)
+    console.leave_report(result)

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
     from gapkit.gap.measure import measure as measure
     from gapkit.gap.results import DomainGap as DomainGap
     from gapkit.gap.results import Measurement as Measurement
+    from gapkit.gap.selection import Selection as Selection
+    from gapkit.gap.selection import select as select
+    from gapkit.loops.module import RecipeModule as RecipeModule
+    from gapkit.loops.transforms import RecipeAugmentation as RecipeAugmentation
+    from gapkit.loops.transforms import RecipeTransform as RecipeTransform
+    from gapkit.loops.yolo import yolo_trainer as yolo_trainer
     from gapkit.models.course import Course as Course
     from gapkit.models.evaluator import Evaluator as Evaluator
     from gapkit.models.prediction import Predicted as Predicted
     from gapkit.models.prediction import predict as predict
     from gapkit.models.training import Trained as Trained
     from gapkit.models.training import train as train
+    from gapkit.reports.reporting import report as report
     from gapkit.runs.progress import Progress as Progress
     from gapkit.searches.results import SearchResult as SearchResult
     from gapkit.searches.search import search as search
@@ -53,7 +60,11 @@ _HOMES = {
     "Predicted": "models.prediction",
     "Progress": "runs.progress",
     "Recipe": "augment.recipe",
+    "RecipeAugmentation": "loops.transforms",
+    "RecipeModule": "loops.module",
+    "RecipeTransform": "loops.transforms",
     "SearchResult": "searches.results",
+    "Selection": "gap.selection",
     "Temperatures": "thermal.results",
     "Trained": "models.training",
     "Translation": "thermal.results",
@@ -63,12 +74,15 @@ _HOMES = {
     "evaluate": "episodes.evaluation",
     "measure": "gap.measure",
     "predict": "models.prediction",
+    "report": "reports.reporting",
     "search": "searches.search",
+    "select": "gap.selection",
     "temperature": "thermal.temperatures",
     "train": "models.training",
     "translate": "thermal.translation",
+    "yolo_trainer": "loops.yolo",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "yolo_trainer"]  # It needs an extra.
 
 
 def __getattr__(name: str) -> object:

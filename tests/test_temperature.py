@@ -153,7 +153,8 @@ def test_plots_pool_their_pixels_and_references_follow_the_time(run):
     flat("2025-07-13_12-45-00", 22.5)
     save(
         "plots.csv",
-        "Trial\nFile;Plot\n2025-07-13_12-00-00.TIF;a 1\n2025-07-13_12-30-00;A 1\n2025-07-13_18-00-00;b",
+        "Trial\nFile;Plot\n2025-07-13_12-00-00.TIF;a 1\n2025-07-13_12-30-00;A 1\n"
+        "2025-07-13_18-00-00;b",
     )
     save("pads.csv", "Time,T wet (°C),T dry (K)\n12:00,18,301.15\n1:00 PM,22,313.15")
     code, _, said = run(

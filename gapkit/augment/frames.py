@@ -12,6 +12,7 @@ from gapkit.data.images import Size, decoding, read_image, size_of
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.frames import LEAST_VISIBLE
 from gapkit.data.labels.truth import UNLABELLED, Boxes, Mask
+from gapkit.data.windows import cut
 
 _shelf: LRUCache = LRUCache(384 * 2**20, getsizeof=lambda pixels: pixels.nbytes)
 
@@ -80,7 +81,7 @@ def cut_boxes(boxes: Boxes, size: Size) -> Boxes:
 
 
 @cached(_shelf, lock=(_lock := Lock()))
-def _decoded(path: Path, changed_at: int, long_side: int) -> np.ndarray:
+def _decoded(path: Path, changed_at: int, long_side: int | None) -> np.ndarray:
     return read_image(path, long_side)
 
 
@@ -94,7 +95,15 @@ def load(example: Example, long_side: int) -> Frame:
     """At the working size. Recent pictures are kept, as each is used many times."""
     path, truth = example.sample.path, example.truth
     with decoding(path):
-        pixels = _decoded(path, path.stat().st_mtime_ns, long_side)
+        pixels = _decoded(path, path.stat().st_mtime_ns, None if example.within else long_side)
+    if example.within:
+        window, whole = example.within
+        labels = (
+            truth.moved(example.size)
+            if isinstance(truth, Boxes)
+            else cut(_drawn(example, whole), window)
+        )
+        return Frame(cut(pixels, window), labels)
     size = size_of(pixels)
     return Frame(pixels, truth.moved(size) if isinstance(truth, Boxes) else _drawn(example, size))
 

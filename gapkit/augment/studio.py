@@ -39,7 +39,7 @@ def _resized(pixels: np.ndarray, size: Size) -> np.ndarray:
     return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
 
 
-def _joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
+def joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
     first, size = parts[0][0], parts[0][1].frame
     pixels, mask, boxes = np.empty_like(first.pixels), np.zeros(size[::-1], np.uint8), []
     for frame, tile in parts:
@@ -57,6 +57,20 @@ def _joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
         return Frame(pixels, mask)
     columns = zip(*(vars(one).values() for one in boxes), strict=True)
     return Frame(pixels, cut_boxes(Boxes(*map(np.concatenate, columns)), size))
+
+
+def tiles_for(frame: Size, scene: Scene, key: str) -> list[Tile]:
+    """The places of the renders that fill a frame. The first lies in its middle."""
+    if not (scale := scene.scale and scene.scale.draw(SCALE, f"{key}/scale")):
+        return [Tile.whole(frame)]
+    factors = scale["zoom"] * scale["stretch"] ** np.array([-0.5, 0.5])
+    width, height = (max(round(side), 1) for side in factors * frame)
+    starts = []
+    for axis, (side, whole) in enumerate(zip((width, height), frame, strict=True)):
+        first = round(Dice([key]).roll(f"tile.{axis}")[0] * (whole - side))
+        others = range(first % side - side, whole, side)
+        starts.append([first, *(start for start in others if start != first and start > -side)])
+    return [Tile((x, y), (width, height), frame) for x, y in product(*starts)]
 
 
 def _labels_for(folder: ImageFolder, recipe: Recipe) -> Labelled:
@@ -117,30 +131,12 @@ class Studio:
         return {one.sample: (own, n) for own in families.values() for n, one in enumerate(own)}
 
     def layout(self, sample: Sample, scene: Scene, key: str) -> list[tuple[Example, Tile]]:
-        """The render lies in the middle of the frame, and comes first."""
+        """The render itself comes first."""
         if sample not in self:
             upright_size(sample.path)  # It names what is wrong with the file.
         family, place = self._families[sample]
-        frame, dice = working_size(family[place].size, self.size), Dice([key])
-        if not (scale := scene.scale and scene.scale.draw(SCALE, f"{key}/scale")):
-            return [(family[place], Tile.whole(frame))]
-        factors = scale["zoom"] * scale["stretch"] ** np.array([-0.5, 0.5])
-        width, height = (max(round(side), 1) for side in factors * frame)
-        starts = []
-        for axis, (side, whole) in enumerate(zip((width, height), frame, strict=True)):
-            first = round(dice.roll(f"tile.{axis}")[0] * (whole - side))
-            starts.append(
-                [
-                    first,
-                    *(
-                        s
-                        for s in range(first % side - side, whole, side)
-                        if s != first and s > -side
-                    ),
-                ]
-            )
-        tiles = [Tile((x, y), (width, height), frame) for x, y in product(*starts)]
-        step = int(dice.roll("neighbours")[0] * NEIGHBOURS)
+        tiles = tiles_for(working_size(family[place].size, self.size), scene, key)
+        step = int(Dice([key]).roll("neighbours")[0] * NEIGHBOURS)
         offsets = [0, *(1 + (step + n) % NEIGHBOURS for n in range(len(tiles) - 1))]
         return [(family[(place + n) % len(family)], t) for n, t in zip(offsets, tiles, strict=True)]
 
@@ -154,7 +150,7 @@ class Studio:
     def stage(self, sample: Sample, scene: Scene, key: str) -> Frame:
         """What the camera is to see."""
         parts = [(load(one, self.size), tile) for one, tile in self.layout(sample, scene, key)]
-        frame = parts[0][0] if parts[0][1].is_whole else _joined(parts)
+        frame = parts[0][0] if parts[0][1].is_whole else joined(parts)
         for name, stage in scene.objects.items():
             if settings := stage.draw(OBJECTS, f"{key}/objects"):
                 frame = objects.recolour(frame, self.classes.index(name), settings)

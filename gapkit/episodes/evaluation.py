@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from gapkit.episodes.regimes import regimes
 from gapkit.episodes.results import Evaluation
 from gapkit.episodes.runner import run_lessons
 from gapkit.episodes.summary import Summary
-from gapkit.errors import GapkitError, check_between
+from gapkit.errors import GapkitError, check_between, unknown
+from gapkit.gap.diagnosis import tiling_hints
 from gapkit.gap.features import Describer
+from gapkit.gap.selection import select_among
 from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.models import leaks
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
@@ -31,6 +34,7 @@ from gapkit.runs.manifest import RUNS
 from gapkit.runs.progress import SILENT, Progress
 
 MOST_EPISODES = 1000
+DRAWS = ("random", "select")
 
 Source = PathLike | Recipe
 Split = dict[str, list[Fold]]  # for each domain as typed
@@ -96,6 +100,7 @@ def _concluded(
         settings={
             "evaluators": plan.schedules,
             "seed": plan.seed,
+            "draw": DRAWS[bool(plan.select)],
             "checkpoint": checkpoint,
             "test_images": tested,
         },
@@ -113,6 +118,11 @@ def _concluded(
             if one.key in failed
         ],
         skipped=material.skipped,
+        previews=[
+            (asdict(one.condition), own.preview)
+            for one, own in finished
+            if own.preview and not one.number
+        ],
     )
 
 
@@ -121,6 +131,7 @@ def evaluate(
     *real: PathLike,
     shots: Shots | Sequence[Shots] = (),
     episodes: int = 10,
+    draw: str = "random",
     recipe: Source | Sequence[Source] | None = None,
     test: Folders = (),
     validation: Folders = (),
@@ -159,6 +170,8 @@ def evaluate(
     check_between("seed", seed, 0, 2**62)
     check_between("folds", 2 if folds is None else folds, 2, MOST_EPISODES)
     conditions.read_counts(shots, "shots")
+    if (draw := draw.lower()) not in DRAWS:
+        raise unknown("draw", draw, DRAWS)
     arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
     mixings = [mixing_named(name) for name in listed(mixing)]
     sources = _several(recipe)
@@ -181,6 +194,10 @@ def evaluate(
     together = table.keys(samples, keep_together) if table else {}
     named = regimes(table, samples, _several(unseen)) if table and unseen else {}
     material.check_real(size, progress)
+    for hint in tiling_hints(
+        [one for own in material.domains for one in own.pool], material.classes, size
+    ):
+        progress.say(hint)
     provenance = Provenance.of(*sources, *_several(hand_set))
     splitter = Splitter(material, size, provenance, together, named, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in material.domains}
@@ -201,7 +218,15 @@ def evaluate(
     recipe_for = recipes.Recipes(
         folders, given, by_hand, run_folder, model | {"progress": progress}
     )
-    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device)
+    describer = Describer(size, backbone, weights, device)
+
+    @cache
+    def selected(fold: Fold, count: int) -> list[Example]:
+        picked, _ = select_among([one.sample for one in fold.pool], count, describer, progress)
+        return [example for example in fold.pool if example.sample in picked]
+
+    select = selected if draw == "select" else None
+    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device, select)
     variants = list(product(folders, numbers, mixings))
     # Episode by episode, so that an interrupted run has whole comparisons.
     for number, domain in product(range(episodes), material.domains):
@@ -216,7 +241,6 @@ def evaluate(
         done, failed = run_lessons(plan.lessons, run_folder / "episodes", progress)
         gaps = {}
         if named:
-            describer = Describer(size, backbone, weights, device)
             gaps = {
                 name: context.regime_gaps(own, describer, progress) for name, own in split.items()
             }

@@ -31,6 +31,7 @@ class Plan:
     recipe_for: Callable[[Condition, Domain, Fold], Recipe | None]
     seed: int
     device: str
+    select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)  # by all that decides their result
     _searchable: dict[Fold, dict[Sample, str]] = field(default_factory=dict)
@@ -71,6 +72,8 @@ class Plan:
         if condition.arm == PRETRAINED:
             settings |= {"steps": 0, "seed": 0}
         drawn = draw(fold.pool, condition.shots, self.seed, number)
+        if self.select and 0 < len(drawn) < len(fold.pool):
+            drawn = self.select(fold, len(drawn))
         recipe = (found := self.recipe_for(condition, domain, fold)) and self.material.fitting(
             found
         )
@@ -87,5 +90,7 @@ class Plan:
             self.material.classes, renders, drawn, recipe, device=self.device, **settings
         )
         evaluator = self.evaluators[condition.evaluator]
-        self.lessons[key] = Lesson(evaluator, course, fold.tests, domain.validation, [*unlabelled])
+        self.lessons[key] = Lesson(
+            evaluator, course, fold.tests, domain.validation, [*unlabelled], previewed=not number
+        )
         self.episodes.append(Episode(condition, number, fold, drawn, key))

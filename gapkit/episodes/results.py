@@ -1,7 +1,7 @@
 """What `evaluate` finds."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,10 @@ class Evaluation:
     verdicts: list[str]
     failed: list[Row]
     skipped: list[str]
+    previews: list[tuple[Row, bytes]] = field(default_factory=list, repr=False)  # of conditions
 
     def to_dict(self) -> dict:
-        return vars(self) | {"run": str(self.run)}
+        return {k: v for k, v in vars(self).items() if k != "previews"} | {"run": str(self.run)}
 
     def files(self) -> dict[str, str]:
         by_class = []

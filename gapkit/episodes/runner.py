@@ -37,6 +37,7 @@ def _save(path: Path, outcome: Outcome) -> None:
         for part in ("by_class", "evidence")
         for name, values in getattr(score, part).items()
     }
+    arrays["preview"] = np.frombuffer(outcome.preview, np.uint8)
     facts = json.dumps({"version": VERSION} | outcome.facts)
     np.savez_compressed(content := io.BytesIO(), allow_pickle=False, facts=facts, **arrays)
     write_whole(path, content.getvalue())
@@ -48,10 +49,11 @@ def _load(path: Path) -> Outcome | None:
         np.load(path) as file,
     ):
         facts, scores = json.loads(file["facts"].item()), dict[str, Score]()
-        for key in (key for key in file if key != "facts"):
+        for key in (key for key in file if "/" in key):
             test, part, name = key.split("/")
             getattr(scores.setdefault(test, Score({}, {})), part)[name] = file[key]
-        return Outcome(scores, facts) if facts.pop("version") == VERSION else None
+        preview = file["preview"].tobytes() if "preview" in file else b""
+        return Outcome(scores, facts, None, preview) if facts.pop("version") == VERSION else None
     return None
 
 

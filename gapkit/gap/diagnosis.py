@@ -16,7 +16,8 @@ from gapkit.data.labels.examples import Example, read_examples
 from gapkit.gap.features import Shot
 from gapkit.runs.executor import parallel_map, sparing
 
-MOST_IMAGES = 24
+MOST_IMAGES, HINTED_FROM = 24, 8
+FEW_PX = 8  # for a box; the parts of a mask may be half as wide
 # Smaller differences are within what a few images differ by.
 LEAST_RATIO, LEAST_COUNT_RATIO, LEAST_LEVELS = 1.3, 1.5, 0.04
 HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
@@ -92,6 +93,20 @@ def _compared(
     return {"classes": found, "advice": advice}
 
 
+def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> list[str]:
+    """For each class that the working size shrinks to a few pixels."""
+    large = [one for one in spaced(real, HINTED_FROM) if max(one.size) > 1.5 * size]
+    read = parallel_map(sparing(partial(load, long_side=size)), large)
+    frames = [one for one in read if isinstance(one, Frame)]
+    masks = bool(frames) and isinstance(frames[0].labels, np.ndarray)
+    return [
+        f"real objects of class {name} come out {build.side:.0f} pixels wide at size {size}; "
+        "train with --tile to keep their own resolution"
+        for category, name in list(enumerate(classes))[masks:]
+        if (build := Build.of(frames, category)) and build.side < FEW_PX / (1 + masks)
+    ]
+
+
 def by_class(
     renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int
 ) -> dict[str, Any]:
@@ -114,4 +129,7 @@ def by_class(
     rendered = parallel_map(sparing(staged), [one for one in ours if one.sample.path in chosen])
     photographed = parallel_map(sparing(partial(load, long_side=size)), theirs)
     sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
-    return _compared(sides[0], sides[1], found.classes) if all(sides) else {}
+    if not all(sides):
+        return {}
+    compared = _compared(sides[0], sides[1], found.classes)
+    return compared | {"advice": compared["advice"] + tiling_hints(theirs, found.classes, size)}

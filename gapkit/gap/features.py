@@ -16,7 +16,8 @@ from gapkit.augment.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import read_image
+from gapkit.data.images import read_image, upright_size
+from gapkit.data.windows import cut, windows
 from gapkit.errors import BadFile
 from gapkit.gap.terms import Features, views
 from gapkit.runs import cache
@@ -43,6 +44,7 @@ class Shot:
     key: str = ""
     cropped: bool = False
     staged: tuple[Studio, Sample] | None = None  # where the camera has a scene to set
+    tile: float | None = None  # which of its tiles, from 0 to 1, in place of the whole
 
     @classmethod
     def plain(cls, sample: Sample, cropped: bool = False) -> "Shot":
@@ -85,6 +87,8 @@ class Shot:
                 .stage(self.staged[1], self.camera.scene_for(self.key), self.key)
                 .pixels
             )
+        if self.tile is not None and (own := windows(upright_size(self.path), size)):
+            return cut(read_image(self.path), own[int(self.tile * len(own))])
         return read_image(self.path, size)
 
 
@@ -116,6 +120,7 @@ class Describer:
 
     def _key(self, shot: Shot, digest: str, precision: bytes | None) -> str:
         seen = (digest, shot.camera.stages, shot.key, shot.cropped, self.size)
+        seen += () if shot.tile is None else (shot.tile,)  # type: ignore[assignment]
         return fingerprint(PREPROCESSING, self.model_identity, precision, seen)
 
     @property
@@ -181,4 +186,4 @@ class Describer:
             if isinstance(result, BadFile):
                 raise result
             rows.append(result)
-        return Features.from_rows(rows)
+        return Features.from_rows(rows, shots)

@@ -50,6 +50,7 @@ def measure(
     metadata: PathLike | None = None,
     by: Sequence[str] = (),
     size: int | None = None,
+    tile: bool = False,
     limit: int = DEFAULT_LIMIT,
     seed: int = 0,
     backbone: str = DEFAULT_BACKBONE,
@@ -60,10 +61,13 @@ def measure(
     """Measure the gap at a long side of `size`, on at most `limit` images a folder (0 for all).
 
     With a recipe, the renders are measured as `apply` would write them with the same seed.
+    With `tile`, each image gives one tile of that size, at its own resolution.
     With `metadata`, the real images that share their values in the columns `by` are a domain.
     """
     recipe = None if recipe is None else Recipe.load(recipe)
     size = working_size_of([recipe] if recipe else [], size)
+    if tile and recipe:
+        raise GapkitError("--tile measures the renders as they are; `apply` the recipe first")
     check_between("limit", limit, 0, 10**9)
     check_between("seed", seed, 0, 2**63)
     renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
@@ -93,6 +97,9 @@ def measure(
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)
     for samples in map(sampled, domains.values()):
         sets.append([Shot.plain(sample, len(samples) < MIN_FOR_VERDICT) for sample in samples])
+    if tile:
+        places = np.random.default_rng(seed).random(max(map(len, sets))).tolist()
+        sets = [[replace(s, tile=p) for s, p in zip(shots, places, strict=False)] for shots in sets]
 
     describer = Describer(size, backbone, weights, device)
     described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
@@ -102,7 +109,8 @@ def measure(
         if not (rows := [result for result in results if isinstance(result, np.ndarray)]):
             raise GapkitError(f"{folder_name}: no image could be read; {results[0]}")
         skipped |= {str(result): None for result in results if isinstance(result, BadFile)}
-        features.append(Features.from_rows(rows))
+        read = [s for s, one in zip(shots, results, strict=True) if isinstance(one, np.ndarray)]
+        features.append(Features.from_rows(rows, read))
     for line in skipped:
         progress.say(f"skipped {line}")
 
@@ -113,7 +121,7 @@ def measure(
     mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
     tone_mapping = TONE_MAPPING if mapped else None
     result = Measurement.of(pairs, size)
-    for (name, folder), shots in zip(domains.items(), cycle(sets[: -len(domains)])):
+    for (name, folder), shots in zip({} if tile else domains.items(), cycle(sets[: -len(domains)])):
         try:
             result.domains[name].diagnosis.update(diagnosis.by_class(renders, shots, folder, size))
         except GapkitError as error:  # A gap needs no labels.

@@ -1,7 +1,8 @@
 """What `measure` finds."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class DomainGap:
     findings: list[str]
     # `camera` and `content`, which add up to the gap, and what the labels show of each class.
     diagnosis: dict[str, Any]
+    features: tuple[Features, Features] = field(repr=False, compare=False)  # renders, and real
 
     @classmethod
     def of(cls, synthetic: Features, real: Features, comparison: Comparison) -> "DomainGap":
@@ -54,6 +56,7 @@ class DomainGap:
             conclusive=min(synthetic.images, real.images) >= MIN_FOR_VERDICT,
             verdict=verdict.verdict(synthetic, real, comparison, findings),
             findings=findings,
+            features=(synthetic, real),
             diagnosis={
                 "camera": float(comparison.terms[: len(STATISTICS)].sum() / len(TERMS)),
                 "content": float(comparison.terms[len(STATISTICS) :].sum() / len(TERMS)),
@@ -63,7 +66,9 @@ class DomainGap:
         )
 
     def to_dict(self) -> dict:
-        entries = asdict(self)
+        entries = deepcopy(
+            {name: value for name, value in vars(self).items() if name != "features"}
+        )
         return entries.pop("terms") | entries
 
 

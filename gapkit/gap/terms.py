@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from gapkit.gap.features import Shot
 
 STATISTICS = ("brightness", "contrast", "saturation", "sharpness", "noise")
 TERMS = (*STATISTICS, "embedding_w1", "centroid")
@@ -18,12 +22,13 @@ class Features:
     statistics: np.ndarray  # (n, 5), in 8-bit levels
     embeddings: np.ndarray  # (m, d)
     images: int  # fewer than the rows, where crops stand in for images
+    shots: Sequence["Shot"] = ()  # what each image was
 
     @classmethod
-    def from_rows(cls, rows: Sequence[np.ndarray]) -> "Features":
+    def from_rows(cls, rows: Sequence[np.ndarray], shots: Sequence["Shot"] = ()) -> "Features":
         """From one array for each image, whose rows are statistics and then an embedding."""
         table = np.concatenate(rows)
-        return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows))
+        return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows), shots)
 
 
 def views(picture: np.ndarray) -> list[np.ndarray]:

@@ -19,10 +19,13 @@ FILE_NAME = "model.safetensors"
 
 
 def checkpoint_bytes(
-    state: State, evaluator: str, task: str, classes: list[str], size: int
+    state: State, evaluator: str, task: str, classes: list[str], size: int, tile: bool = False
 ) -> bytes:
     header = {"version": VERSION, "evaluator": evaluator, "task": task, "classes": classes}
-    return save(state[1], {"gapkit": json.dumps(header | {"size": size, "settings": state[0]})})
+    return save(
+        state[1],
+        {"gapkit": json.dumps(header | {"size": size, "tile": tile, "settings": state[0]})},
+    )
 
 
 @dataclass(frozen=True)

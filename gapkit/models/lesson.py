@@ -13,6 +13,7 @@ from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.models.course import MIXINGS, Course
 from gapkit.models.evaluator import Evaluator, State
 from gapkit.models.metrics import Score
+from gapkit.models.tiles import Tiled
 from gapkit.runs.progress import Progress
 
 CHECKPOINTS = 5  # from which a validation split chooses
@@ -41,6 +42,7 @@ class Outcome:
     scores: dict[str, Score]  # for each test set
     facts: dict[str, Any]  # the device, the times, and the checkpoint that was chosen
     state: State | None = None
+    preview: bytes = b""  # a JPEG of its prediction for one test image
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Lesson:
     labels_by_camera: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     threads: int | None = None
     keep_model: bool = False
+    tiled: bool = False  # the course is of tiles, and the tests are of whole frames
+    previewed: bool = False
 
     def prepared(self, course: Course) -> Course:
         """With all that is fitted to labels fitted to this training's own."""
@@ -75,6 +79,7 @@ class Lesson:
         return replace(course, guessed=guess(teacher, self.unlabelled, course.size))
 
     def run(self, progress: Progress) -> Outcome:
+        from gapkit.models.previews import preview
         from gapkit.models.scoring import score
         from gapkit.runs.devices import prepare_to_train
 
@@ -89,18 +94,25 @@ class Lesson:
             progress=progress,
         )
         course = self.prepared(course)
-        measures = course.size, len(course.classes)
+
+        def scored(model: Any, examples: Sequence[Example]) -> Score:
+            whole = Tiled(model, course.size) if self.tiled else model
+            return score(whole, examples, course.size * (not self.tiled), len(course.classes))
 
         def conclude(model: Any, checkpoint: int) -> Outcome:
-            scores = {name: score(model, test, *measures) for name, test in self.tests.items()}
+            scores = {name: scored(model, test) for name, test in self.tests.items()}
             state = self.evaluator.state(model) if self.keep_model else None
-            return Outcome(scores, {"device": device.type, "checkpoint": checkpoint}, state)
+            shown = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
+            picture = preview(model, shown[0], course.size, course.classes) if shown else b""
+            return Outcome(
+                scores, {"device": device.type, "checkpoint": checkpoint}, state, picture
+            )
 
         outcome, best, last = None, -np.inf, None
         for number, model in enumerate(self.evaluator.fit(course), 1):
             last = model, number
             if self.validation:
-                value = np.nan_to_num(score(model, self.validation, *measures).headline)
+                value = np.nan_to_num(scored(model, self.validation).headline)
                 if value >= best:
                     outcome, best = conclude(model, number), value
         if last is None:

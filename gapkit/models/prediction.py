@@ -15,11 +15,12 @@ from gapkit.data.images import Size, holds_linear, read_image, upright_size
 from gapkit.data.labels import yolo
 from gapkit.data.labels.palettes import mask_png
 from gapkit.data.labels.truth import BOXES, Boxes
-from gapkit.data.limits import check_size
+from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.models.checkpoint import Checkpoint, Loaded
 from gapkit.models.evaluator import Evaluator
 from gapkit.models.metrics import CONFIDENT
+from gapkit.models.tiles import Tiled
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import (
     PathLike,
@@ -79,6 +80,7 @@ class _Job:
     size: int | None
     confidence: float
     device: str
+    tile: bool
 
     def _write(self, loaded: Loaded, stage: Path, sample: Sample) -> None:
         from gapkit.models.scoring import answer
@@ -86,8 +88,9 @@ class _Job:
         if (finished := stage / FINISHED / f"{sample.name}.json").exists():
             return
         size = upright_size(sample.path)
-        pixels = read_image(sample.path, loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE))
-        found, rows = answer(loaded.model, pixels, size), []
+        side = None if self.tile else loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE)
+        model = Tiled(loaded.model, loaded.size or DEFAULT_SIZE) if self.tile else loaded.model
+        found, rows = answer(model, read_image(sample.path, side), size), []
         if isinstance(found, Boxes):
             text = _yolo_text(found[found.scores >= self.confidence], size)
             write_whole(stage / "labels" / f"{sample.name}.txt", text)
@@ -152,6 +155,7 @@ def predict(
     *,
     confidence: float = CONFIDENT,
     size: int | None = None,
+    tile: bool | None = None,
     evaluator: str | Evaluator | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
@@ -159,6 +163,7 @@ def predict(
     """Write boxes or masks to `out`, a new or empty folder, at the images' own size.
 
     `model` is what `train` wrote, or a checkpoint of ultralytics or segmentation-models-pytorch.
+    Left out, `tile` is as the model was trained.
     """
     check_between("confidence", confidence, 0, 1)
     if size is not None:
@@ -170,11 +175,14 @@ def predict(
         folder = find_images(images, prefer_linear=False)
         samples, read_only = folder.samples, folder.read_only
     check_outside(out, read_only)
+    tile = bool((checkpoint.header or {}).get("tile")) if tile is None else tile
     states = file_states(sample.path for sample in samples)
-    identity = fingerprint(__version__, file_digest(checkpoint.path), size, confidence, states)
+    identity = fingerprint(
+        __version__, file_digest(checkpoint.path), size, confidence, states, *["tiles"] * tile
+    )
     if finished := _finished(out, identity):
         return finished
-    job = _Job(checkpoint, samples, size, confidence, device)
+    job = _Job(checkpoint, samples, size, confidence, device, tile)
     with staged(out, identity) as stage, Worker() as worker:
         if checkpoint.needs_own_process:
             result = worker.call(job.run, stage, progress=progress)

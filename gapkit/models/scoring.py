@@ -33,11 +33,12 @@ def answer(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.ndarray:
 
 
 def score(model: Model, examples: Iterable[Example], long_side: int, classes: int) -> Score:
+    """A long side of 0 stands for each image's own."""
     examples = list(examples)
 
     def pair(example: Example) -> tuple:
         truth, size = example.truth, example.size
-        found = answer(model, load(example, long_side).pixels, size)
+        found = answer(model, load(example, long_side or max(size)).pixels, size)
         return truth.moved(size) if isinstance(truth, Boxes) else truth.draw(size), found
 
     scorer = score_boxes if isinstance(examples[0].truth, Boxes) else score_masks

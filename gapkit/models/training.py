@@ -11,12 +11,14 @@ from gapkit.augment.recipe import Recipe, working_size_of
 from gapkit.data.folders import find_images
 from gapkit.data.labels.examples import Example
 from gapkit.errors import GapkitError, check_between
+from gapkit.gap.diagnosis import tiling_hints
 from gapkit.models import leaks
 from gapkit.models.checkpoint import FILE_NAME, checkpoint_bytes
 from gapkit.models.course import Course
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
 from gapkit.models.lesson import Lesson, check_settings, mixing_named
 from gapkit.models.material import Folders, Material
+from gapkit.models.tiles import in_tiles
 from gapkit.runs.executor import worker_count
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.folders import open_run
@@ -57,6 +59,7 @@ def train(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     size: int | None = None,
+    tile: bool = False,
     seed: int = 0,
     out: PathLike | None = None,
     device: str = "auto",
@@ -65,6 +68,8 @@ def train(
     """Write a model to `out/model.safetensors`. The same call again resumes, or finds it done."""
     check_settings(steps, batch_size, learning_rate)
     check_between("seed", seed, 0, 2**62)
+    if tile and pseudo_labels:
+        raise GapkitError("--pseudo-labels does not work with --tile")
     mixing, weights = mixing_named(mixing), as_path(pretrained) if pretrained else None
     loaded = None if recipe is None else Recipe.load(recipe)
     size = working_size_of([loaded] if loaded else [], size)
@@ -87,11 +92,19 @@ def train(
         progress.say("No recipe is given, so the renders are not augmented")
     else:
         leaks.refuse_searched(material.prints_of(every_test), Provenance.of(recipe), size)
+    for hint in [] if tile else tiling_hints(pool, material.classes, size):
+        progress.say(hint)
+
+    def cut(examples: list[Example]) -> list[Example]:
+        return in_tiles(examples, size) if tile else examples
+
     by_camera: dict[str, list[Example]] = {}
     if loaded := loaded and material.fitting(loaded):
         for domain in material.domains:
             own = loaded.for_domain(domain.name, domain.folder.root)
-            by_camera |= dict.fromkeys(own.cameras if len(own.cameras) == 1 else [], domain.pool)
+            by_camera |= dict.fromkeys(
+                own.cameras if len(own.cameras) == 1 else [], cut(domain.pool)
+            )
         loaded = own if len(material.domains) == 1 else loaded
     unlabelled = {}
     if pseudo_labels:
@@ -120,7 +133,7 @@ def train(
         loaded,
         material.classes,
         contents,
-        [*tests, *unlabelled.values()],
+        [*tests, *unlabelled.values(), *["tiles"] * tile],
     )
     with open_run(as_path(out) if out else RUNS / f"train-{identity[:8]}", identity) as run:
         record = run.state / "result.json"
@@ -131,8 +144,8 @@ def train(
             saved = None if chosen_by else (run.state / "progress.pt").resolve()
             course = Course(
                 material.classes,
-                material.renders[0],
-                pool,
+                cut(material.renders[0]),
+                cut(pool),
                 loaded,
                 **schedule,
                 device=device,
@@ -140,18 +153,25 @@ def train(
                 saved_state=saved,
             )
             lesson = Lesson(
-                chosen, course, tests, chosen_by, [*unlabelled], by_camera, keep_model=True
+                chosen,
+                course,
+                tests,
+                chosen_by,
+                [*unlabelled],
+                by_camera,
+                keep_model=True,
+                tiled=tile,
             )
             with Worker() as worker:
                 outcome = worker.call(lesson.run, progress=progress)
             assert outcome.state
             content = checkpoint_bytes(
-                outcome.state, chosen.name, material.task, material.classes, size
+                outcome.state, chosen.name, material.task, material.classes, size, tile
             )
             run.publish(FILE_NAME, content)
             result = {"version": 1, "task": material.task, "classes": material.classes}
             result |= {
-                "settings": {"evaluator": chosen.label} | schedule | counts,
+                "settings": {"evaluator": chosen.label} | schedule | counts | {"tile": tile},
                 "scores": {
                     name: one.to_dict(material.classes) for name, one in outcome.scores.items()
                 },

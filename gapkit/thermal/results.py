@@ -1,6 +1,7 @@
 """What the thermal commands give back."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,6 +22,22 @@ class Alignment:
     unmatched: list[str]  # thermal frames without a candidate
     unused: list[str]  # RGB frames that no thermal frame chose
     skipped: list[str]  # a line for each unreadable file, with the cause
+
+    @property
+    def verdict(self) -> list[str]:
+        counts = Counter(pair["status"] for pair in self.pairs)
+        borrowed = f", {counts['borrowed']} of them from their neighbours" * bool(
+            counts["borrowed"]
+        )
+        total = len(self.pairs) + len(self.unmatched)
+        lines = [
+            f"Aligned {len(self.pairs) - counts['rejected']} of {total} thermal frames{borrowed}."
+        ]
+        if self.clock:
+            lines.append(
+                f"The thermal clock starts {self.clock['offset_s']:+g} s from the RGB one."
+            )
+        return lines
 
     def to_dict(self) -> dict:
         pairs = [{k: v for k, v in pair.items() if k != "bend"} for pair in self.pairs]

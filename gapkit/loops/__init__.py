@@ -1,0 +1,1 @@
+"""A recipe inside someone else's training loop."""

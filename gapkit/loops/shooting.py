@@ -1,0 +1,98 @@
+"""One render and its labels through a recipe, where no other render is at hand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from gapkit.augment import objects
+from gapkit.augment.catalogue import OBJECTS
+from gapkit.augment.develop import photograph
+from gapkit.augment.frames import Frame
+from gapkit.augment.recipe import Recipe
+from gapkit.augment.studio import joined, tiles_for
+from gapkit.data.images import is_linear, resize, size_of, working_size
+from gapkit.data.labels.classes import plain
+from gapkit.data.labels.frames import Tile
+from gapkit.data.labels.masks import nearest
+from gapkit.data.labels.truth import UNLABELLED, Boxes
+from gapkit.errors import GapkitError, unknown
+from gapkit.loops.module import fresh_key
+from gapkit.runs.files import PathLike
+
+
+@dataclass(frozen=True)
+class Taken:
+    pixels: np.ndarray  # uint8, at the recipe's size
+    corners: np.ndarray
+    origins: np.ndarray  # of each box, its place among the given ones
+    tiles: list[Tile]
+    tile_of: np.ndarray  # each box
+
+    def laid(self, mask: np.ndarray, tiles: Sequence[Tile] = ()) -> np.ndarray:
+        canvas = np.zeros((*self.pixels.shape[:2], *mask.shape[2:]), mask.dtype)
+        for tile in tiles or self.tiles:
+            tile.lay(nearest(mask, tile.size), canvas)
+        return canvas
+
+
+class Shooter:
+    """`classes` are the names of the class numbers. A recipe for one class needs none."""
+
+    def __init__(
+        self, recipe: PathLike | Recipe, classes: Sequence[str] = (), camera: bool = True
+    ) -> None:
+        self.recipe, self.camera = Recipe.load(recipe), camera
+        names = {name for scene in self.recipe.scenes for name in scene.objects}
+        if len(names) > 1 and not classes:
+            raise GapkitError(f"the recipe recolours {', '.join(sorted(names))}; give `classes`")
+        known = {str(n): n for n in range(len(classes))} | {
+            plain(c): n for n, c in enumerate(classes)
+        }
+        self.numbers = {name: known.get(plain(name)) for name in names}
+        for name in (name for name in names if self.numbers[name] is None and len(classes) > 1):
+            raise unknown("class in the recipe", name, classes)
+
+    def _recoloured(self, frame: Frame, name: str, settings: dict[str, float]) -> Frame:
+        labels, number = frame.labels, self.numbers[name]
+        if number is not None:
+            return objects.recolour(frame, number, settings)
+        if isinstance(labels, Boxes):
+            every: Boxes | np.ndarray = replace(labels, classes=np.ones_like(labels.classes))
+        else:
+            every = (labels > 0) & (labels != UNLABELLED)
+        return Frame(objects.recolour(Frame(frame.pixels, every), 1, settings).pixels, labels)
+
+    def __call__(self, pixels: np.ndarray, boxes: Boxes, mask: np.ndarray | None = None) -> Taken:
+        """The render also fills the frame around it. Objects are `boxes`, or else `mask`."""
+        if pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise ValueError(f"expected an RGB image, got one of shape {pixels.shape}")
+        if is_linear(pixels) and not self.recipe.linear:
+            if pixels.max() > 1.001 or pixels.min() < 0:
+                raise ValueError("a float image must run from 0 to 1; normalise after the recipe")
+            pixels = (pixels * 255).round().astype(np.uint8)
+        elif self.recipe.linear and not is_linear(pixels):
+            raise ValueError(f"the recipe is for linear light as floats, got {pixels.dtype}")
+        source, key = size_of(pixels), fresh_key()
+        size, camera = working_size(source, self.recipe.size), self.recipe.camera_for(key)
+        pixels = resize(pixels.astype(np.float32) if is_linear(pixels) else pixels, size)
+        boxes, scene = boxes.moved(np.divide(size, source)), camera.scene_for(key)
+        frame = Frame(pixels, boxes if len(boxes) or mask is None else nearest(mask, size))
+        for name, stage in scene.objects.items():
+            if settings := stage.draw(OBJECTS, f"{key}/objects"):
+                frame = self._recoloured(frame, name, settings)
+        # Each box goes in under a number of its own, by which it is known again.
+        tiles, places = tiles_for(size, scene, key), np.arange(len(boxes))
+        numbered = (replace(boxes, classes=places + n * len(boxes)) for n in range(len(tiles)))
+        frame = joined(
+            [(Frame(frame.pixels, own), tile) for own, tile in zip(numbered, tiles, strict=True)]
+        )
+        kept = frame.boxes[frame.boxes.scores > 0]
+        tile_of, origins = np.divmod(kept.classes, max(len(boxes), 1))
+        shown = (
+            photograph(frame.pixels, camera, key, torch.device("cpu"))
+            if self.camera
+            else frame.pixels
+        )
+        return Taken(shown, kept.corners, origins, tiles, tile_of)

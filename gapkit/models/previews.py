@@ -1,0 +1,34 @@
+"""A prediction drawn on its image, to look at."""
+
+import cv2
+import numpy as np
+
+from gapkit.augment.frames import load
+from gapkit.data.encoding import jpeg_bytes
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.palettes import palette
+from gapkit.data.labels.truth import Boxes
+from gapkit.models.course import shown
+from gapkit.models.evaluator import Model
+from gapkit.models.metrics import CONFIDENT
+from gapkit.models.scoring import answer
+
+QUALITY, WHITE = 80, (255, 255, 255)
+
+
+def preview(model: Model, example: Example, size: int, classes: list[str]) -> bytes:
+    frame = load(example, size)
+    found, canvas = answer(model, frame.pixels, frame.size), shown(frame.pixels).copy()
+    if isinstance(found, Boxes):
+        colours, sure = palette(dict(enumerate(classes, 1)))[1:], found[found.scores >= CONFIDENT]
+        for box in frame.boxes.corners.astype(int).tolist():
+            cv2.rectangle(canvas, box[:2], box[2:], WHITE, 1)
+        for box, category in zip(sure.corners.astype(int).tolist(), sure.classes, strict=True):
+            cv2.rectangle(canvas, box[:2], box[2:], colours[category].tolist(), 2)
+    else:
+        painted = canvas // 3 + palette(dict(enumerate(classes)))[found] // 3 * 2
+        np.copyto(canvas, painted, where=found[..., None] > 0)
+        canvas[cv2.morphologyEx(frame.mask, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0] = (
+            WHITE
+        )
+    return jpeg_bytes(canvas, QUALITY)

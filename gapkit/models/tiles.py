@@ -1,0 +1,98 @@
+"""Training on tiles at native resolution, and merging what a model finds in them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gapkit.augment.frames import cut_boxes
+from gapkit.data.images import resize, size_of, working_size
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.masks import nearest
+from gapkit.data.labels.truth import Boxes
+from gapkit.data.windows import Window, cut, windows
+from gapkit.models.evaluator import Model
+
+SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
+EDGE_PX, MOST_BOXES = 2, 3000
+
+
+def in_tiles(examples: Sequence[Example], side: int) -> list[Example]:
+    tiles = []
+    for example in examples:
+        for number, window in enumerate(own := windows(example.size, side)):
+            size, truth = (window[2] - window[0], window[3] - window[1]), example.truth
+            if isinstance(truth, Boxes):
+                inside = cut_boxes(truth.moved(example.size, np.negative(window[:2])), size)
+                truth = inside.moved(1 / np.array(size))
+            sample = replace(example.sample, name=f"{example.sample.name}#{number}")
+            tiles.append(Example(sample, size, truth, (window, example.size)))
+        tiles += [] if own else [example]
+    return tiles
+
+
+def _merged(found: Sequence[tuple[Window, Boxes]], frame: tuple[int, int]) -> Boxes:
+    """Where tiles overlap, a whole box wins over a cut one, and else the surer."""
+    parts, cuts = [], []
+    for window, boxes in found:
+        parts.append(boxes := boxes.moved(shift=window[:2]))
+        inner = np.not_equal(window, (0, 0, *frame))
+        cuts.append((((boxes.corners - window) * [1, 1, -1, -1] < EDGE_PX) & inner).any(1))
+    columns = zip(*(vars(part).values() for part in parts), strict=True)
+    every, tile = (
+        Boxes(*map(np.concatenate, columns)),
+        np.repeat(range(len(parts)), list(map(len, parts))),
+    )
+    order = np.argsort(-every.scores * np.where(np.concatenate(cuts), 0.5, 1))[:MOST_BOXES]
+    every, tile, kept = every[order], tile[order], np.ones(len(order), bool)
+    areas = every.sides.prod(1)
+    for n, box in enumerate(every.corners):
+        if kept[n]:
+            shared = np.minimum(every.corners[:, 2:], box[2:]) - np.maximum(
+                every.corners[:, :2], box[:2]
+            )
+            same = shared.clip(0).prod(1) > SAME_OBJECT * np.minimum(areas, areas[n])
+            kept[n + 1 :] &= ~(same & (every.classes == every.classes[n]) & (tile != tile[n]))[
+                n + 1 :
+            ]
+    return every[kept]
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A model that takes a frame of any size at its own resolution."""
+
+    model: Model
+    side: int
+
+    def _small(self, picture: np.ndarray) -> Boxes | np.ndarray:
+        """Enlarged to a tile, as in training."""
+        found = self.model.predict(
+            larger := resize(picture, working_size(size_of(picture), self.side))
+        )
+        return (
+            found.moved(np.divide(size_of(picture), size_of(larger)))
+            if isinstance(found, Boxes)
+            else found
+        )
+
+    def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
+        if not (own := windows(frame := size_of(picture), self.side)):
+            return self._small(picture)
+        boxes, classes = [], np.zeros(picture.shape[:2], np.uint8)
+        depths = np.full(picture.shape[:2], -1, np.int16)
+        for window in own:
+            found = self.model.predict(tile := cut(picture, window))
+            if isinstance(found, Boxes):
+                boxes.append((window, found.clipped(size_of(tile))))
+                continue
+            # Each pixel is the answer of the tile in which it lies deepest.
+            rows, columns = (np.minimum(np.arange(n), np.arange(n)[::-1]) for n in tile.shape[:2])
+            depth, place = (
+                np.minimum.outer(rows, columns),
+                np.s_[window[1] : window[3], window[0] : window[2]],
+            )
+            answer = nearest(found if found.ndim == 2 else found.argmax(0), size_of(tile))
+            classes[place] = np.where(depth > depths[place], answer, classes[place])
+            depths[place] = np.maximum(depth, depths[place])
+        return _merged(boxes, frame) if boxes else classes

@@ -1,0 +1,1 @@
+"""One page for each result, which opens offline."""

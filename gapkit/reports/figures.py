@@ -1,0 +1,112 @@
+"""The kinds of figure. Each draws plain data, as a stored report holds it."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from gapkit.errors import unknown
+
+Series = Mapping[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A name may hold dollar signs.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "gapkit",
+    "font.family": "sans-serif",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),  # type: ignore[attr-defined]
+    "legend.frameon": False,
+}
+LONGEST_LABEL = 48
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= LONGEST_LABEL else f"…{label[1 - LONGEST_LABEL :]}"
+
+
+def _legend(figure: Figure, handles: Sequence[Any], labels: Any) -> None:
+    figure.legend(handles, list(map(_short, labels)), loc="outside right upper")
+
+
+def radar(figure: Figure, terms: Sequence[str], series: Series) -> None:
+    axes = figure.add_subplot(projection="polar")
+    angles = np.linspace(0, 2 * np.pi, len(terms), endpoint=False)
+    shapes = [
+        axes.fill(angles, values, facecolor=f"{colour}30", edgecolor=colour, linewidth=1.5)[0]
+        for values, colour in zip(series.values(), COLOURS, strict=False)
+    ]
+    axes.set_xticks(angles, terms)
+    axes.tick_params("x", pad=14)
+    _legend(figure, shapes, series)
+
+
+def distributions(figure: Figure, panels: Mapping[str, Series]) -> None:
+    figure.set_size_inches(11, 2.4)
+    every = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, series) in zip(every, panels.items(), strict=True):
+        edges = np.histogram_bin_edges(np.concatenate(list(series.values())), 16)
+        shares = (np.histogram(values, edges)[0] / len(values) for values in series.values())
+        shapes = [axes.stairs(one, edges, fill=True, alpha=0.5) for one in shares]
+        axes.set(title=title, yticks=[])
+        axes.locator_params("x", nbins=3)
+    _legend(figure, shapes, series)
+
+
+def scatter(figure: Figure, series: Series, x: str = "", y: str = "") -> None:
+    """Without labels, the axes have no unit."""
+    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    marks = [
+        axes.plot(*np.transpose(points), "o", ms=5, alpha=0.7)[0] for points in series.values()
+    ]
+    if not x:
+        axes.set(xticks=[], yticks=[])
+    _legend(figure, marks, series)
+
+
+def curves(figure: Figure, ticks: Sequence[str], series: Series, x: str, y: str) -> None:
+    """Each point is a tick's place, a value, and the half width of its interval."""
+    axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
+    for number, points in enumerate(series.values()):
+        places, values, reaches = np.transpose(points)
+        aside = 0.04 * (number - (len(series) - 1) / 2)
+        marks.append(axes.errorbar(places + aside, values, reaches, marker="o", ms=4))
+    tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if max(map(len, ticks)) > 4 else {}
+    axes.set_xticks(range(len(ticks)), ticks, **tilt)
+    _legend(figure, marks, series)
+
+
+def intervals(figure: Figure, rows: Sequence[Sequence], x: str, zero: bool = False) -> None:
+    """Each row is a label, a value, and the ends of its interval."""
+    figure.set_size_inches(9, 1 + 0.28 * len(rows))
+    axes, (labels, values, lows, highs) = figure.add_subplot(xlabel=x), zip(*rows, strict=True)
+    axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
+    axes.plot(values, range(len(rows)), "o")
+    axes.set_yticks(range(len(rows)), list(map(_short, labels)))
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    if zero:
+        axes.axvline(0, color="grey", linewidth=1)
+
+
+KINDS = {kind.__name__: kind for kind in (radar, distributions, scatter, curves, intervals)}
+
+
+def drawn(kind: str, data: Mapping[str, Any]) -> dict[str, bytes]:
+    """The figure's file in each format."""
+    if kind not in KINDS:
+        raise unknown("figure", kind, KINDS)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser has its own fonts.
+        figure, svg, png = Figure((8, 4), layout="constrained"), io.BytesIO(), io.BytesIO()
+        KINDS[kind](figure, **data)
+        figure.savefig(png, format="png", dpi=120, pil_kwargs={"compress_level": 1})
+        figure.set_layout_engine("none")
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return {"svg": svg.getvalue(), "png": png.getvalue()}

@@ -1,0 +1,142 @@
+"""The pages of `measure` and `search`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from gapkit.augment.camera import Camera
+from gapkit.gap.features import Shot
+from gapkit.gap.results import DomainGap, Measurement
+from gapkit.gap.terms import STATISTICS, TERMS, Features
+from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
+from gapkit.runs.executor import parallel_map
+from gapkit.searches.results import SearchResult
+
+SHOWN, MOST_POINTS, MOST_DOMAINS = 6, 300, 6
+REAL = "real"
+
+
+def polygon_area(radii: Sequence[float]) -> float:
+    """Of a radar plot, as arXiv 2607.28796 sums its terms up."""
+    return float(np.sin(2 * np.pi / len(radii)) / 2 * np.dot(radii, np.roll(radii, 1)))
+
+
+def _thumbnail(shot: Shot, size: int) -> dict[str, str]:
+    pixels = shot.read(size)
+    if shot.camera.stages or pixels.dtype != np.uint8:
+        import torch
+
+        from gapkit.augment.develop import photograph
+
+        pixels = photograph(pixels, shot.camera, shot.key, torch.device("cpu"))
+    return picture(pixels, shot.path.name)
+
+
+def _thumbnails(shots: Sequence[Shot], size: int) -> list[dict[str, str]]:
+    return list(parallel_map(partial(_thumbnail, size=size), shots[:SHOWN]))
+
+
+def _map(sets: Mapping[str, Features]) -> dict[str, list]:
+    """On the two main axes of all the embeddings."""
+    points = {name: one.embeddings[:MOST_POINTS] for name, one in sets.items()}
+    centre = (every := np.vstack(list(points.values()))).mean(0)
+    axes = np.linalg.eigh((every - centre).T @ (every - centre))[1][:, :-3:-1]
+    return {
+        name: ((own - centre) @ axes).astype(float).round(2).tolist()
+        for name, own in points.items()
+    }
+
+
+def _worst_covered(renders: Features, real: Features) -> list[Shot]:
+    ours, theirs = (
+        renders.embeddings[:2048],
+        real.embeddings[:: len(real.embeddings) // real.images],
+    )
+    nearest = (np.square(ours).sum(1) - 2 * theirs @ ours.T).min(1) + np.square(theirs).sum(1)
+    return [real.shots[n] for n in np.argsort(-nearest)]
+
+
+def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[Section]:
+    """`gaps` holds the renders against one domain, and may also hold them through a recipe."""
+    last = list(gaps.values())[-1]
+    (renders, real), seen = last.features, {name: gap.features[0] for name, gap in gaps.items()}
+    # The photographs come first, so that they have one colour in every figure.
+    sets = {REAL: real} | seen
+    rows = {name: _thumbnails(one.shots, size) for name, one in (seen | {REAL: real}).items()}
+    yield Section(f"Side by side{where}", "A sample of each set.", PICTURES, {"rows": rows})
+    terms = {"floor": last.term_floors} | {name: gap.terms for name, gap in gaps.items()}
+    radii = {name: [own[term] for term in TERMS] for name, own in terms.items()}
+    series = {f"{name} (area {polygon_area(own):.3g})": own for name, own in radii.items()}
+    text = "Each term in units of the real images' spread. The floor is real against real."
+    yield Section(f"The seven terms{where}", text, "radar", {"terms": TERMS, "series": series})
+    panels = {
+        statistic: {
+            name: one.statistics[:2048, n].astype(float).round(3).tolist()
+            for name, one in sets.items()
+        }
+        for n, statistic in enumerate(STATISTICS)
+    }
+    text = "The share of the images at each value, in 8-bit levels."
+    yield Section(f"Each statistic{where}", text, "distributions", {"panels": panels})
+    text = "Images that the backbone finds alike lie together. What a camera leaves is content."
+    yield Section(f"The embedding map{where}", text, "scatter", {"series": _map(sets)})
+    text = "These lie furthest from their nearest render. Render more like them, or label them."
+    worst = {"rows": {"": _thumbnails(_worst_covered(renders, real), size)}}
+    yield Section(f"The real images that are covered worst{where}", text, PICTURES, worst)
+
+
+def _by_domain(sets: Mapping[str, Measurement]) -> Iterator[Section]:
+    last = list(sets.values())[-1]
+    names = sorted(last.domains, key=lambda name: -last.domains[name].gap)
+    if len(names) > 1:
+        rows = [(name, last.domains[name].gap, *last.domains[name].interval) for name in names]
+        text = f"With 95% intervals. The {min(len(names), MOST_DOMAINS)} widest follow in detail."
+        yield Section("The gap to each domain", text, "intervals", {"rows": rows, "x": "gap"})
+    for name in names[:MOST_DOMAINS]:
+        gaps = {kind: one.domains[name] for kind, one in sets.items()}
+        yield from _sections(gaps, last.size, f": {name}" * (len(names) > 1))
+
+
+def _advice(gap: DomainGap) -> list[str]:
+    return [f"{line[0].upper()}{line[1:]}." for line in (*gap.findings, *gap.diagnosis["advice"])]
+
+
+def of_measurement(result: Measurement) -> Page:
+    verdict = []
+    for name, gap in result.domains.items():
+        verdict += [f"{name}: the gap is {gap.gap:.2f}. {gap.verdict}", *_advice(gap)]
+    sections = list(_by_domain({"renders": result}))
+    return Page("How the renders differ from the photographs", verdict, sections)
+
+
+def _ranges(name: str, camera: Camera) -> Iterator[list[str]]:
+    stages = dict(camera.stages)
+    for kind, scene in camera.scenes.items():
+        stages |= {f"{kind}: scale": scene.scale} if scene.scale else {}
+        stages |= {f"{kind}: {category}": stage for category, stage in scene.objects.items()}
+    for title, stage in stages.items():
+        spans = {
+            key: " to ".join(f"{end:g}" for end in dict.fromkeys(ends))
+            for key, ends in stage.ranges.items()
+        }
+        yield [name, title, f"{stage.probability:.0%}", "; ".join(map(" ".join, spans.items()))]
+
+
+def of_search(result: SearchResult) -> Page:
+    seen, verdict = "held-out images" if result.held_out else "the searched images", []
+    for name, after in result.after.domains.items():
+        change = f"from {result.before.domains[name].gap:.2f} to {after.gap:.2f}"
+        verdict.append(f"{name}: on {seen}, the recipe takes the gap {change}. {after.verdict}")
+        verdict += _advice(after)
+    sections = list(_by_domain({"renders": result.before, "through the recipe": result.after}))
+    ticks, series = list(dict.fromkeys(one.stage for one in result.stages)), dict[str, list]()
+    for one in result.stages:
+        series.setdefault(one.camera, []).append((ticks.index(one.stage), one.loss, 0))
+    data = {"ticks": ticks, "series": series, "x": "", "y": "loss"}
+    text = "On the search's own batch, so it flatters."
+    sections.append(Section("Loss by stage", text, "curves", data))
+    rows = [row for name, camera in result.recipe.cameras.items() for row in _ranges(name, camera)]
+    table = [["camera", "stage", "share of images", "ranges"], *rows]
+    sections.append(Section("The fitted ranges", f"As in {result.recipe_path.name}.", TABLE, table))
+    return Page("The recipe that closes the gap", verdict, sections)
