@@ -16,6 +16,7 @@ from .options import (
     Json,
     KeepTogether,
     Metadata,
+    Ray,
     Run,
     Seed,
     Size,
@@ -84,6 +85,7 @@ def evaluate(
     backbone: Backbone = None,
     weights: Weights = None,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Say how many real labels the renders and the recipe save."""
@@ -91,7 +93,7 @@ def evaluate(
 
     from . import console, inputs, scores
 
-    with console.working() as progress:
+    with console.working(ray) as progress:
         given = inputs.resolve(
             folders,
             progress,

@@ -21,6 +21,7 @@ from .options import (
     Json,
     KeepTogether,
     Metadata,
+    Ray,
     Run,
     Seed,
     Size,
@@ -55,12 +56,13 @@ def measure(
     backbone: Backbone = None,
     weights: Weights = None,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Say how the renders differ from each real domain."""
     from . import console, inputs
 
-    with console.working() as progress:
+    with console.working(ray) as progress:
         given = inputs.resolve(folders, progress, size=size, backbone=backbone, weights=weights)
         if max_gap is not None:
             check_between("--max-gap", max_gap, 0, 10**6)
@@ -107,12 +109,13 @@ def select(
     backbone: Backbone = None,
     weights: Weights = None,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Say which real images to label."""
     from . import console
 
-    with console.working() as progress:
+    with console.working(ray) as progress:
         options = only_given(shots=shots, size=size, backbone=backbone, weights=weights)
         result = gapkit.select(real, device=device, progress=progress, **options)
     (console.show_json if as_json else console.show_selection)(result)
@@ -150,9 +153,13 @@ def search(
     trials: Annotated[int | None, Option(help="Trials for each family.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of the gradient fit.")] = None,
     out: Run = None,
+    storage: Annotated[
+        str | None, Option(metavar="URL", help="An Optuna database. Left out: the run folder.")
+    ] = None,
     backbone: Backbone = None,
     weights: Weights = None,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Find the camera that closes the gap, and write it as a recipe."""
@@ -162,7 +169,7 @@ def search(
     if not folders and len(paths := [name for name in names if Path(name).is_dir()]) > 1:
         # `--stages synth real`: the option took the folders for names.
         folders, names = paths, [name for name in names if name not in paths]
-    with console.working() as progress:
+    with console.working(ray) as progress:
         given = inputs.resolve(
             folders,
             progress,
@@ -186,6 +193,7 @@ def search(
             size=given.size,
             seed=seed,
             out=out,
+            storage=storage,
             backbone=given.backbone,
             weights=given.weights,
             device=device,
@@ -207,12 +215,13 @@ def apply(
     seed: Seed = 0,
     labels: Annotated[bool, Option(help="Carry the labels over.")] = True,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Write a training set: the renders through a recipe, with their labels."""
     from . import console
 
-    with console.working() as progress:
+    with console.working(ray) as progress:
         result = gapkit.apply(
             recipe,
             synthetic,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from gapkit.errors import GapkitError
+from gapkit.runs.cluster import cluster
 from gapkit.runs.files import as_path, check_outside
 from gapkit.runs.progress import Progress
 
@@ -37,11 +38,11 @@ class Bars(Progress):
 
 
 @contextmanager
-def working() -> Iterator[Bars]:
+def working(ray: str | None = None) -> Iterator[Bars]:
     """Keeps stdout for the result: some libraries print warnings there."""
     bars = Bars()
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), cluster(ray):
             yield bars
     finally:
         bars.close()

@@ -19,6 +19,9 @@ Weights = Annotated[
     str | None, typer.Option(metavar="FILE", help="Local weights for the backbone.")
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")
+]
 Run = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.")]
 Metadata = Annotated[
     str | None, typer.Option(metavar="CSV", help="A table with a row for each real image.")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import gapkit
 
-from .options import Device, Json, ManyValues, Seed, Weights, only_given
+from .options import Device, Json, ManyValues, Ray, Seed, Weights, only_given
 
 if TYPE_CHECKING:
     from gapkit import Alignment, Temperatures, Translation
@@ -85,12 +85,13 @@ def align(
     method: Annotated[str | None, Option(help="structure (the default), or template.")] = None,
     translated: Translated = None,
     device: Device = "auto",
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Find each thermal frame in the RGB frames, and carry their masks over."""
     from . import console
 
-    with console.working() as progress:
+    with console.working(ray) as progress:
         options = only_given(masks=masks, times=times, window=window, offset=offset, scales=scales)
         options |= only_given(method=method, translated=translated, device=device)
         result = gapkit.align(rgb, thermal, out, progress=progress, **options)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from gapkit.models.training import Trained as Trained
     from gapkit.models.training import train as train
     from gapkit.reports.reporting import report as report
+    from gapkit.runs.cluster import cluster as cluster
     from gapkit.runs.progress import Progress as Progress
     from gapkit.searches.results import SearchResult as SearchResult
     from gapkit.searches.search import search as search
@@ -70,6 +71,7 @@ _HOMES = {
     "Translation": "thermal.results",
     "align": "thermal.alignment",
     "apply": "augment.apply",
+    "cluster": "runs.cluster",
     "compare": "episodes.published",
     "evaluate": "episodes.evaluation",
     "measure": "gap.measure",

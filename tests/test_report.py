@@ -72,7 +72,7 @@ def test_evaluate_shows_accuracy_effects_and_predictions(scenes, run, blobs, ope
     options = "--shots", 1, 2, "--episodes", 2, "--arms", "real", "synthetic", "--size", 96
     run("evaluate", *scenes, *options, "--evaluator", blobs, "--out", "run")
     text = opened("run/report.html")
-    assert all(words in text for words in ("Accuracy against shots", "Effect sizes", "2 shots"))
+    assert all(words in text for words in ("Accuracy against shots", "Effect sizes", "k = 2"))
 
 
 def test_the_thermal_commands_leave_pages(run, opened):

@@ -13,7 +13,8 @@ from gapkit.data.images import read_image, upright_size, working_size
 from gapkit.data.labels.carry import Carried, Labels
 from gapkit.data.labels.frames import Tile
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
-from gapkit.runs.executor import parallel_map, sparing
+from gapkit.runs.cluster import spread
+from gapkit.runs.executor import sparing
 from gapkit.runs.files import (
     PathLike,
     as_path,
@@ -74,9 +75,7 @@ class _Job:
     def _studio(self, progress: Progress) -> tuple[Studio, Recipe]:
         """Bad renders are found first, so that they fill no other's frame."""
         samples = self.source.samples
-        faults = progress.track(
-            "checking", parallel_map(sparing(self._check), samples), len(samples)
-        )
+        faults = progress.track("checking", spread(sparing(self._check), samples, 64), len(samples))
         good = [sample for sample, fault in zip(samples, faults, strict=True) if not fault]
         return Studio.of(replace(self.source, samples=good), self.recipe)
 
@@ -84,11 +83,12 @@ class _Job:
         from gapkit.augment.develop import photograph_file
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
-        device, samples = pick_device(device_name), self.source.samples
+        samples, _ = self.source.samples, pick_device(device_name)
         studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
 
         def write_sample(sample: Sample) -> list[Carried]:
             results, picture = [], cache(partial(read_image, sample.path, recipe.size))
+            device = pick_device(device_name)  # that of the machine on which this runs
             if studio and sample not in studio:
                 self._check(sample)
             for copy, name in enumerate(self.file_names(sample)):
@@ -110,7 +110,7 @@ class _Job:
 
         images, labelled, skipped = 0, 0, []
         with one_thread_a_worker():
-            results = parallel_map(sparing(write_sample), samples)
+            results = spread(sparing(write_sample), samples, max(16 // self.copies, 1), device_name)
             tracked = progress.track("applying", results, len(samples))
             for sample, result in zip(samples, tracked, strict=True):
                 if isinstance(result, BadFile):
@@ -122,8 +122,8 @@ class _Job:
                 for name, carried in zip(self.file_names(sample), result, strict=True):
                     images += 1
                     labelled += bool(carried.files or carried.coco)
-                    for coco, annotations in carried.coco.items():
-                        coco.add(sample, name, size, annotations)
+                    for place, annotations in carried.coco.items():
+                        self.labels.coco[place].add(sample, name, size, annotations)
         frames.forget()
         if not images:
             raise GapkitError(f"no render could be used; {skipped[0]}")

@@ -18,6 +18,7 @@ import psutil
 from gapkit.errors import GapkitError
 from gapkit.models.lesson import Lesson, Outcome
 from gapkit.models.metrics import Score
+from gapkit.runs.cluster import on_cluster, spread
 from gapkit.runs.executor import worker_count
 from gapkit.runs.files import write_whole
 from gapkit.runs.progress import SILENT, Progress
@@ -139,6 +140,18 @@ def _attempts(
             yield future.result()
 
 
+def _on_cluster(
+    lessons: Mapping[str, Lesson], *_: object
+) -> Iterator[tuple[str, Outcome | Exception]]:
+    def attempt(key: str) -> tuple[str, Outcome | Exception]:
+        try:
+            return key, replace(lessons[key], threads=1).run(SILENT)
+        except Exception as error:  # A user's evaluator may raise anything.
+            return key, error
+
+    return spread(attempt, lessons, device=next(iter(lessons.values())).course.device)
+
+
 def run_lessons(
     lessons: Mapping[str, Lesson], folder: Path, progress: Progress
 ) -> tuple[dict[str, Outcome], dict[str, str]]:
@@ -152,7 +165,8 @@ def run_lessons(
     unsaid, total, crashed = Lock(), len(todo), dict[str, Lesson]()
     # What ran out of memory beside others gets another try alone.
     for some, most in ((todo, worker_count()), (crashed, 1)):
-        for key, result in _attempts(some, most, progress, unsaid) if some else []:
+        attempts = _on_cluster if on_cluster() else _attempts
+        for key, result in attempts(some, most, progress, unsaid) if some else []:
             if isinstance(result, Outcome):
                 _save(folder / f"{key}.npz", result)
                 done[key] = result

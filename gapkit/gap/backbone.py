@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from timm.models import VisionTransformer
 
 from gapkit.data.images import resize
 from gapkit.gap.pretrained import loading
-from gapkit.runs.devices import fastest_precision
+from gapkit.runs.devices import fastest_precision, in_halves
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
 PATCHES_PX = 196
@@ -27,8 +28,14 @@ def _create(name: str, weights: Path | None) -> Any:
 
 
 class Backbone:
-    def __init__(self, name: str, weights: Path | None, device: torch.device) -> None:
-        self.device, self.dtype = device, getattr(torch, fastest_precision(device))
+    def __init__(
+        self,
+        name: str,
+        weights: Path | None,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.device, self.dtype = device, dtype or getattr(torch, fastest_precision(device))
         self.model = model = _create(name, weights).to(device, self.dtype)
         config = model.pretrained_cfg
         self.mean, self.std = (
@@ -57,8 +64,8 @@ class Backbone:
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
             batch = np.stack([resize(pictures[index], size) for index in indices])
-            embeddings = self.model(self._prepared(batch)).float()
-            rows.update(zip(indices, embeddings.cpu().numpy(), strict=True))
+            embeddings = in_halves(lambda some: self.model(self._prepared(some)), batch)
+            rows.update(zip(indices, embeddings.float().cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])
 
     @torch.inference_mode()
@@ -67,9 +74,13 @@ class Backbone:
         size = self.fixed_size or (self.step_px * round(PATCHES_PX / self.step_px),) * 2
         batch = np.stack([resize(picture, size) for picture in pictures])
         options = {"indices": [-2], "norm": True, "stop_early": True, "intermediates_only": True}
-        [grids] = self.model.forward_intermediates(self._prepared(batch), **options)
+        levels = partial(self.model.forward_intermediates, **options)
+        grids = in_halves(lambda some: levels(self._prepared(some))[0], batch)
         return grids.float().permute(0, 2, 3, 1).cpu().numpy()
 
     def _prepared(self, batch: np.ndarray) -> torch.Tensor:
         srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
         return ((srgb - self.mean) / self.std).to(self.dtype)
+
+
+kept_backbone = lru_cache(1)(Backbone)  # for a worker that gets one job after another

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from gapkit.data.windows import cut, windows
 from gapkit.errors import BadFile
 from gapkit.gap.terms import Features, views
 from gapkit.runs import cache
+from gapkit.runs.cluster import on_cluster, spread
 from gapkit.runs.executor import chunks, parallel_map, sparing
 from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
 from gapkit.runs.progress import Progress
@@ -112,6 +114,18 @@ class Describer:
         cache.store(self._machine, str(backbone.dtype).encode())
         return backbone
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another node loads the model itself, at this precision, as the cache is keyed on it."""
+        state = {k: v for k, v in vars(self).items() if k not in ("backbone", "device")}
+        return state | {"dtype": self.backbone.dtype}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from gapkit.gap.backbone import kept_backbone
+
+        dtype = state.pop("dtype")
+        vars(self).update(state)
+        self.backbone = kept_backbone(self.name, self.weights, self.device, dtype)
+
     @cached_property
     def _machine(self) -> str:
         """The key under which this machine's precision is noted, as asking torch takes seconds."""
@@ -161,15 +175,22 @@ class Describer:
         if missing:
             # Reading starts now, and goes on while the model loads.
             read, wanted = sparing(partial(Shot.read, size=self.size)), [shots[n] for n in missing]
-            pictures = parallel_map(read, wanted, ahead=READ_AHEAD_PX // self.size**2)
+            ahead = READ_AHEAD_PX // self.size**2
+            pictures = repeat(None) if on_cluster() else parallel_map(read, wanted, ahead)
+
+            def compute(batch: list[tuple[int, Any]]) -> list:
+                return self._compute(
+                    [(wanted[n], read(wanted[n]) if own is None else own) for n, own in batch]
+                )
+
             noted, precision = precision, str(self.backbone.dtype).encode()
             if noted and noted != precision == cache.fetch(self._machine):
                 return self.describe(shots, progress)  # The hardware has changed since the note.
             from gapkit.runs.devices import one_thread_a_worker
 
             with one_thread_a_worker():
-                pairs = zip((shots[index] for index in missing), pictures, strict=True)
-                batches = parallel_map(self._compute, chunks(pairs, self.batch_size))
+                pairs = zip(range(len(wanted)), pictures, strict=False)
+                batches = spread(compute, chunks(pairs, self.batch_size), 4, self.device_name)
                 results = progress.track("embedding", (r for b in batches for r in b), len(missing))
                 for index, rows in zip(missing, results, strict=True):
                     found[index] = rows

@@ -42,8 +42,7 @@ def _differences(result: Evaluation) -> Iterator[Section]:
     extra = _varying(rows, ["domain", "regime"])
     listed = [
         [
-            f"{_label(row, extra)} {row['shots']} shots: "
-            f"{row[row['factor']]} less {row['against']}",
+            f"{_label(row, extra)} k = {row['shots']}: {row[row['factor']]} less {row['against']}",
             *(100 * value for value in (row["difference"], *row["interval"])),
         ]
         for row in rows[:MOST_ROWS]
@@ -71,7 +70,7 @@ def of_evaluation(result: Evaluation) -> Page:
     places, lines = _varying(where, ["domain"]), ["arm", *_varying(where, VARIANTS)]
     for row, content in result.previews[:MOST_ROWS]:
         shown = {"jpeg": encoded(content), "caption": _label(row, lines)}
-        previews[f"{row['shots']} shots {_label(row, places)}"].append(shown)
+        previews[f"k = {row['shots']} {_label(row, places)}"].append(shown)
     if previews:
         text = "One test image in the first episode. The labels are outlined in white."
         sections.append(Section("Predictions", text, PICTURES, {"rows": dict(previews)}))

@@ -2,9 +2,10 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from gapkit.errors import GapkitError
@@ -27,6 +28,17 @@ def fastest_precision(device: torch.device) -> str:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return "bfloat16" if native else "float32"
+
+
+def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray) -> torch.Tensor:
+    """The batch at once, or in as many parts as the device has memory for."""
+    try:
+        return function(batch)
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise GapkitError("out of device memory for one image; try --device cpu") from None
+    # Outside the handler, whose traceback would keep the memory.
+    return torch.cat([in_halves(function, half) for half in np.array_split(batch, 2)])
 
 
 def _keep_freed_memory() -> None:

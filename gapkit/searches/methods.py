@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from optuna.storages import BaseStorage
 
 from gapkit.augment.camera import Camera
 from gapkit.augment.objects import Look
@@ -18,7 +19,7 @@ from gapkit.augment.studio import Studio
 from gapkit.data.labels.examples import Example
 from gapkit.gap.features import Describer
 from gapkit.runs.executor import parallel_map
-from gapkit.runs.files import once
+from gapkit.runs.files import fingerprint, once
 from gapkit.runs.progress import Progress
 from gapkit.searches.casting import Cast
 from gapkit.searches.fit import fit
@@ -52,10 +53,14 @@ class Job:
     progress: Progress
     scenes: frozenset[str]  # which of `scale` and `objects` to find
     casts: Mapping[str, Cast]
+    database: BaseStorage | None = None
 
     def study(self, name: str, targets: list[Target], batch: int, embedded: int) -> StagedStudy:
         exposures = draw_exposures(self.renders, batch, self.seed)
         objective = GapObjective(exposures, embedded, targets, self.describer)
+        if self.database:
+            suffix = f"-{fingerprint(self.state.resolve())[:8]}"
+            return StagedStudy(self.database, name, objective, self.seed, self.progress, suffix)
         journal = open_journal(self.state / "optuna.log")
         return StagedStudy(journal, name, objective, self.seed, self.progress)
 

@@ -10,6 +10,7 @@ from gapkit.augment.develop import photograph
 from gapkit.gap.distances import combine, raw_terms, wasserstein
 from gapkit.gap.features import Describer
 from gapkit.gap.terms import STATISTICS, TERMS, Features
+from gapkit.runs.cluster import spread
 from gapkit.runs.executor import chunks, parallel_map
 from gapkit.searches.mosaic import Exposure, Mosaics, whole_statistics
 from gapkit.searches.target import Target
@@ -64,14 +65,17 @@ class GapObjective:
         yield self._loss(self._statistics(camera), best.content)
 
     def score(self, camera: Camera) -> Scored:
-        backbone = self.describer.backbone
+        describer = self.describer
+        _ = describer.backbone  # It is loaded once, before the workers want it.
 
         def embed(batch: list[Exposure]) -> np.ndarray:
-            return backbone.embed([photograph(one, camera, key, self.device) for one, key in batch])
+            pictures = [photograph(one, camera, key, describer.device) for one, key in batch]
+            return describer.backbone.embed(pictures)
 
         batches = chunks(self.exposures[: self.embedded], self.describer.batch_size)
         statistics = self._statistics(camera)
-        ours = Features(statistics, np.vstack(list(parallel_map(embed, batches))), len(statistics))
+        embeddings = np.vstack(list(spread(embed, batches, device=describer.device_name)))
+        ours = Features(statistics, embeddings, len(statistics))
         content = [
             float((raw_terms(ours, one.features) / one.units)[len(STATISTICS) :].sum() / len(TERMS))
             for one in self.targets

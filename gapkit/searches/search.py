@@ -58,6 +58,7 @@ def search(
     trials: int | None = None,
     rounds: int = ROUNDS,
     out: PathLike | None = None,
+    storage: str | None = None,
     backbone: str = DEFAULT_BACKBONE,
     weights: PathLike | None = None,
     device: str = "auto",
@@ -112,8 +113,10 @@ def search(
 
     from gapkit.runs.devices import one_thread_a_worker
     from gapkit.searches import methods
+    from gapkit.searches.study import open_database
     from gapkit.searches.target import Target
 
+    database = open_database(storage) if storage else None
     run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
     with open_run(run_folder, identity) as run, one_thread_a_worker():
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
@@ -134,6 +137,7 @@ def search(
             progress=progress,
             scenes=scenes,
             casts=casts,
+            database=database,
         )
         cameras, losses = getattr(methods, method)(job)
         recipe = Recipe(cameras, size, folder.linear)

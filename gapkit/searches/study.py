@@ -6,10 +6,13 @@ from pathlib import Path
 
 import optuna
 from optuna.samplers import RandomSampler, TPESampler
+from optuna.storages import BaseStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import SQLAlchemyError
 
 from gapkit.augment.camera import Camera
+from gapkit.errors import GapkitError
 from gapkit.runs.files import fingerprint, write_whole
 from gapkit.runs.progress import Progress
 from gapkit.searches.objective import GapObjective, Scored
@@ -37,6 +40,18 @@ def open_journal(path: Path) -> JournalStorage:
     return JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
 
 
+def open_database(url: str) -> RDBStorage:
+    """Its errors never repeat the address, which may hold a password."""
+    try:
+        return RDBStorage(url)
+    except ImportError as error:
+        advice = 'for PostgreSQL, install the extra "postgres" and write postgresql+psycopg://'
+        raise GapkitError(f"--storage needs its database's driver; {advice}") from error
+    except (SQLAlchemyError, ValueError, RuntimeError) as error:
+        cause = str(getattr(error, "orig", "it is not a database URL")).partition("\n")[0]
+        raise GapkitError(f"--storage cannot be opened: {cause}") from None
+
+
 def _scored(trial: FrozenTrial) -> Scored:
     camera, content = (trial.user_attrs[key] for key in ("camera", "content"))
     return Scored(Camera.from_dict(camera), trial.values[0], content)
@@ -44,16 +59,17 @@ def _scored(trial: FrozenTrial) -> Scored:
 
 @dataclass
 class StagedStudy:
-    storage: JournalStorage
+    storage: BaseStorage
     name: str
     objective: GapObjective
     seed: int
     progress: Progress
+    suffix: str = ""  # tells this run's study from the others in a database
 
     def __post_init__(self) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.study = optuna.create_study(
-            storage=self.storage, study_name=self.name, load_if_exists=True
+            storage=self.storage, study_name=self.name + self.suffix, load_if_exists=True
         )
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):
             self.study.tell(trial.number, state=TrialState.FAIL)

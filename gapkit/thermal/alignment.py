@@ -12,6 +12,7 @@ from gapkit import __version__
 from gapkit.data.folders import IMAGE_SUFFIXES
 from gapkit.data.tables import csv_text
 from gapkit.errors import GapkitError, check_between, unknown
+from gapkit.runs.cluster import spread
 from gapkit.runs.executor import chunks, parallel_map
 from gapkit.runs.files import (
     PathLike,
@@ -57,7 +58,7 @@ def _records(aligner: Aligner, offset: float, progress: Progress) -> tuple[list[
     def alone(run: list[tuple[int, Finding]]) -> list[tuple[Record, Finding]]:
         return [(once(work / f"{n}.json", partial(aligner.alone, n, own)), own) for n, own in run]
 
-    runs = parallel_map(alone, chunks(_findings(aligner, offset), min(RUN, count // 32 + 1)))
+    runs = spread(alone, chunks(_findings(aligner, offset), min(RUN, count // 32 + 1)))
     records, findings = zip(
         *progress.track("aligning", (r for run in runs for r in run), count), strict=True
     )

@@ -1,7 +1,7 @@
 """The two cameras' frames: which may go with which, and their pictures, a few at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -71,7 +71,6 @@ class Streams:
     thermal_times: np.ndarray
     namesakes: dict[int, int]
     window: float | None
-    _shelf: LRUCache = field(default_factory=lambda: LRUCache(SHELF_BYTES, _weight), repr=False)
 
     @classmethod
     def of(
@@ -145,7 +144,11 @@ class Streams:
         def read(place: int) -> Pyramid:
             return _pyramid(path := self.rgb[place].path, read_photograph(path))
 
-        return cached(self._shelf, lock=Lock())(sparing(read))
+        return cached(LRUCache(SHELF_BYTES, _weight), lock=Lock())(sparing(read))
+
+    def __getstate__(self) -> dict:
+        """Another process reads the pictures for itself."""
+        return {name: value for name, value in vars(self).items() if name != "photograph"}
 
     def readable(self, places: Sequence[int]) -> dict[int, Pyramid]:
         read = {place: self.photograph(place) for place in places}

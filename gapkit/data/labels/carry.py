@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import Size
 from gapkit.data.labels import masks, pairing, voc, yolo
-from gapkit.data.labels.coco import CocoFile, Record
+from gapkit.data.labels.coco import Record
 from gapkit.data.labels.frames import Tile
 from gapkit.data.names import SPLITS
 
@@ -18,7 +18,7 @@ class Carried:
     """One sample's labels: files by their path in the output, and COCO annotations."""
 
     files: dict[str, bytes | str] = field(default_factory=dict)
-    coco: dict[CocoFile, list[Record]] = field(default_factory=dict)
+    coco: dict[int, list[Record]] = field(default_factory=dict)  # by the file's place in `Labels`
 
 
 class Labels:
@@ -72,9 +72,9 @@ class Labels:
             suffix, content = self._tiled(kind, parts, image)
             if content is not None:
                 carried.files[f"{folder}/{PurePosixPath(image).with_suffix(suffix)}"] = content
-        for coco in self.coco:
+        for place, coco in enumerate(self.coco):
             if all(sample.name in coco.records for sample, _, _ in tiles):
-                carried.coco[coco] = [one for tile in tiles for one in coco.tiled(*tile)]
+                carried.coco[place] = [one for tile in tiles for one in coco.tiled(*tile)]
         return carried
 
     def shared_files(self) -> dict[str, bytes | str]:

@@ -18,6 +18,7 @@ from gapkit.data.labels.truth import Boxes
 from gapkit.errors import GapkitError
 from gapkit.models.course import Course
 from gapkit.runs.devices import fastest_precision
+from gapkit.runs.executor import chunks
 from gapkit.runs.files import write_whole
 
 WARM_UP, WEIGHT_DECAY, LARGEST_GRADIENT = 0.1, 0.02, 5
@@ -97,6 +98,22 @@ def _schedule(step: int, steps: int) -> float:
     )
 
 
+def _gradients(network: Network, frames: list[Frame], at_once: int) -> Tensor | None:
+    """Leaves a batch's gradients and gives its loss; None if fewer frames at once may still fit."""
+    losses = []
+    try:
+        for some in chunks(frames, at_once):
+            with network.autocast():
+                loss = network.loss(network.images([frame.pixels for frame in some]), some)
+            (loss * (len(some) / len(frames))).backward()
+            losses.append(loss.detach())
+    except torch.OutOfMemoryError:
+        if at_once == 1:
+            raise
+        return None
+    return torch.stack(losses).mean()
+
+
 def fit(
     network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.usual
 ) -> Iterator[Network]:
@@ -107,6 +124,7 @@ def fit(
         network.load_state_dict(weights)
         optimiser.load_state_dict(moments)
         course.progress.say(f"resuming at step {start}")
+    at_once = course.batch_size
     stops = {course.steps * n // course.checkpoints for n in range(1, course.checkpoints)}
     for step, frames in enumerate(course.batches(crop, augment, start), start):
         if not network.training:
@@ -114,9 +132,10 @@ def fit(
         for group in optimiser.param_groups:
             group["lr"] = course.learning_rate * group["rate"] * _schedule(step, course.steps)
         seed(course.seed + step)  # for dropout, the same after resuming
-        with network.autocast():
-            loss = network.loss(network.images([frame.pixels for frame in frames]), frames)
-        loss.backward()
+        while (loss := _gradients(network, frames, at_once)) is None:
+            optimiser.zero_grad()
+            at_once = math.ceil(at_once / 2)
+            course.progress.say(f"short of device memory, so each batch goes {at_once} at a time")
         nn.utils.clip_grad_norm_(network.parameters(), LARGEST_GRADIENT, foreach=True)
         optimiser.step()
         optimiser.zero_grad()
