@@ -34,10 +34,9 @@ def listed(
 
 def find_frames(typed: PathLike, spared: Iterable[PathLike | None] = ()) -> list[Sample]:
     def is_frame(sample: Sample) -> bool:
-        words = names.words(sample.name)
-        return not names.SURE_FOLDER_WORDS.intersection(words) and not NOTES.issuperset(
-            words or "-"
-        )
+        *folders, stem = map(names.words, sample.name.split("/"))
+        in_labels = any(own and names.SURE_FOLDER_WORDS.issuperset(own) for own in folders)
+        return not (in_labels or "mask" in stem or (stem and NOTES.issuperset(stem)))
 
     every = listed(typed, FRAME_SUFFIXES, filter(None, spared))
     if not every:
