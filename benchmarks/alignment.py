@@ -8,6 +8,7 @@ import runpy
 import sys
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -98,6 +99,26 @@ def plain_search(folder: Path, most: int, candidates: int) -> dict:
     }
 
 
+def repeated(folder: Path, work: Path, times: int) -> dict:
+    """The whole of both commands on a sequence that is so many times as long."""
+    for band, repeat in product(("rgb", "thermal", "masks"), range(times)):
+        (work / band).mkdir(parents=True, exist_ok=True)
+        for path in (folder / band).iterdir():
+            prefix, seconds = path.stem.split("_")
+            name = f"{prefix}_{float(seconds) + 62 * repeat:.3f}{path.suffix}"
+            (work / band / name).unlink(missing_ok=True)
+            if band == "thermal":
+                degrees = cv2.imread(str(path), 0).astype(np.float32) / 10 + 15
+                cv2.imwrite(str((work / band / name).with_suffix(".tif")), degrees)
+            else:
+                (work / band / name).hardlink_to(path)
+    commands = [
+        ["align", "rgb", "thermal", "--masks", "masks", "--out", "out"],
+        ["temperature", "thermal", "--masks", "out", "--out", "degrees.csv"],
+    ]
+    return {words[0]: timed([*GAPKIT, "thermal", *words], work) for words in commands}
+
+
 def main() -> None:
     work = Path(sys.argv[1]).resolve()
     for case in sys.argv[2:] or CASES:
@@ -107,6 +128,10 @@ def main() -> None:
         if not sys.argv[2:] and (counts := {"plain": (60, 1), "full size": (1, 5)}.get(case)):
             record = work / f"baseline-{folder.name}.json"
             print("  the plain search", once(record, partial(plain_search, folder, *counts)))
+    if not sys.argv[2:]:
+        step = partial(repeated, made("full size", work), work / "long", 10)
+        for name, run in once(work / "long.json", step).items():
+            print(f"600 frames, {name}: {run['seconds']:.0f} s, {run['peak_mb']:.0f} MB")
 
 
 if __name__ == "__main__":

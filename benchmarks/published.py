@@ -17,7 +17,7 @@ from gapkit.runs.executor import parallel_map
 from gapkit.runs.files import write_whole
 
 SIZE = 416
-FOURIER_BAND = 0.01  # of each side, as Yang and Soatto (2020) recommend
+FOURIER_BAND = 0.01  # of the frequencies along each side
 
 
 def histogram(render, photograph, rng):

@@ -90,7 +90,8 @@ def test_every_kind_of_file_gives_the_same_degrees(name, values, options):
         ("a.jpg", np.zeros((9, 9, 3), np.uint8), {"unit": "C"}, "plain picture"),
         ("a.png", COUNTS // 100, {}, "counts"),
         ("a.tif", COUNTS // 100, {"unit": "kelvin"}, "counts"),
-        ("a.tif", SCENE.round(), {}, "counts"),
+        ("a.tif", (SCENE * 3).round() + 6, {}, "counts"),
+        ("a.csv", text(COUNTS // 3000 + 8000), {}, "counts"),
         ("a.tif", (SCENE + 2) / 40, {}, "look like a picture"),
         ("a.tif", SCENE + 273.15, {"unit": "celsius"}, "implausible"),
         ("a.tif", SCENE, {"unit": "kelvin"}, "implausible"),
@@ -119,7 +120,7 @@ def test_the_fill_around_a_map_is_not_a_temperature(fill):
 
 @pytest.mark.parametrize("paint", [1, 255, (255, 255, 255)])
 def test_mixed_pixels_are_left_out(paint):
-    put("thermal/a.tif", np.tile(np.float32([20.5] * 9 + [25, 35] + [40] * 9), (12, 1)))
+    put("thermal/a.tif", np.tile(np.float32([20] * 9 + [25, 35] + [40] * 9), (12, 1)))
     mask = np.zeros((12, 20, *np.shape(paint)), np.uint8)
     mask[:, :10] = paint
     put("masks/a_mask.png", mask)
@@ -127,8 +128,8 @@ def test_mixed_pixels_are_left_out(paint):
     assert (plant["class"], plant["pixels"], plant["mean_c"], plant["cwsi"]) == (
         "plant",
         108,
-        20.5,
-        0.25,
+        20,
+        0.2,
     )
     assert ground["mean_c"] == 40 and "cwsi" not in ground
     assert (

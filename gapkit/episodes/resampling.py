@@ -58,7 +58,7 @@ def paired_difference(first: Series, second: Series, column: int) -> Difference:
     draws = np.column_stack([a.draws[:, column] - b.draws[:, column] for a, b in pairs])
     picks = np.random.default_rng(1).integers(count, size=draws.shape)
     of_images, of_both = class_mean(draws), class_mean(np.take_along_axis(draws, picks, 1))
-    # Resampling a few episodes understates their spread, by this much (Hesterberg, 2015).
+    # Resampling a few episodes understates their spread, by this much.
     tail = (1 + LEVEL) / 2
     widening = (count / (count - 1)) ** 0.5 * stats.t.ppf(tail, count - 1) / stats.norm.ppf(tail)
     spread = of_images + widening * (of_both - of_images)

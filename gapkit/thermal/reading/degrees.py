@@ -17,6 +17,7 @@ TO_CELSIUS = {CELSIUS: (1, 0), KELVIN: (1, -ZERO_C), FAHRENHEIT: (5 / 9, -160 / 
 # A frame's median in °C: taken for granted, and believed where the unit is known.
 USUAL, POSSIBLE = (-40, 60), (-60, 120)
 COLDEST = -150
+WIDEST_WHOLE = 70  # whole numbers that span more are grey levels or counts
 
 Line = tuple[float, float]  # a gain and an offset
 
@@ -82,7 +83,7 @@ class Reader:
             raise BadFile(path, f"it says that it is in {stored.unit}, but --unit is {self.unit}")
         if not line and (stored.kind == COUNTS or not unit):
             whole = bool((known == known.round()).all())
-            if stored.kind == COUNTS or (whole and (np.ptp(known) or known[0] > 400)):
+            if stored.kind == COUNTS or (whole and (np.ptp(known) > WIDEST_WHOLE or known.max() > 400)):
                 advice = "give --scale or --calibration" + ", or --unit" * (stored.kind != COUNTS)
                 raise BadFile(path, f"whole numbers are counts, and not degrees; {advice}")
             if known.min() >= 0 and known.max() <= 1:
