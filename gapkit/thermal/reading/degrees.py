@@ -82,8 +82,8 @@ class Reader:
         if self.unit and stored.unit not in (None, self.unit):
             raise BadFile(path, f"it says that it is in {stored.unit}, but --unit is {self.unit}")
         if not line and (stored.kind == COUNTS or not unit):
-            whole = bool((known == known.round()).all())
-            if stored.kind == COUNTS or (whole and (np.ptp(known) > WIDEST_WHOLE or known.max() > 400)):
+            wide = np.ptp(known) > WIDEST_WHOLE or known.max() > POSSIBLE[1] + ZERO_C
+            if stored.kind == COUNTS or (wide and (known == known.round()).all()):
                 advice = "give --scale or --calibration" + ", or --unit" * (stored.kind != COUNTS)
                 raise BadFile(path, f"whole numbers are counts, and not degrees; {advice}")
             if known.min() >= 0 and known.max() <= 1:
