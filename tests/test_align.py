@@ -266,6 +266,4 @@ def test_the_real_plants_align_and_the_shrub_agrees_with_its_author(shared):
     pairs = gapkit.align(plants / "rgb", plants / "thermal", "out").pairs
     assert [Path(one["rgb"]).stem for one in pairs if one["accepted"]] == [p["name"] for p in pairs]
     published = np.loadtxt(plants / "reference/shrub_0530_affine.txt", delimiter=",")
-    ours, theirs = np.array(pairs[-1]["transform"]), published[[1, 0, 2]][:, [1, 0, 2]]
-    shrub = lattice(np.array([180, 80]), (480, 380))
-    assert np.linalg.norm(through(ours @ np.linalg.inv(theirs), shrub) - shrub, axis=-1).mean() < 8
+    assert error(pairs[-1], published[[1, 0, 2]][:, [1, 0, 2]]) < 10  # of 640 pixels

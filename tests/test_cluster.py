@@ -28,6 +28,7 @@ QUICK = {"size": 48, "rounds": 1, "trials": 1, "stages": ["exposure"]}
 def on_ray(tmp_path_factory):
     # Ray then neither reports its use nor listens beyond the loopback address.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    import ray
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
@@ -36,10 +37,8 @@ def on_ray(tmp_path_factory):
         patch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    nodes.add_node(**node)
-    import ray
-
-    ray.init(nodes.address, log_to_driver=False)
+        nodes.add_node(**node)
+        ray.init(nodes.address, log_to_driver=False)
     yield lambda: gapkit.cluster(nodes.address)
     ray.shutdown()
     nodes.shutdown()
