@@ -3,7 +3,7 @@
     python benchmarks/accuracy.py WORK [--seeds 3] [--domains day night peanut-jpg peanut]
 
 Everything is fitted on `train` and scored on `valid`. Finished trainings are kept in WORK.
-It takes some 340 trainings, which is 70 minutes on two cores. `--report` prints what is finished.
+Its 320 trainings take about 75 minutes on two cores. `--report` prints what is finished.
 """
 
 import argparse
