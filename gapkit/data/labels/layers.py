@@ -79,7 +79,7 @@ def _collated(kinds: Kinds, instances: set[int], legend: Sequence[Entry]) -> Kin
     return kinds | dict.fromkeys(instances, Kind(name or None, ("1",)))
 
 
-def take_census(file: File) -> Census:
+def _census(file: File) -> Census:
     path, size, _ = file
     census = Census.of(path, is_instances(path))
     scale_to(size, census.size, path)
@@ -90,7 +90,7 @@ def read_layers(
     files: Sequence[File], legend: Sequence[Entry], censuses: Sequence[Census] = ()
 ) -> tuple[list[Layer], list[Kind], Decoding]:
     """A layer for each file, the classes that the set has, and how its files are to be read."""
-    censuses = censuses or list(parallel_map(take_census, files))
+    censuses = censuses or list(parallel_map(_census, files))
     decoding = Decoding.of(censuses)
     present = [decoding.present(census) for census in censuses]
     values = set().union(*present)
