@@ -5,9 +5,10 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from gapkit.runs.files import once
 
 SHARED = Path(os.environ.get("GAPKIT_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 GRAPES, PEANUT = SHARED / "data/grapes", SHARED / "data/peanut_weed"
@@ -44,15 +45,6 @@ def referee(synthetic: Path, real: Path, work: Path) -> dict:
     """The independent scorer's terms for one folder against one domain."""
     report = json.loads(timed([*yardstick("score.py"), synthetic, real], work)["output"])
     return report["domains"][str(real)]
-
-
-def once(record: Path, step: Callable[[], dict]) -> dict:
-    """Run a step unless `record` already holds its result."""
-    if not record.exists():
-        result = step()
-        record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(result, indent=1))
-    return json.loads(record.read_text())
 
 
 def searched(domain: str, work: Path) -> Path:

@@ -55,8 +55,7 @@ def joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
             tile.lay(nearest(frame.labels, tile.size), mask)
     if not boxes:
         return Frame(pixels, mask)
-    columns = zip(*(vars(one).values() for one in boxes), strict=True)
-    return Frame(pixels, cut_boxes(Boxes(*map(np.concatenate, columns)), size))
+    return Frame(pixels, cut_boxes(Boxes.joined(boxes), size))
 
 
 def tiles_for(frame: Size, scene: Scene, key: str) -> list[Tile]:

@@ -38,11 +38,7 @@ def _merged(found: Sequence[tuple[Window, Boxes]], frame: tuple[int, int]) -> Bo
         parts.append(boxes := boxes.moved(shift=window[:2]))
         inner = np.not_equal(window, (0, 0, *frame))
         cuts.append((((boxes.corners - window) * [1, 1, -1, -1] < EDGE_PX) & inner).any(1))
-    columns = zip(*(vars(part).values() for part in parts), strict=True)
-    every, tile = (
-        Boxes(*map(np.concatenate, columns)),
-        np.repeat(range(len(parts)), list(map(len, parts))),
-    )
+    every, tile = Boxes.joined(parts), np.repeat(range(len(parts)), list(map(len, parts)))
     order = np.argsort(-every.scores * np.where(np.concatenate(cuts), 0.5, 1))[:MOST_BOXES]
     every, tile, kept = every[order], tile[order], np.ones(len(order), bool)
     areas = every.sides.prod(1)

@@ -9,7 +9,6 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from gapkit import __version__
-from gapkit.data.folders import IMAGE_SUFFIXES
 from gapkit.data.tables import csv_text
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.runs.cluster import spread
@@ -26,7 +25,7 @@ from gapkit.runs.files import (
 from gapkit.runs.folders import read_receipt, staged, write_receipt
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.aligner import MATCHED, REJECTED, Aligner, Record
-from gapkit.thermal.reading.files import by_name, listed
+from gapkit.thermal.reading.files import pair_translations
 from gapkit.thermal.reading.masks import legend_of, pair_masks, read_masks
 from gapkit.thermal.results import Alignment
 from gapkit.thermal.sequence import Chain
@@ -125,8 +124,7 @@ def _write(aligner: Aligner, offset: float, progress: Progress) -> Alignment:
 
 
 def _translations(streams: Streams, folder: PathLike) -> dict[int, Path]:
-    if not (paired := by_name(streams.rgb, listed(folder, IMAGE_SUFFIXES))):
-        raise GapkitError(f"{folder}: no frame in it is named like {streams.rgb[0].path.name}")
+    paired = pair_translations(folder, streams.rgb)
     return {n: paired[one].path for n, one in enumerate(streams.rgb) if one in paired}
 
 

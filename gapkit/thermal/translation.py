@@ -13,7 +13,7 @@ import numpy as np
 
 from gapkit import __version__
 from gapkit.data.encoding import png_bytes
-from gapkit.data.folders import IMAGE_SUFFIXES, Sample, spaced
+from gapkit.data.folders import Sample, spaced
 from gapkit.data.images import size_of, upright_size, working_size
 from gapkit.data.metadata import Metadata
 from gapkit.data.tables import csv_text
@@ -29,7 +29,7 @@ from gapkit.runs.files import (
 )
 from gapkit.runs.folders import read_receipt, staged, write_receipt
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.thermal.reading.files import by_name, listed
+from gapkit.thermal.reading.files import by_name, pair_translations
 from gapkit.thermal.reading.values import as_grey, read_view
 from gapkit.thermal.results import VERSION, Translation
 from gapkit.thermal.streams import find_both, read_photograph
@@ -186,10 +186,9 @@ def _score(
 
     rgb, thermal = [one for one in sides[0] if one in fakes], sides[1]
     reference = [one for one in thermal if one in held] or thermal[: len(thermal) // 2]
-    others, rgb = (
-        [one for one in thermal if one not in {*reference}],
-        [one for one in rgb if one in held] or rgb,
-    )
+    compared = set(reference)
+    others = [one for one in thermal if one not in compared]
+    rgb = [one for one in rgb if one in held] or rgb
     count = min(len(reference), len(others), len(rgb), MOST_SCORED)
 
     def some(samples: Sequence[Sample]) -> list[Sample]:
@@ -239,9 +238,7 @@ def translate(
     check_outside(out := as_path(out), [as_path(one) for one in (rgb, thermal, translated) if one])
     photographs, frames = find_both(rgb, thermal, [translated, metadata])
     groups = _groups(photographs, frames, metadata, by)
-    fakes = by_name(photographs, listed(translated, IMAGE_SUFFIXES)) if translated else {}
-    if translated and not fakes:
-        raise GapkitError(f"{translated}: no frame in it is named like {photographs[0].path.name}")
+    fakes = pair_translations(translated, photographs) if translated else {}
     paths = [one.path for one in (*photographs, *frames, *fakes.values())]
     paths += [as_path(one) for one in (model, weights) if one]
     identity = fingerprint(__version__, file_states(paths), groups, steps, size, seed, backbone)

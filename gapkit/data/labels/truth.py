@@ -1,6 +1,6 @@
 """What is known about one image: its boxes, or how to draw its mask."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,11 @@ class Boxes:
         classes = np.asarray(classes, int).reshape(-1)
         scores = np.broadcast_to(np.asarray(scores, float), classes.shape)
         return cls(np.asarray(corners, float).reshape(len(classes), 4), classes, scores)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Boxes"]) -> "Boxes":
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.classes)

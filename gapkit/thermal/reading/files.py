@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
 from gapkit.data import names
-from gapkit.data.folders import FRAME_SUFFIXES, Sample, unique_names, walk
+from gapkit.data.folders import FRAME_SUFFIXES, IMAGE_SUFFIXES, Sample, unique_names, walk
 from gapkit.errors import GapkitError
 from gapkit.runs.files import PathLike, as_path, enclosing
 
@@ -78,4 +78,10 @@ def by_name(wanted: Sequence[Sample], offered: Sequence[Sample]) -> dict[Sample,
             found = theirs[key(one)]
             if len(found) == len(ours[key(one)]) == 1 and found[0] not in taken:
                 paired[one] = found[0]
+    return paired
+
+
+def pair_translations(folder: PathLike, rgb: Sequence[Sample]) -> dict[Sample, Sample]:
+    if not (paired := by_name(rgb, listed(folder, IMAGE_SUFFIXES))):
+        raise GapkitError(f"{folder}: no frame in it is named like {rgb[0].path.name}")
     return paired
