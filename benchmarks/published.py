@@ -12,7 +12,8 @@ from harness import DOMAINS, SHARED, once, timed, yardstick
 
 from gapkit.data.encoding import png_bytes
 from gapkit.data.folders import find_images
-from gapkit.data.images import read_image, resize, size_of
+from gapkit.data.images import read_image
+from gapkit.data.resizing import resize, size_of
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.files import write_whole
 

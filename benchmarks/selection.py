@@ -1,20 +1,49 @@
 """The shots that `select` picks against random ones, each with unaugmented renders.
 
-python benchmarks/selection.py WORK
+    python benchmarks/selection.py WORK
+
+`select` always picks the same images from a folder, so each episode draws on another half of it.
 """
 
 import sys
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
-from harness import DOMAINS
+import numpy as np
+from harness import DOMAINS, once
+from scipy import stats
 
 import gapkit
+from gapkit.data.folders import find_images, shuffled
 
-for domain in ("day", "night", "peanut-jpg"):
+SHOTS, EPISODES, DRAWS = (1, 5), 6, ("random", "select")
+NAMES = ("day", "night", "peanut-jpg")
+
+
+def episode(domain: str, draw: str, seed: int, work: Path) -> list[float]:
     renders, real = DOMAINS[domain]
-    for draw in ("random", "select"):
-        options = {"shots": 5, "episodes": 3, "arms": ["synthetic"], "draw": draw}
-        out = Path(sys.argv[1])  # It shares its trainings with accuracy.py.
-        found = gapkit.evaluate(renders, real / "train", test=real / "valid", out=out, **options)
-        row = found.results[0]
-        print(f"{domain}, {draw}: {100 * row['mean']:.1f} ± {100 * row['std']:.1f}", flush=True)
+    whole = find_images(real / "train")
+    half = replace(whole, samples=shuffled(whole.samples, seed)[::2])
+    options = {"shots": SHOTS, "episodes": 1, "arms": ["synthetic"], "draw": draw, "seed": seed}
+    found = gapkit.evaluate(renders, half, test=real / "valid", out=work, **options)
+    return [100 * row["mean"] for row in found.results if row["metric"] in ("map50", "miou")]
+
+
+def main() -> None:
+    work, scores = Path(sys.argv[1]) / "selection", {}
+    for seed, domain, draw in product(range(EPISODES), NAMES, DRAWS):
+        run = partial(episode, domain, draw, seed, work)
+        scores.setdefault((domain, draw), []).append(
+            once(work / f"{domain}-{draw}-{seed}.json", run)
+        )
+    for (column, shots), domain in product(enumerate(SHOTS), NAMES):
+        drawn, picked = (np.array(scores[domain, draw])[:, column] for draw in DRAWS)
+        low, high = stats.ttest_rel(picked, drawn).confidence_interval()
+        cells = [f"{one.mean():.1f} ± {one.std(ddof=1):.1f}" for one in (drawn, picked)]
+        print("", domain, shots, *cells, f"{low:+.1f} to {high:+.1f}", "", sep=" | ")
+
+
+if __name__ == "__main__":
+    main()

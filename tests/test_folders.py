@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from gapkit import GapkitError
 from gapkit.data import splits
 from gapkit.data.folders import find_images
-from gapkit.data.images import read_image, resize
+from gapkit.data.images import read_image
 from gapkit.data.names import domain_names
+from gapkit.data.resizing import resize
 
 MASK = np.pad(np.ones((16, 24), np.uint8), ((8, 8), (12, 12)))
 DEPTH = texture()[..., 0]

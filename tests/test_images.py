@@ -180,3 +180,18 @@ def test_the_exif_examples(shared):
     first, *rest = (read_image(p, 64) for p in sorted((shared / "data/formats/exif").iterdir()))
     assert len(rest) == 3
     assert all(np.abs(first.astype(int) - other).mean() < 2 for other in rest)
+
+
+@pytest.mark.parametrize("suffix", ["png", "exr"])
+def test_a_large_image_shrinks_as_pillow_shrinks_it(tmp_path, suffix):
+    whole = texture(1700, 1203)
+    if suffix == "png":
+        expected = np.asarray(Image.fromarray(whole).resize((100, 71), Image.Resampling.BICUBIC))
+        path = save(tmp_path / "a.png", whole, compress_level=0)
+    else:
+        planes = [Image.fromarray(plane) for plane in np.moveaxis(whole, 2, 0).astype("f")]
+        expected = np.dstack([one.resize((100, 71), Image.Resampling.HAMMING) for one in planes])
+        halves = dict(zip("RGB", np.moveaxis(whole, 2, 0).astype("f2"), strict=True))
+        path = save(tmp_path / "a.exr", halves, compression=OpenEXR.NO_COMPRESSION)
+    errors = np.abs(read_image(path, 100).astype(float) - expected)
+    assert errors.max() <= 1 and errors.mean() < 0.01

@@ -9,9 +9,10 @@ from gapkit.augment import frames
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import read_image, upright_size, working_size
+from gapkit.data.images import read_image, upright_size
 from gapkit.data.labels.carry import Carried, Labels
 from gapkit.data.labels.frames import Tile
+from gapkit.data.resizing import working_size
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
 from gapkit.runs.cluster import spread
 from gapkit.runs.executor import sparing

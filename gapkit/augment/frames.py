@@ -8,10 +8,12 @@ import cv2
 import numpy as np
 from cachetools import LRUCache, cached
 
-from gapkit.data.images import Size, decoding, read_image, size_of
+from gapkit.data.copies import working_copy
+from gapkit.data.images import decoding, read_image
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.frames import LEAST_VISIBLE
 from gapkit.data.labels.truth import UNLABELLED, Boxes, Mask
+from gapkit.data.resizing import Size, size_of
 from gapkit.data.windows import cut
 
 _shelf: LRUCache = LRUCache(384 * 2**20, getsizeof=lambda pixels: pixels.nbytes)
@@ -82,7 +84,7 @@ def cut_boxes(boxes: Boxes, size: Size) -> Boxes:
 
 @cached(_shelf, lock=(_lock := Lock()))
 def _decoded(path: Path, changed_at: int, long_side: int | None) -> np.ndarray:
-    return read_image(path, long_side)
+    return working_copy(path, long_side) if long_side else read_image(path)
 
 
 @cached(_shelf, key=lambda example, size: (example.label_digest, size), lock=_lock)

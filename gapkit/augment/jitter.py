@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gapkit.augment.frames import Frame
-from gapkit.data.images import Size
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import Size
 
 Jitter = Callable[[Frame, Size, Generator], Frame]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from gapkit.augment.catalogue import CHANNELS
 from gapkit.augment.frames import Frame
-from gapkit.data.images import is_linear
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import is_linear
 
 GAMMA, MIDDLE_GREY = 2.2, 0.18
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides

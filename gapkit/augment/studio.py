@@ -16,7 +16,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.scenes import Scene
 from gapkit.augment.stages import Dice
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import Size, is_linear, size_of, upright_size, working_size
+from gapkit.data.images import upright_size
 from gapkit.data.labels import pairing
 from gapkit.data.labels.drawn import Drawn
 from gapkit.data.labels.examples import Example, Labelled, read_examples
@@ -24,6 +24,7 @@ from gapkit.data.labels.frames import Tile
 from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import BOXES, MASKS, Boxes
 from gapkit.data.names import splits_in
+from gapkit.data.resizing import Size, is_linear, size_of, working_size
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import sparing
 from gapkit.runs.files import file_digest, fingerprint

@@ -10,12 +10,14 @@ import OpenEXR
 
 from gapkit.data.limits import check_pixel_count
 from gapkit.data.names import PASS_WORDS, words
+from gapkit.data.resizing import Size, resize_plane
 from gapkit.errors import BadFile
 
 REC709 = (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, 0.3127, 0.3290)
 BANDS = {"r": "R", "red": "R", "g": "G", "green": "G", "b": "B", "blue": "B"}
 BANDS |= {"ry": "RY", "by": "BY", "y": "Y", "l": "Y", "v": "Y"}
 BEAUTY_WORDS = {"combined", "composite", "beauty", "rgba", "rgb", "image", "color", "final"}
+HALF_INFINITY = 0x7C00
 
 
 def _parts(path: Path, header_only: bool) -> list[Any]:
@@ -89,23 +91,26 @@ def _rgb_to_xyz(chromaticities: Iterable[float]) -> np.ndarray:
     return primaries * np.linalg.solve(primaries, white)
 
 
-def _to_rgb(planes: dict[str, np.ndarray], to_xyz: np.ndarray) -> np.ndarray:
+def _to_rgb(planes: dict[str, np.ndarray], to_xyz: np.ndarray) -> list[np.ndarray]:
     if {"R", "G", "B"} <= planes.keys():
-        return cv2.merge([planes[band] for band in "RGB"])
-    luminance = planes["Y"]
+        return [planes[band] for band in "RGB"]
+    luminance = planes["Y"].astype(np.float32)
     if not {"RY", "BY"} <= planes.keys():
-        return cv2.merge([luminance] * 3)
+        return [luminance] * 3
     # The format stores (R - Y) / Y and (B - Y) / Y, at half resolution.
     red, blue = (
         (cv2.resize(planes[band], luminance.shape[::-1]) + 1) * luminance for band in ("RY", "BY")
     )
     weights = to_xyz[1].tolist()
-    return cv2.merge([red, (luminance - weights[0] * red - weights[2] * blue) / weights[1], blue])
+    return [red, (luminance - weights[0] * red - weights[2] * blue) / weights[1], blue]
 
 
 def finite_light(pixels: np.ndarray) -> np.ndarray:
     """NaN and negative values become black, and infinity the brightest finite value."""
-    finite = np.isfinite(pixels)
+    # Read as whole numbers, all such halves lie from infinity up.
+    if pixels.dtype == np.float16 and pixels.view(np.uint16).max() < HALF_INFINITY:
+        return pixels
+    finite = np.isfinite(pixels := pixels.astype(np.float32, copy=False))
     if not finite.all():
         pixels = np.nan_to_num(pixels, posinf=pixels.max(where=finite, initial=1), neginf=0)
     # Some renderers write the largest float for the sky; squared, it would overflow.
@@ -119,10 +124,12 @@ def _framed(pixels: np.ndarray, header: dict[str, Any]) -> np.ndarray:
         return pixels
     right, down = np.subtract(data[0], display[0])
     shift = np.array([[1, 0, right], [0, 1, down]], np.float32)
-    return cv2.warpAffine(pixels, shift, _extent(display), flags=cv2.INTER_NEAREST)
+    return cv2.warpAffine(
+        pixels.astype(np.float32), shift, _extent(display), flags=cv2.INTER_NEAREST
+    )
 
 
-def read_exr(path: Path) -> np.ndarray:
+def read_exr(path: Path, size: Size) -> np.ndarray:
     """(H, W, 3) float32. Alpha is premultiplied, so dropping it lays the render on black."""
     headers = _checked_headers(path)
     if not (picture := _picture(headers)):
@@ -137,16 +144,17 @@ def read_exr(path: Path) -> np.ndarray:
     if any(part.channels[name].pixels.dtype == object for name in bands.values()):
         raise BadFile(path, "deep EXR is not supported; flatten it")
     planes = {
-        band: finite_light(plane) if len(band) == 1 else np.nan_to_num(plane)
+        band: finite_light(plane) if len(band) == 1 else np.nan_to_num(plane.astype(np.float32))
         for band, name in bands.items()
-        for plane in [part.channels[name].pixels.astype(np.float32)]
+        for plane in [part.channels[name].pixels]
     }
     chromaticities = part.header.get("chromaticities", REC709)
     try:
         to_xyz = _rgb_to_xyz(chromaticities)
     except np.linalg.LinAlgError as error:
         raise BadFile(path, "its chromaticities describe no colour space") from error
-    pixels = _to_rgb(planes, to_xyz)
+    framed = (_framed(plane, part.header) for plane in _to_rgb(planes, to_xyz))
+    pixels = cv2.merge([resize_plane(plane, size) for plane in framed])
     if not np.allclose(chromaticities, REC709, atol=1e-3):
         pixels = cv2.transform(pixels, np.linalg.solve(_rgb_to_xyz(REC709), to_xyz))
-    return _framed(np.maximum(pixels, 0, out=pixels), part.header)
+    return np.maximum(pixels, 0, out=pixels)

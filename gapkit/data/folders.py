@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 
 from gapkit.data import exr, names
-from gapkit.data.images import holds_linear, is_linear, read_image
+from gapkit.data.images import holds_linear, read_image
+from gapkit.data.resizing import is_linear
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.folders import RECEIPT

@@ -17,9 +17,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from gapkit.data import exr, tiff
 from gapkit.data.jpeg import decode_jpeg
 from gapkit.data.limits import MAX_MEGAPIXELS, check_pixel_count
+from gapkit.data.resizing import Size, is_linear, resize, working_size
 from gapkit.errors import BadFile
-
-Size = tuple[int, int]  # width, height
 
 PNG_BIT_DEPTH_AT = 24
 DECODER_ERRORS = (
@@ -29,19 +28,6 @@ DECODER_ERRORS = (
 
 # gapkit has its own limit, which lies above the size at which Pillow starts to warn.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def working_size(source: Size, long_side: int) -> Size:
-    width, height = (max(1, round(side * (long_side / max(source)))) for side in source)
-    return width, height
-
-
-def size_of(pixels: np.ndarray) -> Size:
-    return pixels.shape[1], pixels.shape[0]
-
-
-def is_linear(pixels: np.ndarray) -> bool:
-    return pixels.dtype.kind == "f"
 
 
 @contextmanager
@@ -152,35 +138,19 @@ def _as_rgb(path: Path, pixels: np.ndarray) -> np.ndarray:
     return np.broadcast_to(pixels, (*pixels.shape[:2], 3)) if pixels.shape[2] == 1 else pixels
 
 
-def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
-    """Antialiased: bicubic for display values, and without negative lobes for linear light."""
-    if size_of(pixels) == size:
-        return pixels
-    kernel = Image.Resampling.BICUBIC
-    if pixels.dtype == np.uint8:
-        return np.array(Image.fromarray(pixels).resize(size, kernel))
-    if is_linear(pixels):
-        # A negative lobe would draw a black ring around the sun.
-        shrinking = size[0] < pixels.shape[1]
-        kernel = Image.Resampling.HAMMING if shrinking else Image.Resampling.BILINEAR
-    planes = (Image.fromarray(pixels[..., band].astype(np.float32)) for band in range(3))
-    resized = np.dstack([np.asarray(plane.resize(size, kernel)) for plane in planes])
-    return resized if is_linear(pixels) else resized.round().clip(0, 65535).astype(np.uint16)
-
-
 def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
     """The upright picture in a file, scaled so that its long side is `long_side`."""
     with decoding(path):
         kind = _format(path)
         size, orientation = _header(path, kind)
+        wanted = working_size(size, long_side) if long_side else None
         if kind == "exr":
-            pixels = exr.read_exr(path)
+            pixels = exr.read_exr(path, wanted or size)
         elif kind == "deep tiff":
             pixels = _as_rgb(path, tiff.read_tiff(path))
         elif kind == "deep png":
             pixels = _as_rgb(path, imagecodecs.png_decode(path.read_bytes()))
         else:
             pixels = _as_rgb(path, _decode_plain(path, size, long_side))
-    if long_side:
-        pixels = resize(pixels, working_size(size, long_side))
+    pixels = resize(pixels, wanted) if wanted else pixels
     return np.require(upright(pixels, orientation), requirements="W")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from gapkit.data.images import is_linear
+from gapkit.data.resizing import is_linear
 
 THUMBNAIL_PX = 96
 SAME_PICTURE = 0.97

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from gapkit.data.images import Size
+from gapkit.data.resizing import Size
 
 OVERLAP = 0.2  # of a tile: an object up to this wide lies whole in one
 

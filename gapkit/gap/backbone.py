@@ -11,7 +11,7 @@ import timm
 import torch
 from timm.models import VisionTransformer
 
-from gapkit.data.images import resize
+from gapkit.data.resizing import resize
 from gapkit.gap.pretrained import loading
 from gapkit.runs.devices import fastest_precision, in_halves
 

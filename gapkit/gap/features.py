@@ -1,6 +1,5 @@
 """Features of image files, cached by content. With every image cached, torch is never imported."""
 
-import io
 import os
 import platform
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from gapkit.augment.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
+from gapkit.data.copies import working_copy
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import read_image, upright_size
 from gapkit.data.windows import cut, windows
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from gapkit.gap.backbone import Backbone
 
 # Raise it with any change to how a file becomes features.
-PREPROCESSING = 2
+PREPROCESSING = 3
 READ_AHEAD_PX = 2**25
 
 
@@ -91,7 +91,7 @@ class Shot:
             )
         if self.tile is not None and (own := windows(upright_size(self.path), size)):
             return cut(read_image(self.path), own[int(self.tile * len(own))])
-        return read_image(self.path, size)
+        return working_copy(self.path, size)
 
 
 class Describer:
@@ -169,8 +169,8 @@ class Describer:
         for index, (shot, digest) in enumerate(zip(shots, digests, strict=True)):
             if isinstance(digest, BadFile):
                 found[index] = digest
-            elif stored := cache.fetch(self._key(shot, digest, precision)):
-                found[index] = np.load(io.BytesIO(stored))
+            elif (stored := cache.fetch_array(self._key(shot, digest, precision))) is not None:
+                found[index] = stored
         missing = [index for index in range(len(shots)) if index not in found]
         if missing:
             # Reading starts now, and goes on while the model loads.
@@ -195,9 +195,8 @@ class Describer:
                 for index, rows in zip(missing, results, strict=True):
                     found[index] = rows
                     if not isinstance(rows, BadFile):
-                        np.save(content := io.BytesIO(), rows)
                         key = self._key(shots[index], str(digests[index]), precision)
-                        cache.store(key, content.getvalue())
+                        cache.store_array(key, rows)
         return [found[index] for index in range(len(shots))]
 
     def features(self, shots: Sequence[Shot], progress: Progress) -> Features:

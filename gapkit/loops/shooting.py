@@ -12,11 +12,11 @@ from gapkit.augment.develop import photograph
 from gapkit.augment.frames import Frame
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.studio import joined, tiles_for
-from gapkit.data.images import is_linear, resize, size_of, working_size
 from gapkit.data.labels.classes import plain
 from gapkit.data.labels.frames import Tile
 from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import UNLABELLED, Boxes
+from gapkit.data.resizing import is_linear, resize, size_of, working_size
 from gapkit.errors import GapkitError, unknown
 from gapkit.loops.module import fresh_key
 from gapkit.runs.files import PathLike

@@ -12,8 +12,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from gapkit.augment.recipe import Recipe
-from gapkit.data.images import size_of
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import size_of
 from gapkit.errors import unknown
 from gapkit.loops.shooting import Shooter, Taken
 from gapkit.runs.files import PathLike

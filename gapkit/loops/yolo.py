@@ -15,10 +15,10 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.staging import shoot
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import find_images
-from gapkit.data.images import working_size
 from gapkit.data.labels.classes import plain
 from gapkit.data.labels.examples import read_examples
 from gapkit.data.labels.truth import BOXES, Boxes
+from gapkit.data.resizing import working_size
 from gapkit.errors import GapkitError, unknown
 from gapkit.loops.module import fresh_key
 from gapkit.runs.files import PathLike, as_path, enclosing

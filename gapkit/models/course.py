@@ -15,8 +15,8 @@ from gapkit.augment.camera import plain_camera
 from gapkit.augment.frames import Frame, load
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.studio import Studio
-from gapkit.data.images import Size, is_linear
 from gapkit.data.labels.examples import Example
+from gapkit.data.resizing import Size, is_linear
 from gapkit.runs.executor import feed
 from gapkit.runs.progress import SILENT, Progress
 

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from gapkit.data.folders import Sample
-from gapkit.data.images import read_image, size_of
+from gapkit.data.images import read_image
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import size_of
 from gapkit.errors import BadFile
 from gapkit.models.evaluator import Model
 from gapkit.models.scoring import answer

@@ -9,10 +9,11 @@ import numpy as np
 
 from gapkit.augment.provenance import Provenance
 from gapkit.data import splits
-from gapkit.data.images import read_image
+from gapkit.data.copies import READING, working_copy
 from gapkit.errors import BadFile, GapkitError
+from gapkit.runs.cache import THUMBNAILS
 from gapkit.runs.executor import chunks, parallel_map, sparing
-from gapkit.runs.files import file_digest
+from gapkit.runs.files import file_digest, fingerprint
 
 
 class SearchedOn(GapkitError):
@@ -29,7 +30,10 @@ class Print:
 
     @classmethod
     def of(cls, path: Path, size: int) -> "Print":
-        return cls(path, file_digest(path), splits.thumbnail(read_image(path, size)))
+        key = fingerprint(READING, digest := file_digest(path), size, splits.THUMBNAIL_PX)
+        return cls(
+            path, digest, THUMBNAILS.get(key, lambda: splits.thumbnail(working_copy(path, size)))
+        )
 
 
 def prints(paths: Iterable[Path], size: int) -> Iterator[Print | BadFile]:

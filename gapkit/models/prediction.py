@@ -11,11 +11,12 @@ import numpy as np
 
 from gapkit import __version__
 from gapkit.data.folders import IMAGE_SUFFIXES, Sample, find_images
-from gapkit.data.images import Size, holds_linear, read_image, upright_size
+from gapkit.data.images import holds_linear, read_image, upright_size
 from gapkit.data.labels import yolo
 from gapkit.data.labels.palettes import mask_png
 from gapkit.data.labels.truth import BOXES, Boxes
 from gapkit.data.limits import DEFAULT_SIZE, check_size
+from gapkit.data.resizing import Size
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.models.checkpoint import Checkpoint, Loaded
 from gapkit.models.evaluator import Evaluator

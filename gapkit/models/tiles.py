@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gapkit.augment.frames import cut_boxes
-from gapkit.data.images import resize, size_of, working_size
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import resize, size_of, working_size
 from gapkit.data.windows import Window, cut, windows
 from gapkit.models.evaluator import Model
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gapkit import __version__
 from gapkit.data.encoding import jpeg_bytes
-from gapkit.data.images import resize, size_of, working_size
+from gapkit.data.resizing import resize, size_of, working_size
 from gapkit.errors import BadFile
 from gapkit.runs.files import write_whole
 

@@ -3,14 +3,18 @@
 import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from gapkit.errors import BadFile, GapkitError
 
 PathLike = str | os.PathLike[str]
+
+SETTLED_S = 3
 
 
 def as_path(path: PathLike) -> Path:
@@ -36,10 +40,21 @@ def once(record: Path, compute: Callable[[], Any]) -> Any:
     return json.loads(record.read_bytes())
 
 
+def _digest(path: Path, *_: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+_remembered_digest = lru_cache(2**15)(_digest)
+
+
 def file_digest(path: Path) -> str:
+    """Read once in a process, unless the file is so new that its clock might miss a change."""
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        state = path.stat()
+        settled = time.time() - state.st_ctime > SETTLED_S
+        marks = state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+        return (_remembered_digest if settled else _digest)(path, *marks)
     except OSError as error:
         raise BadFile(path, error.strerror) from error
 

@@ -5,10 +5,10 @@ from itertools import takewhile
 
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import ImageFolder
-from gapkit.data.images import size_of
 from gapkit.data.labels import pairing
 from gapkit.data.labels.examples import Example, read_examples
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import size_of
 from gapkit.errors import GapkitError
 from gapkit.runs.files import fingerprint
 from gapkit.runs.progress import Progress

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from gapkit.data import splits
+from gapkit.data.copies import working_copy
 from gapkit.data.folders import ImageFolder, Sample, shuffled
-from gapkit.data.images import read_image
 from gapkit.data.labels import pairing
 from gapkit.data.metadata import Key
 from gapkit.data.names import in_test_folder, natural_order
@@ -67,7 +67,7 @@ class Reader:
         return [result for result in found if not isinstance(result, BadFile)]
 
     def _picture(self, sample: Sample) -> Picture:
-        return Picture(sample, read_image(sample.path, self.size))
+        return Picture(sample, working_copy(sample.path, self.size))
 
     def _spared(self, sample: Sample) -> Spared:
         return sample, self._picture(sample).thumbnail

@@ -11,7 +11,8 @@ from cachetools import LRUCache, cached
 
 from gapkit.data import names
 from gapkit.data.folders import GRID_SUFFIXES, Sample, find_images
-from gapkit.data.images import is_linear, read_image, size_of
+from gapkit.data.images import read_image
+from gapkit.data.resizing import is_linear, size_of
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import sparing
 from gapkit.runs.files import PathLike, as_path

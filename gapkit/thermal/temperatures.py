@@ -15,8 +15,8 @@ import numpy as np
 
 from gapkit import __version__
 from gapkit.data.folders import Sample
-from gapkit.data.images import size_of
 from gapkit.data.metadata import Metadata
+from gapkit.data.resizing import size_of
 from gapkit.data.tables import csv_text
 from gapkit.data.text import is_blank, within
 from gapkit.errors import BadFile, GapkitError, check_between

@@ -14,8 +14,9 @@ import numpy as np
 from gapkit import __version__
 from gapkit.data.encoding import png_bytes
 from gapkit.data.folders import Sample, spaced
-from gapkit.data.images import size_of, upright_size, working_size
+from gapkit.data.images import upright_size
 from gapkit.data.metadata import Metadata
+from gapkit.data.resizing import size_of, working_size
 from gapkit.data.tables import csv_text
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.runs.executor import parallel_map, sparing

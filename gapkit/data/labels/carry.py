@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import Size
 from gapkit.data.labels import masks, pairing, voc, yolo
 from gapkit.data.labels.coco import Record
 from gapkit.data.labels.frames import Tile
 from gapkit.data.names import SPLITS
+from gapkit.data.resizing import Size
 
 
 @dataclass

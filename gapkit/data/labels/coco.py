@@ -13,10 +13,10 @@ import numpy as np
 from pycocotools import mask as rle
 
 from gapkit.data.folders import Sample
-from gapkit.data.images import Size
 from gapkit.data.labels.frames import Tile, scale_to
 from gapkit.data.labels.masks import nearest
 from gapkit.data.names import splits_in
+from gapkit.data.resizing import Size
 from gapkit.data.text import read_text
 from gapkit.errors import BadFile
 

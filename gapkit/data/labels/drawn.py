@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import Size, upright_size
+from gapkit.data.images import upright_size
 from gapkit.data.labels import pairing, shapes
 from gapkit.data.labels.classes import Kind, Vocabulary, plain
 from gapkit.data.labels.layers import Layer, read_layers
@@ -13,6 +13,7 @@ from gapkit.data.labels.legends import read_legend
 from gapkit.data.labels.shapes import Shape
 from gapkit.data.labels.truth import BOXES, MASKS
 from gapkit.data.labels.values import Decoding
+from gapkit.data.resizing import Size
 from gapkit.errors import BadFile
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import Size
 from gapkit.data.labels.classes import BACKGROUND, Kind, agree, plain
 from gapkit.data.labels.drawn import Drawing, Drawn
 from gapkit.data.labels.truth import BOXES, MASKS, UNLABELLED, Boxes, Mask, MaskFile
 from gapkit.data.labels.values import Decoding
+from gapkit.data.resizing import Size
 from gapkit.data.windows import Window
 from gapkit.errors import BadFile, GapkitError, unknown
 from gapkit.runs.files import file_digest, fingerprint

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.data.images import Size
+from gapkit.data.resizing import Size
 from gapkit.errors import BadFile
 
 LEAST_VISIBLE = 0.4  # of a box that the frame cuts

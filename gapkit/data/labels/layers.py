@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gapkit.data.images import Size
 from gapkit.data.labels.classes import Kind, colour_key, plain
 from gapkit.data.labels.frames import scale_to
 from gapkit.data.labels.legends import Entry
 from gapkit.data.labels.pairing import is_instances
 from gapkit.data.labels.truth import UNLABELLED
 from gapkit.data.labels.values import COLOUR, NAN, Census, Decoding
+from gapkit.data.resizing import Size
 from gapkit.runs.executor import parallel_map
 
 BACKGROUND_NAMES = {"background", "bg"}

@@ -9,8 +9,9 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps
 
-from gapkit.data.images import Size, decoding, deep_values, size_of
+from gapkit.data.images import decoding, deep_values
 from gapkit.data.labels.frames import Tile, scale_to
+from gapkit.data.resizing import Size, size_of
 from gapkit.data.text import read_text
 from gapkit.errors import BadFile
 

@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from gapkit.data.folders import Sample
-from gapkit.data.images import Size
 from gapkit.data.labels import voc, yolo
 from gapkit.data.labels.classes import Kind
 from gapkit.data.labels.coco import CocoFile, Record
 from gapkit.data.labels.frames import scale_to
 from gapkit.data.labels.truth import Outline, covered
+from gapkit.data.resizing import Size
 from gapkit.data.text import number
 from gapkit.errors import BadFile, GapkitError
 

@@ -14,8 +14,9 @@ from PIL import Image, ImageOps
 from scipy.spatial import KDTree
 
 from gapkit.data.folders import JPEG_SUFFIXES
-from gapkit.data.images import Size, decoding, deep_values, size_of
+from gapkit.data.images import decoding, deep_values
 from gapkit.data.labels.masks import label_map_cells, nearest
+from gapkit.data.resizing import Size, size_of
 from gapkit.errors import BadFile
 
 NAN, COLOUR = -1, 2**24

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from gapkit.data.images import Size
 from gapkit.data.labels.frames import Tile, scale_to
+from gapkit.data.resizing import Size
 from gapkit.data.text import number
 from gapkit.errors import BadFile, GapkitError
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from gapkit.augment import jitter
 from gapkit.augment.frames import Frame
-from gapkit.data.images import Size
 from gapkit.data.labels.truth import Boxes
+from gapkit.data.resizing import Size
 from gapkit.errors import GapkitError
 from gapkit.models.course import Course
 from gapkit.runs.devices import fastest_precision

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from gapkit.data.images import Size, size_of
+from gapkit.data.resizing import Size, size_of
 from gapkit.thermal.matching.structure import Pyramid, as_complex
 from gapkit.thermal.matching.warp import Warp, scaling
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.data.images import Size
+from gapkit.data.resizing import Size
 from gapkit.thermal.matching.warp import Warp, inside, lattice, scale_of, scaling, through
 
 FEWEST = 4

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from gapkit.data.images import Size, size_of
+from gapkit.data.resizing import Size, size_of
 from gapkit.thermal.matching.warp import scaling
 
 SMOOTHING, NEIGHBOURHOOD = 0.8, 25  # pixels

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from gapkit.data.images import size_of
+from gapkit.data.resizing import size_of
 from gapkit.thermal.matching.coarse import SCALE_STEP, narrow_side, scales_for
 from gapkit.thermal.matching.structure import Pyramid
 from gapkit.thermal.matching.warp import Warp, scaling

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from gapkit.data.images import Size
+from gapkit.data.resizing import Size
 
 NODES = 9  # along each side of the thermal frame
 PLAIN_PX = 2.5  # perspective that moves points by less is left to the bend

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.data.images import Size, size_of, upright_size
+from gapkit.data.images import upright_size
+from gapkit.data.resizing import Size, size_of
 from gapkit.errors import BadFile, GapkitError, unknown
 from gapkit.thermal.reading.flir import ZERO_C, Thermogram, is_flir
 from gapkit.thermal.reading.values import COUNTS, PICTURE, read_stored

@@ -8,13 +8,13 @@ import numpy as np
 
 from gapkit.data import names
 from gapkit.data.folders import IMAGE_SUFFIXES, ImageFolder, Sample
-from gapkit.data.images import Size
 from gapkit.data.labels.classes import BACKGROUND, MOST_CLASSES, Kind
 from gapkit.data.labels.layers import read_layers
 from gapkit.data.labels.legends import Entry, read_legend
 from gapkit.data.labels.pairing import is_instances
 from gapkit.data.labels.truth import UNLABELLED, MaskFile
 from gapkit.data.labels.values import Census, Decoding
+from gapkit.data.resizing import Size
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import PathLike, as_path

@@ -8,7 +8,7 @@ import numpy as np
 import timm
 import torch
 
-from gapkit.data.images import resize
+from gapkit.data.resizing import resize
 from gapkit.gap.pretrained import loading
 from gapkit.runs.executor import chunks, parallel_map
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss
 
-from gapkit.data.images import Size, size_of
+from gapkit.data.resizing import Size, size_of
 from gapkit.runs.files import write_whole
 from gapkit.runs.progress import Progress
 from gapkit.thermal.translator.networks import (
