@@ -1,4 +1,4 @@
-"""Time and peak memory of each command on a folder of many renders.
+"""Time and peak memory of measuring every one of many renders.
 
     python benchmarks/scale.py WORK [--images 10000]
 
@@ -41,8 +41,6 @@ def main() -> None:
     commands = {
         f"measure --limit 0 --backbone {args.backbone}": every,
         "the same, cached": every,
-        "search --objective gap": ["search", renders, real, "--objective", "gap", "--out", "run"],
-        "apply --format jpg": ["apply", "run", renders, "--out", "applied", "--format", "jpg"],
     }
     print("| command | seconds | peak GB |\n| --- | --- | --- |")
     for name, words in commands.items():

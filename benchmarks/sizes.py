@@ -1,13 +1,17 @@
-"""The time of each command on ten images: small and of 20 megapixels, as JPEG and as EXR.
+"""The time and memory of each command, on few images and on many, small and large, JPEG and EXR.
 
-python benchmarks/sizes.py WORK
+    python benchmarks/sizes.py WORK [--images N...] [--kinds KIND...] [--commands NAME...] [--api]
 
-WORK must hold the results of train.py, whose detector and recipe are used.
+The folders repeat some grape renders, and a few bytes after each picture make every file distinct.
+The photographs are the day frames. Each run starts with an empty cache. With --api, the function
+is timed in a process that has done its imports.
 """
 
+import argparse
+import json
 import shutil
 import sys
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -20,42 +24,88 @@ from gapkit import Recipe
 from gapkit.data.folders import find_images
 from gapkit.episodes.recipes import hand_set
 
-SIZES = {"small": (640, 480), "20 MP": (5472, 3648)}
-COUNT = 10
+SMALL, LARGE, PICTURES = (640, 480), (5472, 3648), 40
+KINDS = {
+    "small-jpg": (SMALL, "jpg"),
+    "small-exr": (SMALL, "exr"),
+    "large-jpg": (LARGE, "jpg"),
+    "large-exr": (LARGE, "exr"),
+}
+CALL = """
+import json, sys, time, gapkit, gapkit.gap.backbone, gapkit.searches.methods
+name, arguments, options = json.loads(sys.argv[1])
+function, start = getattr(gapkit, name), time.perf_counter()
+function(*arguments, **options)
+print(time.perf_counter() - start)
+"""
 
 
-def make(folder: Path, size: tuple[int, int], suffix: str) -> dict:
+def make(folder: Path, count: int, size: tuple[int, int], suffix: str) -> None:
+    samples = find_images(DOMAINS["day"][0]).samples[:PICTURES]
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    for sample in find_images(DOMAINS["day"][0]).samples[:COUNT]:
-        picture = cv2.resize(cv2.imread(str(sample.path)), size, interpolation=cv2.INTER_CUBIC)
-        path = str(folder / f"images/{sample.name}.{suffix}")
-        shutil.copy(sample.labels[0], folder / "labels")
-        if suffix == "exr":
-            light = ((np.arange(256) / 255) ** 2.2).astype(np.float16)[picture[..., ::-1]]
-            header = {"compression": OpenEXR.ZIP_COMPRESSION}
-            OpenEXR.File(header, {"RGB": np.ascontiguousarray(light)}).write(path)
-        else:
-            cv2.imwrite(path, picture)
-    return {}
+
+    @cache
+    def content(number: int) -> bytes:
+        picture = cv2.imread(str(samples[number].path))
+        picture = cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC)
+        if suffix == "jpg":
+            return cv2.imencode(".jpg", picture)[1].tobytes()
+        light = ((np.arange(256) / 255) ** 2.2).astype(np.float16)[picture[..., ::-1]]
+        header, path = {"compression": OpenEXR.ZIP_COMPRESSION}, folder / ".draft.exr"
+        OpenEXR.File(header, {"RGB": np.ascontiguousarray(light)}).write(str(path))
+        return path.read_bytes()
+
+    for n in range(count):
+        (folder / f"images/{n:05}.{suffix}").write_bytes(content(n % PICTURES) + n.to_bytes(4))
+        shutil.copy(samples[n % PICTURES].labels[0], folder / f"labels/{n:05}.txt")
+
+
+def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict]]:
+    real, test = (DOMAINS["day"][1] / part for part in ("train", "valid"))
+    training = {"recipe": recipe, "test": test, "out": "out"}
+    return {
+        "measure": ([images, real], {}),
+        "select": ([images], {}),
+        "search": ([images, real], {"test": test, "out": "out"}),
+        "apply": ([recipe, images], {"out": "out", "format": "jpg"}),
+        "evaluate": ([images, real], training | {"shots": 1, "episodes": 2, "arms": "recipe"}),
+        "train": ([images, real], training | {"steps": 200}),
+        "predict": ([model, images], {"out": "out"}),
+    }
+
+
+def run(name: str, arguments: list, options: dict, place: Path, api: bool) -> dict:
+    words = [word for key, value in options.items() for word in (f"--{key}", value)]
+    call = [sys.executable, "-c", CALL, json.dumps([name, arguments, options], default=str)]
+    shutil.rmtree(place, ignore_errors=True)
+    result = timed(call if api else [*GAPKIT, name, *arguments, *words], place, place / "cache")
+    shutil.rmtree(place)
+    return result | ({"seconds": float(result["output"])} if api else {})
 
 
 def main() -> None:
-    work = Path(sys.argv[1]).resolve()
-    for (name, size), suffix in product(SIZES.items(), ("jpg", "exr")):
-        place = work / "sizes" / f"{size[0]}-{suffix}"
-        once(place / "made.json", partial(make, images := place / "images-10", size, suffix))
-        hand_set(Recipe.load(searched("day", work)), suffix == "exr", 416).save(place / "r.yaml")
-        commands = {
-            "measure": ["measure", images, work / "sizes/640-jpg/images-10"],
-            "select": ["select", images],
-            "apply": ["apply", "r.yaml", images, "--out", "applied"],
-            "predict": ["predict", work / "train-day", images, "--out", "found"],
-        }
-        for title, words in commands.items():
-            step = partial(timed, [*GAPKIT, *words], place, place / f"cache-{title}")
-            run = once(place / f"{title}.json", step)
-            print(f"{title}, {name} {suffix}: {run['seconds']:.1f} s, {run['peak_mb']:.0f} MB")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--images", type=int, nargs="+", default=[10, 10_000])
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS])
+    parser.add_argument("--commands", nargs="+", default=[])
+    parser.add_argument("--api", action="store_true")
+    args = parser.parse_args()
+    work = args.work.resolve()
+    found, model = Recipe.load(searched("day", work)), work / "model"
+    training = [*GAPKIT, "train", DOMAINS["day"][0], DOMAINS["day"][1] / "train", "--steps", 300]
+    once(work / "model.json", partial(timed, [*training, "--out", model], work))
+    for count, kind in product(args.images, args.kinds):
+        place, (size, suffix) = work / "sizes" / f"{kind}-{count}", KINDS[kind]
+        once(place / "made.json", partial(make, place / "renders", count, size, suffix))
+        hand_set(found, suffix == "exr", found.size).save(recipe := place / "recipe.yaml")
+        for name, call in calls(place / "renders", recipe, model).items():
+            if name in (args.commands or [name]):
+                record = place / f"{name}{'-api' * args.api}.json"
+                own = once(record, partial(run, name, *call, place / "scratch", args.api))
+                figures = f"{own['seconds']:.1f} s, {own['peak_mb'] / 1024:.1f} GB"
+                print(f"{name}, {count} {kind}: {figures}", flush=True)
 
 
 if __name__ == "__main__":

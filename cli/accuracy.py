@@ -80,6 +80,7 @@ def evaluate(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
+    tile: Tile = False,
     seed: Seed = 0,
     out: Run = None,
     backbone: Backbone = None,
@@ -104,13 +105,14 @@ def evaluate(
             metadata=metadata,
             keep_together=keep_together,
         )
-        last = None if recipe else inputs.last_recipe(given, progress)
+        last = None if recipe else inputs.last_recipe(given, tile, progress)
         run = partial(
             gapkit.evaluate,
             given.synthetic,
             *given.real,
             episodes=episodes,
             draw=draw,
+            tile=tile,
             test=given.test,
             metadata=given.metadata,
             keep_together=given.keep_together,
@@ -128,10 +130,10 @@ def evaluate(
         try:
             result = run(recipe=recipe or last)
         except SearchedOn:
-            if recipe or given.test:
+            if not last or given.test:
                 raise
             progress.say("That search saw some of these test images, so its recipe is not used")
-            result = run(recipe=None, size=given.size)
+            result = run(recipe=None, size=given.size, tile=gapkit.Recipe.load(last).tile)
         if not last:
             kept = given.metadata if given.keep_together else None
             inputs.remember(replace(given, metadata=kept), progress)
@@ -175,8 +177,7 @@ def train(
 
     with console.working() as progress:
         given = inputs.resolve(folders, progress, size=size, test=test)
-        # A search fits its recipe to whole frames.
-        recipe = recipe or (None if tile else inputs.last_recipe(given, progress))
+        recipe = recipe or inputs.last_recipe(given, tile, progress)
         result = gapkit.train(
             given.synthetic,
             *given.real,

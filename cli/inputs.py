@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from gapkit.augment.recipe import Recipe
 from gapkit.data.limits import DEFAULT_SIZE
 from gapkit.errors import GapkitError
 from gapkit.gap.terms import DEFAULT_BACKBONE
@@ -44,8 +45,10 @@ def remember(manifest: Manifest, progress: Progress) -> None:
         progress.say(f"The next command will need its folders named: {error}")
 
 
-def last_recipe(manifest: Manifest, progress: Progress) -> str | None:
-    """That of the last search, if it was a search of these folders."""
-    if recipe := with_last_search(manifest).recipe:
-        progress.say(f"Taking the recipe {recipe} from the last search")
+def last_recipe(manifest: Manifest, tile: bool, progress: Progress) -> str | None:
+    """That of the last search of these folders, unless tiles are wanted and it saw none."""
+    recipe = with_last_search(manifest).recipe
+    if not recipe or (tile and not Recipe.load(recipe).tile):
+        return None
+    progress.say(f"Taking the recipe {recipe} from the last search")
     return recipe

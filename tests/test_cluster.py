@@ -68,13 +68,16 @@ def test_every_command_gives_what_it_gives_alone(on_ray, scenes, tiny, blobs, mo
     for n in range(2):
         shoot(n, str(n))
 
+    many = QUICK | {"trials": 3}
+
     def everything(name):
         monkeypatch.setenv("GAPKIT_CACHE", f"{name}-cache")
         found = gapkit.search(*scenes, out=f"{name}-search", **QUICK, **tiny)
         options = {"shots": 1, "episodes": 2, "arms": ["synthetic"], "evaluator": blobs, "size": 48}
         scores = gapkit.evaluate(*scenes, out=f"{name}-evaluate", **options).results
         pairs = gapkit.align("rgb", "thermal", f"{name}-align", masks="masks").pairs
-        return found.recipe, found.after.gap, scores, pairs
+        drawn = gapkit.search(*scenes, out=f"{name}-random", method="random", **many, **tiny)
+        return found.recipe, found.after.gap, drawn.recipe, scores, pairs
 
     alone = everything("alone")
     with on_ray():

@@ -79,3 +79,23 @@ def test_masks_follow_their_object(rng, augment):
     frame = augment(Frame(PICTURE, PICTURE[..., 0] // 255), (64, 64), rng)
     assert set(np.unique(frame.mask)) <= {0, 1, 255}
     assert ((frame.pixels.mean(2) > 128) == (frame.mask == 1)).mean() > 0.96
+
+
+@pytest.mark.parametrize("tile", [False, True])
+def test_images_past_the_memory_come_in_shares_that_reach_them_all(tile, monkeypatch):
+    from gapkit.augment import frames
+    from gapkit.models.stock import Stock
+
+    for n in range(100):
+        save(f"set/images/{n}.png", np.full((40, 64, 3), n, np.uint8))
+        save(f"set/labels/{n}.txt", "0 .5 .5 .2 .2")
+    [[examples]] = read_examples([[find_images("set")]]).examples
+    stock, decoded, read = Stock(examples, ["0"], 16, tile, 0, 0), [], frames.read_image
+    monkeypatch.setattr(frames, "read_image", lambda path: decoded.append(path) or read(path))
+    first = stock.after(0).renders
+    assert len(first) == 32 and stock.after(127).renders == first
+    assert len({int(frames.load(one, 16).pixels[0, 0, 0]) for one in first}) == (4 if tile else 32)
+    assert len(decoded) == 4 * tile
+    seen = {one.sample.path for n in range(200) for one in stock.after(128 * n).renders}
+    assert len(seen) == 100
+    assert [one.sample for one in stock.after(0).renders] == [one.sample for one in first]

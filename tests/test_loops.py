@@ -126,7 +126,7 @@ def test_ultralytics_trains_on_exr_through_the_recipe(scenes):
     save("data.yaml", "train: [renders/images, real/images]\nval: real/images\nnames: [fruit]")
     stages = {"auto_exposure": {}, "channel_gains": {"red": 0, "green": 0}}
     Recipe({"a": Camera.from_dict({"stages": stages})}, 64, True).save("recipe.yaml")
-    before = sorted(Path("renders").rglob("*"))
+    before = list(Path("renders").rglob("*"))
     script = f"""
 import runpy, ultralytics.data.utils, ultralytics.utils.callbacks as callbacks
 ultralytics.data.utils.check_font = lambda *_: None
@@ -137,10 +137,14 @@ callbacks.default_callbacks["on_train_end"].append(look)
 options = dict(epochs=1, imgsz=64, batch=4, workers=0, plots=False, amp=False, device="cpu")
 train = runpy.run_path({str(EXAMPLE)!r})["with_ultralytics"]
 train("recipe.yaml", "data.yaml", "renders", "yolo11n.yaml", **options)
+open("renders/data.yaml", "w").write("names: [fruit, leaf]")
+open("renders/labels/0.txt", "a").write("\\n1 .5 .5 .2 .2")
+train("recipe.yaml", "data.yaml", "renders", "yolo11n.yaml", **options)
 """
     quiet = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "YOLO_CONFIG_DIR": str(Path.cwd())}
     ran = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | quiet, capture_output=True, text=True
     )
     assert "BGR True False False\nBGR True True True" in ran.stdout, ran.stderr[-2000:]
-    assert sorted(Path("renders").rglob("*")) == before
+    assert "images: unknown class 'leaf'; choose from fruit" in ran.stderr
+    assert {*Path("renders").rglob("*")} == {*before, Path("renders/data.yaml")}

@@ -1,5 +1,6 @@
 """Writing a training set: renders through a recipe, with their labels."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -8,11 +9,13 @@ from gapkit import __version__
 from gapkit.augment import frames
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
+from gapkit.augment.tiling import every_tile
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import read_image, upright_size
 from gapkit.data.labels.carry import Carried, Labels
 from gapkit.data.labels.frames import Tile
-from gapkit.data.resizing import working_size
+from gapkit.data.resizing import Size, working_size
+from gapkit.data.windows import cut, extent
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
 from gapkit.runs.cluster import spread
 from gapkit.runs.executor import sparing
@@ -29,6 +32,8 @@ from gapkit.runs.progress import SILENT, Progress
 
 FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
 MAX_COPIES = 10_000
+
+Written = tuple[str, Size, Carried]  # an image's file name, its size and its labels
 
 
 @dataclass(frozen=True)
@@ -58,60 +63,81 @@ class _Job:
             paths += [*self.source.other_files, *self.source.unpaired]
             paths += [label for sample in self.source.samples for label in sample.labels]
         settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
-        return fingerprint(__version__, settings, file_states(paths))
+        return fingerprint(__version__, settings, file_states(paths), *["tiles"] * self.recipe.tile)
 
-    def file_names(self, sample: Sample) -> list[str]:
+    def _names(self, sample: Sample) -> list[str]:
+        """Of its copies. Where others are in tiles, a small render is named as one, too."""
         digits = len(str(self.copies - 1))
         tags = [f"_{copy:0{digits}}" for copy in range(self.copies)] if self.copies > 1 else [""]
-        return [f"{sample.name}{tag}.{self.suffix}" for tag in tags]
+        stem = sample.title + "_x0_y0" * (self.recipe.tile and not sample.window)
+        return [f"{stem}{tag}.{self.suffix}" for tag in tags]
 
-    def _as_it_is(self, sample: Sample, name: str) -> Carried:
-        size = working_size(source := upright_size(sample.path), self.recipe.size)
-        return self.labels.carry([(sample, source, Tile.whole(size))], name)
+    def _carried(self, parts: Iterable[tuple[Sample, Tile]], name: str) -> Carried:
+        sizes = cache(upright_size)
+        placed = [(s, sizes(s.path), tile.showing(s.window, sizes(s.path))) for s, tile in parts]
+        return self.labels.carry(placed, name)
+
+    def _frame(self, sample: Sample) -> Size:
+        if sample.window:
+            return extent(sample.window)
+        return working_size(upright_size(sample.path), self.recipe.size)
 
     def _check(self, sample: Sample) -> None:
-        self._as_it_is(sample, sample.name)
-        read_image(sample.path, self.recipe.size)
+        self._carried([(sample, Tile.whole(self._frame(sample)))], sample.name)
 
     def _studio(self, progress: Progress) -> tuple[Studio, Recipe]:
-        """Bad renders are found first, so that they fill no other's frame."""
+        """Renders with bad labels are found first, so that they fill no other's frame."""
         samples = self.source.samples
         faults = progress.track("checking", spread(sparing(self._check), samples, 64), len(samples))
         good = [sample for sample, fault in zip(samples, faults, strict=True) if not fault]
         return Studio.of(replace(self.source, samples=good), self.recipe)
 
-    def write(self, stage: Path, device_name: str, progress: Progress) -> Applied:
+    def _copies(
+        self, render: Sample, studio: Studio | None, recipe: Recipe, stage: Path, device: str
+    ) -> Iterator[Written]:
         from gapkit.augment.develop import photograph_file
-        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.runs.devices import pick_device
 
-        samples, _ = self.source.samples, pick_device(device_name)
-        studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
-
-        def write_sample(sample: Sample) -> list[Carried]:
-            results, picture = [], cache(partial(read_image, sample.path, recipe.size))
-            device = pick_device(device_name)  # that of the machine on which this runs
-            if studio and sample not in studio:
-                self._check(sample)
-            for copy, name in enumerate(self.file_names(sample)):
-                camera = recipe.camera_for(key := copy_key(self.seed, sample.name, copy))
+        if studio and render not in studio:
+            self._check(render)
+        samples = every_tile(render, recipe.size) if recipe.tile else [render]
+        studio, tiled = studio and studio.around(samples[0]), bool(samples[0].window)
+        whole = cache(partial(read_image, render.path, None if tiled else recipe.size))
+        for sample in samples:
+            for copy, name in enumerate(self._names(sample)):
+                camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
                 scene, path = camera.scene_for(key), stage / "images" / name
+                parts = [(sample, Tile.whole(size := self._frame(sample)))]
                 if studio:
-                    layout = studio.layout(sample, scene, key)
-                    carried = self.labels.carry([(e.sample, e.size, t) for e, t in layout], name)
-                else:
-                    carried = self._as_it_is(sample, name)
+                    parts = [(e.sample, tile) for e, _, tile in studio.parts(sample, scene, key)]
+                carried = self._carried(parts, name)
                 if not path.exists():
-                    pixels = studio.stage(sample, scene, key).pixels if studio else picture()
+                    pixels = (
+                        studio.stage(sample, scene, key).pixels
+                        if studio
+                        else cut(whole(), sample.window)
+                    )
                     as_jpeg = self.suffix == "jpg"
-                    write_whole(path, photograph_file(pixels, camera, key, device, as_jpeg))
+                    write_whole(
+                        path, photograph_file(pixels, camera, key, pick_device(device), as_jpeg)
+                    )
                 for file, content in carried.files.items():
                     write_whole(stage / file, content)
-                results.append(carried)
-            return results
+                yield name, size, carried
+
+    def write(self, stage: Path, device: str, progress: Progress) -> Applied:
+        from gapkit.runs.devices import one_thread_a_worker, pick_device
+
+        samples, _ = self.source.samples, pick_device(device)
+        studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
+
+        def write_render(render: Sample) -> list[Written]:
+            return list(self._copies(render, studio, recipe, stage, device))
 
         images, labelled, skipped = 0, 0, []
+        batch = 1 if recipe.tile else max(16 // self.copies, 1)
         with one_thread_a_worker():
-            results = spread(sparing(write_sample), samples, max(16 // self.copies, 1), device_name)
+            results = spread(sparing(write_render), samples, batch, device)
             tracked = progress.track("applying", results, len(samples))
             for sample, result in zip(samples, tracked, strict=True):
                 if isinstance(result, BadFile):
@@ -119,8 +145,7 @@ class _Job:
                     skipped.append(f"{owner}{result}")
                     progress.say(f"skipped {skipped[-1]}")
                     continue
-                size = working_size(upright_size(sample.path), recipe.size)
-                for name, carried in zip(self.file_names(sample), result, strict=True):
+                for name, size, carried in result:
                     images += 1
                     labelled += bool(carried.files or carried.coco)
                     for place, annotations in carried.coco.items():

@@ -1,7 +1,8 @@
 """A picture with its labels, and the moves that keep the two together."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from threading import Lock
 
 import cv2
@@ -12,11 +13,13 @@ from gapkit.data.copies import working_copy
 from gapkit.data.images import decoding, read_image
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.frames import LEAST_VISIBLE
-from gapkit.data.labels.truth import UNLABELLED, Boxes, Mask
+from gapkit.data.labels.truth import UNLABELLED, Boxes
 from gapkit.data.resizing import Size, size_of
-from gapkit.data.windows import cut
+from gapkit.data.windows import Window, cut
 
-_shelf: LRUCache = LRUCache(384 * 2**20, getsizeof=lambda pixels: pixels.nbytes)
+Wholes = dict[Hashable, np.ndarray]  # whole images and masks, held while tiles are cut from them
+
+_shelf: LRUCache = LRUCache(512 * 2**20, getsizeof=lambda pixels: pixels.nbytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,32 +85,29 @@ def cut_boxes(boxes: Boxes, size: Size) -> Boxes:
     return replace(inside, scores=inside.scores * enough)[areas > 0]
 
 
-@cached(_shelf, lock=(_lock := Lock()))
-def _decoded(path: Path, changed_at: int, long_side: int | None) -> np.ndarray:
-    return working_copy(path, long_side) if long_side else read_image(path)
+@cached(_shelf, key=lambda key, window, *_: (key, window), lock=(_lock := Lock()))
+def _kept(
+    key: Hashable, window: Window | None, make: Callable[[], np.ndarray], wholes: Wholes
+) -> np.ndarray:
+    if not window:
+        return make()
+    if key not in wholes:
+        wholes[key] = make()
+    return cut(wholes[key], window)
 
 
-@cached(_shelf, key=lambda example, size: (example.label_digest, size), lock=_lock)
-def _drawn(example: Example, size: Size) -> np.ndarray:
-    assert isinstance(example.truth, Mask)
-    return example.truth.draw(size)
-
-
-def load(example: Example, long_side: int) -> Frame:
+def load(example: Example, long_side: int, wholes: Wholes | None = None) -> Frame:
     """At the working size. Recent pictures are kept, as each is used many times."""
-    path, truth = example.sample.path, example.truth
+    path, window, truth = example.sample.path, example.sample.window, example.truth
+    wholes = {} if wholes is None else wholes
+    read = partial(read_image, path) if window else partial(working_copy, path, long_side)
     with decoding(path):
-        pixels = _decoded(path, path.stat().st_mtime_ns, None if example.within else long_side)
-    if example.within:
-        window, whole = example.within
-        labels = (
-            truth.moved(example.size)
-            if isinstance(truth, Boxes)
-            else cut(_drawn(example, whole), window)
-        )
-        return Frame(cut(pixels, window), labels)
-    size = size_of(pixels)
-    return Frame(pixels, truth.moved(size) if isinstance(truth, Boxes) else _drawn(example, size))
+        pixels = _kept((path, path.stat().st_mtime_ns, long_side), window, read, wholes)
+    if isinstance(truth, Boxes):
+        return Frame(pixels, truth.moved(size_of(pixels)))
+    size = example.whole or size_of(pixels)
+    mask = _kept((example.label_digest, size), window, partial(truth.draw, size), wholes)
+    return Frame(pixels, mask)
 
 
 def forget() -> None:

@@ -19,8 +19,9 @@ from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, with
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path, write_whole
 
-VERSION = 2
-WITHOUT_SCENES = 1  # the version that is written where it is enough
+VERSION = 3
+PLAIN, WITH_SCENES = 1, 2  # the versions that are written where they are enough
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 INPUTS = {"8bit": False, "linear": True}
 
 
@@ -36,6 +37,8 @@ class Recipe:
     cameras: Mapping[str, Camera] = field(default_factory=dict)
     size: int = DEFAULT_SIZE  # the long side, in pixels
     linear: bool = False
+    # Whether `size` is the side of tiles at native resolution. Stored jobs go by the repr.
+    tile: bool = field(default=False, repr=False)
 
     @classmethod
     def load(cls, source: "PathLike | Recipe") -> "Recipe":
@@ -53,25 +56,28 @@ class Recipe:
         top = {plain_key(key): value for key, value in mapping(written).items()}
         if "version" in top and not 1 <= (version := _whole(top, "version")) <= VERSION:
             raise GapkitError(f"recipe version {version}; this gapkit reads up to {VERSION}")
-        entries = fields(written, ["version", "size", "input", "cameras"])
+        entries = fields(written, ["version", "size", "input", "tile", "cameras"])
         if missing := [key for key in ("version", "size", "input") if key not in entries]:
             raise GapkitError(f"a recipe needs `{missing[0]}:`")
         check_size(size := _whole(entries, "size"))
         if (kind := plain_key(entries["input"]).replace("_", "")) not in INPUTS:
             raise unknown("input", entries["input"], INPUTS)
+        if (tile := plain_key(entries.get("tile", False))) not in SWITCHES:
+            raise GapkitError(f"tile: expected true or false, got {entries['tile']!r}")
         cameras = {}
         for name, camera in mapping(entries.get("cameras")).items():
             with within(f"camera {name}"):
                 cameras[str(name)] = Camera.from_dict(camera)
         if cameras and not any(camera.weight for camera in cameras.values()):
             raise GapkitError("every camera has weight 0")
-        return cls(cameras, size, INPUTS[kind])
+        return cls(cameras, size, INPUTS[kind], SWITCHES[tile])
 
     def to_dict(self) -> dict:
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
         kind = "linear" if self.linear else "8bit"
-        version = VERSION if any(one.scenes for one in self.cameras.values()) else WITHOUT_SCENES
-        return {"version": version, "size": self.size, "input": kind, "cameras": cameras}
+        version = WITH_SCENES if any(one.scenes for one in self.cameras.values()) else PLAIN
+        top = {"version": VERSION if self.tile else version, "size": self.size, "input": kind}
+        return top | ({"tile": True} if self.tile else {}) | {"cameras": cameras}
 
     def to_yaml(self) -> str:
         yaml = YAML(typ="safe", pure=True)

@@ -91,6 +91,7 @@ def with_labels(camera: Camera, studio: Studio, real: Sequence[Example]) -> Came
     renders = [load(one, studio.size) for one in spaced(studio.renders, 2 * MOST_IMAGES)]
     scale = _scale(renders, shown, studio.categories)
     looks = {n: look for n in studio.categories if (look := Look.of(shown, n))}
-    share = round(min(len(real) / (len(real) + 0.45), LARGEST_SHARE), 2)
+    images = len({one.sample.path for one in real})
+    share = round(min(images / (images + 0.45), LARGEST_SHARE), 2)
     scene = Scene(scale, recolouring(studio, camera, scale, looks), share)
     return replace(camera, labelled_scene=scene or Scene())

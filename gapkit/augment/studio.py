@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import cv2
@@ -11,20 +11,21 @@ import numpy as np
 
 from gapkit.augment import objects
 from gapkit.augment.catalogue import OBJECTS, SCALE
-from gapkit.augment.frames import Frame, cut_boxes, load
+from gapkit.augment.frames import Frame, Wholes, cut_boxes, load
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.scenes import Scene
 from gapkit.augment.stages import Dice
+from gapkit.augment.tiling import tile_of
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import upright_size
 from gapkit.data.labels import pairing
 from gapkit.data.labels.drawn import Drawn
 from gapkit.data.labels.examples import Example, Labelled, read_examples
 from gapkit.data.labels.frames import Tile
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import BOXES, MASKS, Boxes
 from gapkit.data.names import splits_in
 from gapkit.data.resizing import Size, is_linear, size_of, working_size
+from gapkit.data.windows import windows
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import sparing
 from gapkit.runs.files import file_digest, fingerprint
@@ -53,7 +54,7 @@ def joined(parts: Sequence[tuple[Frame, Tile]]) -> Frame:
         if isinstance(frame.labels, Boxes):
             boxes.append(frame.labels.moved(np.divide(tile.size, size), tile.corner))
         else:
-            tile.lay(nearest(frame.labels, tile.size), mask)
+            tile.lay(frame.labels, mask)
     if not boxes:
         return Frame(pixels, mask)
     return Frame(pixels, cut_boxes(Boxes.joined(boxes), size))
@@ -91,6 +92,7 @@ class Studio:
     size: int
     # Renders share a frame only if they are alike in this, so that its labels are whole.
     kinds: dict[str, Hashable] = field(default_factory=dict)
+    wholes: Wholes | None = None  # for the tiles of one render
 
     @classmethod
     def of(cls, folder: ImageFolder, recipe: Recipe) -> tuple["Studio", Recipe]:
@@ -115,8 +117,16 @@ class Studio:
         return range(int(not isinstance(self.renders[0].truth, Boxes)), len(self.classes))
 
     def only(self, samples: Sequence[Sample]) -> "Studio":
-        kept = set(samples)
-        return replace(self, renders=[one for one in self.renders if one.sample in kept])
+        kept = {sample.path for sample in samples}
+        return replace(self, renders=[one for one in self.renders if one.sample.path in kept])
+
+    def around(self, sample: Sample) -> "Studio":
+        """That in which a sample is set. A tile's frame is filled from its own render."""
+        if sample in self or not sample.window:
+            return self
+        family, place = self._families[replace(sample, window=None)]
+        tiles = [tile_of(family[place], one) for one in windows(family[place].size, self.size)]
+        return Studio(tiles, self.classes, self.size, wholes={})
 
     def __contains__(self, sample: Sample) -> bool:
         return sample in self._families
@@ -142,14 +152,26 @@ class Studio:
 
     def identity(self, sample: Sample, scene: Scene, key: str) -> str:
         tiles = [
-            (file_digest(e.sample.path), e.label_digest, t)
+            (file_digest(e.sample.path), e.sample.window, e.label_digest, t)
             for e, t in self.layout(sample, scene, key)
         ]
         return fingerprint(scene, self.classes, tiles)
 
+    def parts(self, sample: Sample, scene: Scene, key: str) -> list[tuple[Example, Frame, Tile]]:
+        """The layout, loaded. The render itself stands in for another that cannot be read."""
+        read = partial(load, long_side=self.size, wholes=self.wholes)
+        (render, place), *others = self.layout(sample, scene, key)
+        parts = [(render, own := read(render), place)]
+        for other, tile in others:
+            frame = sparing(read)(other)
+            parts.append(
+                (render, own, tile) if isinstance(frame, BadFile) else (other, frame, tile)
+            )
+        return parts
+
     def stage(self, sample: Sample, scene: Scene, key: str) -> Frame:
         """What the camera is to see."""
-        parts = [(load(one, self.size), tile) for one, tile in self.layout(sample, scene, key)]
+        parts = [part[1:] for part in self.parts(sample, scene, key)]
         frame = parts[0][0] if parts[0][1].is_whole else joined(parts)
         for name, stage in scene.objects.items():
             if settings := stage.draw(OBJECTS, f"{key}/objects"):

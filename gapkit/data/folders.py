@@ -13,6 +13,7 @@ import numpy as np
 from gapkit.data import exr, names
 from gapkit.data.images import holds_linear, read_image
 from gapkit.data.resizing import is_linear
+from gapkit.data.windows import Window
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.folders import RECEIPT
@@ -34,6 +35,12 @@ class Sample:
     name: str  # unique in its folder, without a suffix: `train/0001`
     linear: bool
     labels: tuple[Path, ...] = ()
+    window: Window | None = None  # where it is one tile of the image
+
+    @property
+    def title(self) -> str:
+        """Its name, and for a tile its corner."""
+        return self.name + ("_x{}_y{}".format(*self.window) if self.window else "")
 
 
 @dataclass(frozen=True)

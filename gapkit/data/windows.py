@@ -26,7 +26,13 @@ def windows(frame: Size, side: int) -> list[Window]:
     ]
 
 
-def cut(values: np.ndarray, window: Window) -> np.ndarray:
-    """A copy, which does not keep the whole frame alive."""
+def extent(window: Window) -> Size:
+    return window[2] - window[0], window[3] - window[1]
+
+
+def cut(values: np.ndarray, window: Window | None) -> np.ndarray:
+    """A copy, which does not keep the whole frame alive. Without a window, the whole."""
+    if not window:
+        return values
     left, top, right, bottom = window
     return values[top:bottom, left:right].copy()

@@ -100,6 +100,7 @@ def _concluded(
         settings={
             "evaluators": plan.schedules,
             "seed": plan.seed,
+            "tile": plan.tile,
             "draw": DRAWS[bool(plan.select)],
             "checkpoint": checkpoint,
             "test_images": tested,
@@ -152,6 +153,7 @@ def evaluate(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     size: int | None = None,
+    tile: bool = False,
     seed: int = 0,
     out: PathLike | None = None,
     backbone: str = DEFAULT_BACKBONE,
@@ -177,6 +179,7 @@ def evaluate(
     sources = _several(recipe)
     given, by_hand = list(map(Recipe.load, sources)), Recipe.load(hand_set) if hand_set else None
     size = working_size_of([*given, *_several(by_hand)], size)
+    tile = tile or any(one.tile for one in [*given, *_several(by_hand)])
     start = as_path(pretrained) if pretrained else None
     chosen = [find_evaluator(named, start) for named in _several(evaluator)]
     if len({one.task for one in chosen}) > 1:
@@ -194,9 +197,8 @@ def evaluate(
     together = table.keys(samples, keep_together) if table else {}
     named = regimes(table, samples, _several(unseen)) if table and unseen else {}
     material.check_real(size, progress)
-    for hint in tiling_hints(
-        [one for own in material.domains for one in own.pool], material.classes, size
-    ):
+    photographs = [one for own in material.domains for one in own.pool]
+    for hint in [] if tile else tiling_hints(photographs, material.classes, size):
         progress.say(hint)
     provenance = Provenance.of(*sources, *_several(hand_set))
     splitter = Splitter(material, size, provenance, together, named, folds, progress)
@@ -216,7 +218,7 @@ def evaluate(
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
     model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
     recipe_for = recipes.Recipes(
-        folders, given, by_hand, run_folder, model | {"progress": progress}
+        folders, given, by_hand, run_folder, model | {"tile": tile, "progress": progress}
     )
     describer = Describer(size, backbone, weights, device)
 
@@ -226,7 +228,7 @@ def evaluate(
         return [example for example in fold.pool if example.sample in picked]
 
     select = selected if draw == "select" else None
-    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device, select)
+    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device, tile, select)
     variants = list(product(folders, numbers, mixings))
     # Episode by episode, so that an interrupted run has whole comparisons.
     for number, domain in product(range(episodes), material.domains):

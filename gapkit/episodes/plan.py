@@ -31,6 +31,7 @@ class Plan:
     recipe_for: Callable[[Condition, Domain, Fold], Recipe | None]
     seed: int
     device: str
+    tile: bool
     select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)  # by all that decides their result
@@ -69,6 +70,7 @@ class Plan:
             "mixing": condition.mixing or "balanced",
             "seed": seed,
         }
+        settings |= {"tile": True} if self.tile else {}
         if condition.arm == PRETRAINED:
             settings |= {"steps": 0, "seed": 0}
         drawn = draw(fold.pool, condition.shots, self.seed, number)

@@ -10,6 +10,7 @@ import numpy as np
 from gapkit.augment.frames import Frame, load
 from gapkit.augment.objects import Build, Look
 from gapkit.augment.studio import Studio
+from gapkit.augment.tiling import one_tile_each, tile_of
 from gapkit.data.folders import ImageFolder, spaced
 from gapkit.data.labels import pairing
 from gapkit.data.labels.examples import Example, read_examples
@@ -101,20 +102,20 @@ def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> 
     masks = bool(frames) and isinstance(frames[0].labels, np.ndarray)
     return [
         f"real objects of class {name} come out {build.side:.0f} pixels wide at size {size}; "
-        "train with --tile to keep their own resolution"
+        "--tile keeps their own resolution"
         for category, name in list(enumerate(classes))[masks:]
         if (build := Build.of(frames, category)) and build.side < FEW_PX / (1 + masks)
     ]
 
 
 def by_class(
-    renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int
+    renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int, tile: bool
 ) -> dict[str, Any]:
     """Nothing without labels on both sides. With a recipe, of the renders as its scenes are."""
     if not (with_labels := pairing.labelled(real)) or not pairing.labelled(renders):
         return {}
-    chosen = {shot.path: shot for shot in shots[:MOST_IMAGES]}
-    if not any(shot.staged for shot in shots):  # A scene needs the other renders' labels too.
+    chosen = {shot.sample.path: shot for shot in shots[:MOST_IMAGES]}
+    if not any(shot.studio for shot in shots):  # A scene needs the other renders' labels too.
         renders = replace(renders, samples=[one for one in renders.samples if one.path in chosen])
     labelled = [sample for sample in real.samples if sample.name in with_labels]
     found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MOST_IMAGES)])]])
@@ -124,9 +125,12 @@ def by_class(
     def staged(example: Example) -> Frame:
         shot = chosen[example.sample.path]
         scene = shot.camera.scene_for(shot.key).for_classes(found)
-        return studio.stage(example.sample, scene, shot.key)
+        return studio.around(shot.sample).stage(shot.sample, scene, shot.key)
 
     rendered = parallel_map(sparing(staged), [one for one in ours if one.sample.path in chosen])
+    if tile:
+        tiles = one_tile_each([one.sample for one in theirs], size, 0)
+        theirs = [tile_of(one, own.window) for one, own in zip(theirs, tiles, strict=True)]
     photographed = parallel_map(sparing(partial(load, long_side=size)), theirs)
     sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
     if not all(sides):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import repeat
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +16,8 @@ from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
 from gapkit.data.copies import working_copy
 from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import read_image, upright_size
-from gapkit.data.windows import cut, windows
+from gapkit.data.images import read_image
+from gapkit.data.windows import cut
 from gapkit.errors import BadFile
 from gapkit.gap.terms import Features, views
 from gapkit.runs import cache
@@ -39,18 +38,17 @@ READ_AHEAD_PX = 2**25
 
 @dataclass(frozen=True)
 class Shot:
-    """A file, and the camera and random key through which it is seen."""
+    """An image, and the camera and random key through which it is seen."""
 
-    path: Path
+    sample: Sample
     camera: Camera
     key: str = ""
     cropped: bool = False
-    staged: tuple[Studio, Sample] | None = None  # where the camera has a scene to set
-    tile: float | None = None  # which of its tiles, from 0 to 1, in place of the whole
+    studio: Studio | None = None  # where the camera has a scene to set
 
     @classmethod
     def plain(cls, sample: Sample, cropped: bool = False) -> "Shot":
-        return cls(sample.path, plain_camera(sample.linear), cropped=cropped)
+        return cls(sample, plain_camera(sample.linear), cropped=cropped)
 
     @classmethod
     def through(
@@ -64,34 +62,22 @@ class Shot:
         """A scene fills its frame from all of `folder` or, to keep them `apart`, from `renders`."""
         studio, recipe = Studio.of(folder, recipe) if recipe.scenes else (None, recipe)
         studio = studio.only(renders) if studio and apart else studio
-        keys = {sample: copy_key(seed, sample.name) for sample in renders}
-        return [
-            cls(
-                sample.path,
-                recipe.camera_for(key),
-                key,
-                staged=(studio, sample) if studio else None,
-            )
-            for sample, key in keys.items()
-        ]
+        keys = {sample: copy_key(seed, sample.title) for sample in renders}
+        return [cls(one, recipe.camera_for(key), key, studio=studio) for one, key in keys.items()]
 
     def digest(self) -> str:
-        if self.staged:
-            return self.staged[0].identity(
-                self.staged[1], self.camera.scene_for(self.key), self.key
-            )
-        return file_digest(self.path)
+        if self.studio:
+            scene = self.camera.scene_for(self.key)
+            return self.studio.around(self.sample).identity(self.sample, scene, self.key)
+        return file_digest(self.sample.path)
 
     def read(self, size: int) -> np.ndarray:
-        if self.staged:
-            return (
-                self.staged[0]
-                .stage(self.staged[1], self.camera.scene_for(self.key), self.key)
-                .pixels
-            )
-        if self.tile is not None and (own := windows(upright_size(self.path), size)):
-            return cut(read_image(self.path), own[int(self.tile * len(own))])
-        return working_copy(self.path, size)
+        if self.studio:
+            scene = self.camera.scene_for(self.key)
+            return self.studio.around(self.sample).stage(self.sample, scene, self.key).pixels
+        if self.sample.window:
+            return cut(read_image(self.sample.path), self.sample.window)
+        return working_copy(self.sample.path, size)
 
 
 class Describer:
@@ -133,8 +119,7 @@ class Describer:
         return fingerprint(platform.node(), self.device_name, visible, version("torch"))
 
     def _key(self, shot: Shot, digest: str, precision: bytes | None) -> str:
-        seen = (digest, shot.camera.stages, shot.key, shot.cropped, self.size)
-        seen += () if shot.tile is None else (shot.tile,)  # type: ignore[assignment]
+        seen = (digest, shot.sample.window, shot.camera.stages, shot.key, shot.cropped, self.size)
         return fingerprint(PREPROCESSING, self.model_identity, precision, seen)
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from gapkit.augment import frames
 from gapkit.augment.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.augment.tiling import one_tile_each
 from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
 from gapkit.data.metadata import Metadata, read_metadata
 from gapkit.data.names import domain_names
@@ -61,13 +62,12 @@ def measure(
     """Measure the gap at a long side of `size`, on at most `limit` images a folder (0 for all).
 
     With a recipe, the renders are measured as `apply` would write them with the same seed.
-    With `tile`, each image gives one tile of that size, at its own resolution.
+    With `tile` or a recipe for tiles, each image gives one tile at its own resolution.
     With `metadata`, the real images that share their values in the columns `by` are a domain.
     """
     recipe = None if recipe is None else Recipe.load(recipe)
     size = working_size_of([recipe] if recipe else [], size)
-    if tile and recipe:
-        raise GapkitError("--tile measures the renders as they are; `apply` the recipe first")
+    tile = tile or bool(recipe and recipe.tile)
     check_between("limit", limit, 0, 10**9)
     check_between("seed", seed, 0, 2**63)
     renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
@@ -82,7 +82,8 @@ def measure(
         domains = _grouped(domains, table, [by] if isinstance(by, str) else by)
 
     def sampled(folder: ImageFolder) -> list[Sample]:
-        return shuffled(folder.samples, seed)[: limit or None]
+        drawn = shuffled(folder.samples, seed)[: limit or None]
+        return one_tile_each(drawn, size, seed) if tile else drawn
 
     # One list of shots for the renders, or one for each domain's camera; then one for each domain.
     if recipe:
@@ -97,9 +98,6 @@ def measure(
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)
     for samples in map(sampled, domains.values()):
         sets.append([Shot.plain(sample, len(samples) < MIN_FOR_VERDICT) for sample in samples])
-    if tile:
-        places = np.random.default_rng(seed).random(max(map(len, sets))).tolist()
-        sets = [[replace(s, tile=p) for s, p in zip(shots, places, strict=False)] for shots in sets]
 
     describer = Describer(size, backbone, weights, device)
     described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
@@ -121,9 +119,10 @@ def measure(
     mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
     tone_mapping = TONE_MAPPING if mapped else None
     result = Measurement.of(pairs, size)
-    for (name, folder), shots in zip({} if tile else domains.items(), cycle(sets[: -len(domains)])):
+    for (name, folder), shots in zip(domains.items(), cycle(sets[: -len(domains)])):
         try:
-            result.domains[name].diagnosis.update(diagnosis.by_class(renders, shots, folder, size))
+            found = diagnosis.by_class(renders, shots, folder, size, tile)
+            result.domains[name].diagnosis.update(found)
         except GapkitError as error:  # A gap needs no labels.
             progress.say(f"{name}: no diagnosis by class: {error}")
     frames.forget()

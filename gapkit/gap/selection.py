@@ -10,11 +10,12 @@ from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.gap.distances import units
 from gapkit.gap.features import Describer, Shot
-from gapkit.gap.terms import DEFAULT_BACKBONE, STATISTICS, Features
+from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, STATISTICS, Features
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
-MOST_IMAGES = 4096  # the distances between all of them must fit in memory
+# More candidates would only take longer, and the distances between them must fit in memory.
+CANDIDATES_A_SHOT, MOST_CANDIDATES = 32, 4096
 STATISTICS_SHARE = 0.5  # of the embedding's weight
 
 
@@ -57,7 +58,7 @@ def cover(features: Features, count: int) -> tuple[list[int], list[int]]:
 def select_among(
     samples: Sequence[Sample], count: int, describer: Describer, progress: Progress
 ) -> tuple[dict[Sample, int], list[BadFile]]:
-    some = spaced(samples, MOST_IMAGES)
+    some = spaced(samples, min(max(CANDIDATES_A_SHOT * count, DEFAULT_LIMIT), MOST_CANDIDATES))
     rows = describer.describe([Shot.plain(sample) for sample in some], progress)
     good = {
         sample: row for sample, row in zip(some, rows, strict=True) if isinstance(row, np.ndarray)

@@ -9,14 +9,16 @@ import torch
 from gapkit.augment import objects
 from gapkit.augment.catalogue import OBJECTS
 from gapkit.augment.develop import photograph
-from gapkit.augment.frames import Frame
+from gapkit.augment.frames import Frame, cut_boxes
 from gapkit.augment.recipe import Recipe
+from gapkit.augment.stages import Dice
 from gapkit.augment.studio import joined, tiles_for
 from gapkit.data.labels.classes import plain
 from gapkit.data.labels.frames import Tile
 from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import UNLABELLED, Boxes
 from gapkit.data.resizing import is_linear, resize, size_of, working_size
+from gapkit.data.windows import Window, cut, extent, windows
 from gapkit.errors import GapkitError, unknown
 from gapkit.loops.module import fresh_key
 from gapkit.runs.files import PathLike
@@ -29,11 +31,12 @@ class Taken:
     origins: np.ndarray  # of each box, its place among the given ones
     tiles: list[Tile]
     tile_of: np.ndarray  # each box
+    window: Window | None  # the part of a large render that was taken
 
     def laid(self, mask: np.ndarray, tiles: Sequence[Tile] = ()) -> np.ndarray:
         canvas = np.zeros((*self.pixels.shape[:2], *mask.shape[2:]), mask.dtype)
         for tile in tiles or self.tiles:
-            tile.lay(nearest(mask, tile.size), canvas)
+            tile.lay(cut(mask, self.window), canvas)
         return canvas
 
 
@@ -74,7 +77,14 @@ class Shooter:
             pixels = (pixels * 255).round().astype(np.uint8)
         elif self.recipe.linear and not is_linear(pixels):
             raise ValueError(f"the recipe is for linear light as floats, got {pixels.dtype}")
-        source, key = size_of(pixels), fresh_key()
+        key, given, window = fresh_key(), np.arange(len(boxes)), None
+        if self.recipe.tile and (own := windows(size_of(pixels), self.recipe.size)):
+            window = own[int(Dice([key]).roll("window")[0] * len(own))]
+            shifted = replace(boxes, classes=given).moved(shift=np.negative(window[:2]))
+            inside = cut_boxes(shifted, extent(window))
+            given, boxes = inside.classes, replace(inside, classes=boxes.classes[inside.classes])
+            pixels, mask = cut(pixels, window), None if mask is None else cut(mask, window)
+        source = size_of(pixels)
         size, camera = working_size(source, self.recipe.size), self.recipe.camera_for(key)
         pixels = resize(pixels.astype(np.float32) if is_linear(pixels) else pixels, size)
         boxes, scene = boxes.moved(np.divide(size, source)), camera.scene_for(key)
@@ -95,4 +105,4 @@ class Shooter:
             if self.camera
             else frame.pixels
         )
-        return Taken(shown, kept.corners, origins, tiles, tile_of)
+        return Taken(shown, kept.corners, given[origins], tiles, tile_of, window)

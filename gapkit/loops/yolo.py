@@ -1,7 +1,7 @@
 """A recipe inside an ultralytics detection trainer. Importing this imports ultralytics."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,22 @@ from gapkit.data.labels.classes import plain
 from gapkit.data.labels.examples import read_examples
 from gapkit.data.labels.truth import BOXES, Boxes
 from gapkit.data.resizing import working_size
+from gapkit.data.text import within
 from gapkit.errors import GapkitError, unknown
 from gapkit.loops.module import fresh_key
 from gapkit.runs.files import PathLike, as_path, enclosing
 
 RECENT = 256  # images, from which ultralytics draws its mosaics
+
+
+def _numbers(classes: Sequence[str], names: Mapping[int, str]) -> np.ndarray:
+    """The data set's number for each class. One class may go by any name."""
+    if len(classes) == len(names) == 1:
+        return np.zeros(1, int)
+    known = {str(n): n for n in names} | {plain(name): n for n, name in names.items()}
+    if strays := [name for name in classes if plain(name) not in known]:
+        raise unknown("class", strays[0], names.values())
+    return np.array([known[plain(name)] for name in classes], int)
 
 
 class RecipeDataset(YOLODataset):
@@ -34,18 +45,13 @@ class RecipeDataset(YOLODataset):
         super().__init__(**options)
 
     def get_img_files(self, img_path: str | list[str]) -> list[str]:
-        names = {plain(name): number for number, name in self.data["names"].items()}
-        names = {str(number): number for number in self.data["names"]} | names
         self.sources: list[tuple[Any, Studio, Recipe | None, np.ndarray]] = []
         for path in map(Path, [img_path] if isinstance(img_path, str) else img_path):
             rendered = not self.renders or bool(enclosing(path, self.renders))
             folder = self.recipe.renders(path) if rendered else find_images(path, False)
             found = read_examples([[folder]], BOXES)
-            for name in (
-                name for name in found.classes if plain(name) not in names and len(names) > 2
-            ):
-                raise unknown(f"class in {path}", name, self.data["names"].values())
-            numbers = np.array([names.get(plain(name), 0) for name in found.classes])
+            with within(path):
+                numbers = _numbers(found.classes, self.data["names"])
             studio = Studio(found.examples[0][0], found.classes, self.recipe.size)
             recipe = self.recipe.for_classes(found) if rendered else None
             self.sources += [(example, studio, recipe, numbers) for example in studio.renders]
@@ -86,7 +92,8 @@ class RecipeDataset(YOLODataset):
 
 def yolo_trainer(recipe: PathLike | Recipe, renders: PathLike | Sequence[PathLike] = ()) -> type:
     """For `model.train(trainer=...)`. Left out, `renders` are all of the training folders."""
-    loaded = Recipe.load(recipe)
+    if (loaded := Recipe.load(recipe)).tile:
+        raise GapkitError("ultralytics trains on whole files; `apply` writes this recipe's tiles")
     folders = list(map(as_path, [renders] if isinstance(renders, str | os.PathLike) else renders))
 
     class RecipeTrainer(DetectionTrainer):

@@ -57,9 +57,9 @@ class Detector(_Torch):
     @staticmethod
     def _object_sides(course: Course) -> tuple[float, float]:
         """A typical side and a large one in working pixels, from real labels if there are any."""
-        frames = [load(one, course.size) for one in spaced(course.real, SIZED_ON)]
+        frames = [load(one, course.size) for one in spaced(course.photographs(), SIZED_ON)]
         if not any(len(frame.boxes) for frame in frames):
-            numbers = spaced(range(len(course.renders)), SIZED_ON // 2)
+            numbers = spaced(range(len(course.studio().renders)), SIZED_ON // 2)
             frames = [course.render(number, f"size/{number}") for number in numbers]
         sides = np.concatenate([[], *(np.sqrt(frame.boxes.sides.prod(1)) for frame in frames)])
         typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()

@@ -17,6 +17,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.studio import Studio
 from gapkit.data.labels.examples import Example
 from gapkit.data.resizing import Size, is_linear
+from gapkit.models.stock import REAL_BYTES, RENDERS_BYTES, Stock
 from gapkit.runs.executor import feed
 from gapkit.runs.progress import SILENT, Progress
 
@@ -56,6 +57,7 @@ class Course:
     mixing: str = "balanced"
     seed: int = 0
     device: str = "cpu"
+    tile: bool = False  # whether it learns from tiles of the images, at native resolution
     guessed: Sequence[Example] = ()  # real images with pseudo-labels
     checkpoints: int = 1  # how many models to yield, evenly spaced
     loaders: int = 0  # workers that prepare batches ahead
@@ -63,9 +65,20 @@ class Course:
     progress: Progress = SILENT
     clock: Clock = field(default_factory=Clock)
 
+    def stock(self, examples: Sequence[Example], most_bytes: int = REAL_BYTES) -> Stock:
+        return Stock(examples, self.classes, self.size, self.tile, most_bytes, self.seed)
+
     @cached_property
-    def studio(self) -> Studio:
-        return Studio(self.renders, self.classes, self.size)
+    def _stocks(self) -> tuple[Stock, Stock, Stock]:
+        renders = self.stock(self.renders, RENDERS_BYTES)
+        return renders, self.stock(self.real), self.stock(self.guessed)
+
+    def studio(self, step: int = 0) -> Studio:
+        """The renders that a step draws from."""
+        return self._stocks[0].after(step * self.batch_size)
+
+    def photographs(self, step: int = 0, guessed: bool = False) -> Sequence[Example]:
+        return self._stocks[1 + guessed].after(step * self.batch_size).renders
 
     def real_in_batch(self, step: int) -> int:
         count = len(self.real) + min(len(self.guessed), GUESSES_WORTH * (1 + 3 * bool(self.real)))
@@ -80,20 +93,17 @@ class Course:
         share = 0.25 + 0.11 * math.log2(count)
         return max(1, min(round(share * self.batch_size), self.batch_size - 1))
 
-    def render(self, index: int, key: str) -> Frame:
+    def render(self, index: int, key: str, step: int = 0) -> Frame:
         """A whole render through the recipe, as exposure and vignetting depend on all of it."""
         from gapkit.augment.staging import shoot
 
-        render = self.renders[index]
+        render = (studio := self.studio(step)).renders[index]
         camera = self.recipe.camera_for(key) if self.recipe else plain_camera(render.sample.linear)
-        return shoot(self.studio, render, camera, key)
+        return shoot(studio, render, camera, key)
 
-    def _real(self, rng: np.random.Generator) -> Frame:
-        source, guesses = self.real, len(self.guessed)
-        if guesses and (
-            not source or rng.random() < min(guesses / (guesses + len(source)), MOST_GUESSED)
-        ):
-            source = self.guessed
+    def _real(self, step: int, rng: np.random.Generator) -> Frame:
+        share = min(len(self.guessed) / (len(self.guessed) + len(self.real)), MOST_GUESSED)
+        source = self.photographs(step, not self.real or (share > 0 and rng.random() < share))
         frame = load(source[int(rng.integers(len(source)))], self.size)
         return Frame(shown(frame.pixels), frame.labels)
 
@@ -108,11 +118,11 @@ class Course:
         for step in steps:
             real = self.real_in_batch(step)
             of_real, of_renders = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
-            batches.append([augment(self._real(of_real), crop, of_real) for _ in range(real)])
+            batches.append([augment(self._real(step, of_real), crop, of_real) for _ in range(real)])
             for place in range(self.batch_size - real):
                 if (slot := (place, (step + place * (step // turn)) % turn)) not in renders:
-                    index = int(of_renders.integers(len(self.renders)))
-                    renders[slot] = self.render(index, f"{self.seed}/{step}/{place}")
+                    index = int(of_renders.integers(len(self.studio(step).renders)))
+                    renders[slot] = self.render(index, f"{self.seed}/{step}/{place}", step)
                 batches[-1].append(jitter.crop(renders[slot], crop, of_renders))
         return batches
 

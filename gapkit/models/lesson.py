@@ -56,7 +56,6 @@ class Lesson:
     labels_by_camera: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     threads: int | None = None
     keep_model: bool = False
-    tiled: bool = False  # the course is of tiles, and the tests are of whole frames
     previewed: bool = False
 
     def prepared(self, course: Course) -> Course:
@@ -64,11 +63,12 @@ class Lesson:
         from gapkit.augment.staging import with_labels
         from gapkit.models.guessing import guess
 
+        def labels(camera: str) -> Sequence[Example]:
+            return course.stock(self.labels_by_camera.get(camera, course.real)).after().renders
+
         if course.recipe:
             cameras = {
-                name: with_labels(
-                    camera, course.studio, self.labels_by_camera.get(name, course.real)
-                )
+                name: with_labels(camera, course.studio(), labels(name))
                 for name, camera in course.recipe.cameras.items()
             }
             course = replace(course, recipe=replace(course.recipe, cameras=cameras))
@@ -76,7 +76,7 @@ class Lesson:
             return course
         saved = course.saved_state and course.saved_state.with_stem("teacher")
         *_, teacher = self.evaluator.fit(replace(course, checkpoints=1, saved_state=saved))
-        return replace(course, guessed=guess(teacher, self.unlabelled, course.size))
+        return replace(course, guessed=guess(teacher, self.unlabelled, course.size, course.tile))
 
     def run(self, progress: Progress) -> Outcome:
         from gapkit.models.previews import preview
@@ -96,14 +96,14 @@ class Lesson:
         course = self.prepared(course)
 
         def scored(model: Any, examples: Sequence[Example]) -> Score:
-            whole = Tiled(model, course.size) if self.tiled else model
-            return score(whole, examples, course.size * (not self.tiled), len(course.classes))
+            whole = Tiled(model, course.size) if course.tile else model
+            return score(whole, examples, course.size * (not course.tile), len(course.classes))
 
         def conclude(model: Any, checkpoint: int) -> Outcome:
             scores = {name: scored(model, test) for name, test in self.tests.items()}
             state = self.evaluator.state(model) if self.keep_model else None
             shown = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
-            picture = preview(model, shown[0], course.size, course.classes) if shown else b""
+            picture = preview(model, shown[0], course) if shown else b""
             return Outcome(
                 scores, {"device": device.type, "checkpoint": checkpoint}, state, picture
             )

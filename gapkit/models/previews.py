@@ -4,11 +4,13 @@ import cv2
 import numpy as np
 
 from gapkit.augment.frames import load
+from gapkit.augment.tiling import tile_of
 from gapkit.data.encoding import jpeg_bytes
 from gapkit.data.labels.examples import Example
 from gapkit.data.labels.palettes import palette
 from gapkit.data.labels.truth import Boxes
-from gapkit.models.course import shown
+from gapkit.data.windows import windows
+from gapkit.models.course import Course, shown
 from gapkit.models.evaluator import Model
 from gapkit.models.metrics import CONFIDENT
 from gapkit.models.scoring import answer
@@ -16,8 +18,11 @@ from gapkit.models.scoring import answer
 QUALITY, WHITE = 80, (255, 255, 255)
 
 
-def preview(model: Model, example: Example, size: int, classes: list[str]) -> bytes:
-    frame = load(example, size)
+def preview(model: Model, example: Example, course: Course) -> bytes:
+    """Of a large frame in tiles, the middle one."""
+    own = windows(example.size, course.size) if course.tile else []
+    frame = load(tile_of(example, own[len(own) // 2]) if own else example, course.size)
+    classes = course.classes
     found, canvas = answer(model, frame.pixels, frame.size), shown(frame.pixels).copy()
     if isinstance(found, Boxes):
         colours, sure = palette(dict(enumerate(classes, 1)))[1:], found[found.scores >= CONFIDENT]

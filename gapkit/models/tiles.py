@@ -1,12 +1,10 @@
-"""Training on tiles at native resolution, and merging what a model finds in them."""
+"""Merging what a model finds in the tiles of a large frame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.augment.frames import cut_boxes
-from gapkit.data.labels.examples import Example
 from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import Boxes
 from gapkit.data.resizing import resize, size_of, working_size
@@ -15,20 +13,6 @@ from gapkit.models.evaluator import Model
 
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
 EDGE_PX, MOST_BOXES = 2, 3000
-
-
-def in_tiles(examples: Sequence[Example], side: int) -> list[Example]:
-    tiles = []
-    for example in examples:
-        for number, window in enumerate(own := windows(example.size, side)):
-            size, truth = (window[2] - window[0], window[3] - window[1]), example.truth
-            if isinstance(truth, Boxes):
-                inside = cut_boxes(truth.moved(example.size, np.negative(window[:2])), size)
-                truth = inside.moved(1 / np.array(size))
-            sample = replace(example.sample, name=f"{example.sample.name}#{number}")
-            tiles.append(Example(sample, size, truth, (window, example.size)))
-        tiles += [] if own else [example]
-    return tiles
 
 
 def _merged(found: Sequence[tuple[Window, Boxes]], frame: tuple[int, int]) -> Boxes:

@@ -18,7 +18,6 @@ from gapkit.models.course import Course
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
 from gapkit.models.lesson import Lesson, check_settings, mixing_named
 from gapkit.models.material import Folders, Material
-from gapkit.models.tiles import in_tiles
 from gapkit.runs.executor import worker_count
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.folders import open_run
@@ -68,11 +67,10 @@ def train(
     """Write a model to `out/model.safetensors`. The same call again resumes, or finds it done."""
     check_settings(steps, batch_size, learning_rate)
     check_between("seed", seed, 0, 2**62)
-    if tile and pseudo_labels:
-        raise GapkitError("--pseudo-labels does not work with --tile")
     mixing, weights = mixing_named(mixing), as_path(pretrained) if pretrained else None
     loaded = None if recipe is None else Recipe.load(recipe)
     size = working_size_of([loaded] if loaded else [], size)
+    tile = tile or bool(loaded and loaded.tile)
     chosen = find_evaluator(evaluator, weights) if evaluator else None
     renders = loaded.renders(synthetic) if loaded else find_images(synthetic)
     material = Material([renders], real, test, validation, chosen.task if chosen else task, classes)
@@ -95,16 +93,11 @@ def train(
     for hint in [] if tile else tiling_hints(pool, material.classes, size):
         progress.say(hint)
 
-    def cut(examples: list[Example]) -> list[Example]:
-        return in_tiles(examples, size) if tile else examples
-
     by_camera: dict[str, list[Example]] = {}
     if loaded := loaded and material.fitting(loaded):
         for domain in material.domains:
             own = loaded.for_domain(domain.name, domain.folder.root)
-            by_camera |= dict.fromkeys(
-                own.cameras if len(own.cameras) == 1 else [], cut(domain.pool)
-            )
+            by_camera |= dict.fromkeys(own.cameras if len(own.cameras) == 1 else [], domain.pool)
         loaded = own if len(material.domains) == 1 else loaded
     unlabelled = {}
     if pseudo_labels:
@@ -144,23 +137,17 @@ def train(
             saved = None if chosen_by else (run.state / "progress.pt").resolve()
             course = Course(
                 material.classes,
-                cut(material.renders[0]),
-                cut(pool),
+                material.renders[0],
+                pool,
                 loaded,
                 **schedule,
                 device=device,
+                tile=tile,
                 loaders=worker_count() - 1,
                 saved_state=saved,
             )
             lesson = Lesson(
-                chosen,
-                course,
-                tests,
-                chosen_by,
-                [*unlabelled],
-                by_camera,
-                keep_model=True,
-                tiled=tile,
+                chosen, course, tests, chosen_by, [*unlabelled], by_camera, keep_model=True
             )
             with Worker() as worker:
                 outcome = worker.call(lesson.run, progress=progress)

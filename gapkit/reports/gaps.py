@@ -30,7 +30,7 @@ def _thumbnail(shot: Shot, size: int) -> dict[str, str]:
         from gapkit.augment.develop import photograph
 
         pixels = photograph(pixels, shot.camera, shot.key, torch.device("cpu"))
-    return picture(pixels, shot.path.name)
+    return picture(pixels, shot.sample.path.name)
 
 
 def _thumbnails(shots: Sequence[Shot], size: int) -> list[dict[str, str]]:

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ import torch
 from gapkit.errors import GapkitError
 
 
+@cache
 def pick_device(name: str = "auto") -> torch.device:
     if name.lower() == "auto":
         gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

@@ -1,22 +1,17 @@
 """The labels that a search may use: the renders', and those of the images that it searches on."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 
 from gapkit.augment.studio import Studio
 from gapkit.data.folders import ImageFolder
 from gapkit.data.labels import pairing
 from gapkit.data.labels.examples import Example, read_examples
-from gapkit.data.labels.truth import Boxes
-from gapkit.data.resizing import size_of
 from gapkit.errors import GapkitError
 from gapkit.runs.files import fingerprint
 from gapkit.runs.progress import Progress
-from gapkit.searches.material import Split
-
-
-def _bare(split: Split) -> list[Example]:
-    return [Example(one.sample, size_of(one.pixels), Boxes.of()) for one in split.searched]
+from gapkit.searches.material import Split, searched_tiles
 
 
 @dataclass(frozen=True)
@@ -48,8 +43,13 @@ class Cast:
                 continue
             [ours], *theirs = found.examples
             studio = Studio(ours, found.classes, size)
-            return cls(studio, _bare(real[1]), theirs[0][0] if theirs else [], found.aliases)
-        return cls(Studio(_bare(renders[1]), [], size), _bare(real[1]), [], {})
+            return cls(studio, real[1].bare(), theirs[0][0] if theirs else [], found.aliases)
+        return cls(Studio(renders[1].bare(), [], size), real[1].bare(), [], {})
+
+    def tiles(self) -> "Cast":
+        cut = partial(searched_tiles, side=self.studio.size)
+        studio = replace(self.studio, renders=cut(self.studio.renders))
+        return Cast(studio, cut(self.photographs), cut(self.labelled), self.aliases)
 
     def identity(self) -> str:
         examples = [*self.studio.renders, *self.labelled]

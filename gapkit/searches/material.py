@@ -8,10 +8,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from gapkit.augment.frames import load
+from gapkit.augment.tiling import one_tile_each, some_tiles
 from gapkit.data import splits
 from gapkit.data.copies import working_copy
 from gapkit.data.folders import ImageFolder, Sample, shuffled
+from gapkit.data.images import upright_size
 from gapkit.data.labels import pairing
+from gapkit.data.labels.examples import Example
+from gapkit.data.labels.truth import Boxes
 from gapkit.data.metadata import Key
 from gapkit.data.names import in_test_folder, natural_order
 from gapkit.errors import BadFile, GapkitError
@@ -20,7 +25,7 @@ from gapkit.runs.progress import Progress
 
 # Pictures stay in memory, so a folder gives at most this many, and fewer at a large size.
 FEWEST_PICTURES, MOST_PICTURES, MOST_PIXELS = 24, 400, 2**26
-HELD_OUT_RENDERS = 32
+HELD_OUT_RENDERS, TILES = 32, 96
 
 Read = TypeVar("Read")
 Spared = tuple[Sample, np.ndarray]  # a held-out image, known only by its thumbnail
@@ -40,6 +45,21 @@ class Picture:
 class Split:
     searched: list[Picture]
     held_out: list[Sample]
+
+    def bare(self) -> list[Example]:
+        """The searched images, without their labels."""
+        samples = [picture.sample for picture in self.searched]
+        return [Example(sample, upright_size(sample.path), Boxes.of()) for sample in samples]
+
+    def tiles(self, side: int) -> "Split":
+        """Some tiles of each side's images, so that no image has tiles on both."""
+        examples = searched_tiles(self.bare(), side)
+        tiles = [Picture(one.sample, load(one, side).pixels) for one in examples]
+        return Split(tiles, one_tile_each(self.held_out, side, 0))
+
+
+def searched_tiles(examples: Sequence[Example], side: int) -> list[Example]:
+    return some_tiles(examples, side, TILES, np.random.default_rng(0))
 
 
 def _thumbnails(pictures: Sequence[Picture]) -> list[np.ndarray]:

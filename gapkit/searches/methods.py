@@ -111,7 +111,8 @@ def _with_objects(job: Job, name: str, camera: Camera, looks: dict[int, Look]) -
         scale = camera.scene.scale if camera.scene else None
         camera = replace(camera, scene=Scene(scale, recolouring(cast.studio, camera, scale, looks)))
     camera = with_labels(replace(camera, labelled_scene=Scene()), cast.studio, cast.labelled)
-    job.progress.say(f"{name}: objects fitted to {len(cast.labelled)} labelled images")
+    count = len({one.sample.path for one in cast.labelled})
+    job.progress.say(f"{name}: objects fitted to {count} labelled images")
     scenes: dict = {kind: scene.renamed(cast.aliases) for kind, scene in camera.scenes.items()}
     return replace(camera, **scenes)
 
@@ -120,7 +121,7 @@ def _staged(job: Job, studio: Studio, scene: Scene) -> Job:
     """Scale changes sharpness and noise, so the camera is fitted to the renders as they are set."""
 
     def stage(render: Example) -> np.ndarray:
-        return studio.stage(render.sample, scene, f"{job.seed}/{render.sample.name}").pixels
+        return studio.stage(render.sample, scene, f"{job.seed}/{render.sample.title}").pixels
 
     return replace(job, renders=list(parallel_map(stage, studio.renders)))
 

@@ -11,6 +11,7 @@ from gapkit.gap.distances import combine, raw_terms, wasserstein
 from gapkit.gap.features import Describer
 from gapkit.gap.terms import STATISTICS, TERMS, Features
 from gapkit.runs.cluster import spread
+from gapkit.runs.devices import pick_device
 from gapkit.runs.executor import chunks, parallel_map
 from gapkit.searches.mosaic import Exposure, Mosaics, whole_statistics
 from gapkit.searches.target import Target
@@ -42,6 +43,16 @@ class GapObjective:
         if (key := str(camera.to_dict())) not in self._whole:
             self._whole[key] = whole_statistics(self.exposures, camera, self.device)
         return self._whole[key]
+
+    def foresee(self, cameras: Sequence[Camera]) -> None:
+        """Takes the statistics of many trials side by side."""
+        exposures, device = self.exposures, self.describer.device_name
+
+        def statistics(camera: Camera) -> np.ndarray:
+            return whole_statistics(exposures, camera, pick_device(device))
+
+        keys = (str(camera.to_dict()) for camera in cameras)
+        self._whole.update(zip(keys, spread(statistics, cameras, device=device), strict=True))
 
     def _loss(self, statistics: np.ndarray, content: Sequence[float]) -> float:
         terms = [

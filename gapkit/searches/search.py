@@ -54,6 +54,7 @@ def search(
     objective: str | None = None,
     space: PathLike | None = None,
     size: int = DEFAULT_SIZE,
+    tile: bool = False,
     seed: int = 0,
     trials: int | None = None,
     rounds: int = ROUNDS,
@@ -109,7 +110,11 @@ def search(
         if scenes
     }
     labels = [sorted(scenes), *(cast.identity() for cast in casts.values())] if scenes else []
+    labels += ["tiles"] * tile
     identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used, *labels)
+    if tile:
+        renders, splits = renders.tiles(size), [split.tiles(size) for split in splits]
+        casts = {name: cast.tiles() for name, cast in casts.items()}
 
     from gapkit.runs.devices import one_thread_a_worker
     from gapkit.searches import methods
@@ -140,7 +145,7 @@ def search(
             database=database,
         )
         cameras, losses = getattr(methods, method)(job)
-        recipe = Recipe(cameras, size, folder.linear)
+        recipe = Recipe(cameras, size, folder.linear, tile)
         path = run.publish("recipe.yaml", recipe.to_yaml())
         provenance.remember(recipe, recorded)
         if path.name != "recipe.yaml":

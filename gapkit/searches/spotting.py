@@ -77,7 +77,8 @@ def look_where(real: Patches, likeness: np.ndarray) -> Look | None:
 def unlike_looks(transfer: Transfer, camera: Camera) -> dict[int, Look]:
     """The real look of each class that is rendered plainly wrong."""
     studio, looks = transfer.studio, {}
-    ours = [shoot(studio, one, camera, "") for one in spaced(studio.renders, COLOURED_FROM)]
+    renders = spaced(studio.renders, COLOURED_FROM)
+    ours = [shoot(studio, one, camera, str(n)) for n, one in enumerate(renders)]
     for category, likeness in spot(transfer, camera).items():
         real, own = look_where(transfer.real, likeness), Look.of(ours, category)
         if real and own and np.abs(real.difference - own.difference).max() > PLAINLY_WRONG:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import optuna
-from optuna.samplers import RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
@@ -13,6 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from gapkit.augment.camera import Camera
 from gapkit.errors import GapkitError
+from gapkit.runs.cluster import on_cluster
 from gapkit.runs.files import fingerprint, write_whole
 from gapkit.runs.progress import Progress
 from gapkit.searches.objective import GapObjective, Scored
@@ -104,12 +105,22 @@ class StagedStudy:
         self._report(stage, best.loss)
         return best
 
-    def _run_trial(self, space: Space, family: str, index: int, best: Scored, refine: bool) -> None:
-        # Seeded by its place, so that a resumed study goes on as an unbroken one would.
+    def _sampler(self, family: str, index: int, refine: bool) -> BaseSampler:
+        """Seeded by its place, so that a resumed study goes on as an unbroken one would."""
         seed = int(fingerprint(self.seed, family, index)[:8], 16)
-        self.study.sampler = (
-            TPESampler(seed=seed, n_startup_trials=2) if refine else RandomSampler(seed=seed)
+        return TPESampler(seed=seed, n_startup_trials=2) if refine else RandomSampler(seed=seed)
+
+    def _foresee(self, space: Space, family: str, trials: int, best: Scored) -> None:
+        """A family's random trials depend on no other's result, so a cluster takes them at once."""
+        samplers = (self._sampler(family, n, False) for n in range(trials))
+        drafts = [optuna.create_study(sampler=sampler).ask() for sampler in samplers]
+        waiting = drafts[len(self._finished(family)) :]
+        self.objective.foresee(
+            [propose(draft, space.families[family], best.camera, False) for draft in waiting]
         )
+
+    def _run_trial(self, space: Space, family: str, index: int, best: Scored, refine: bool) -> None:
+        self.study.sampler = self._sampler(family, index, refine)
         trial = self._ask(family)
         camera = propose(trial, space.families[family], best.camera, refine)
         cheap = self.objective.estimates if refine else self.objective.lower_bounds
@@ -122,6 +133,8 @@ class StagedStudy:
 
     def run(self, space: Space, best: Scored, trials: int, refine: bool) -> Scored:
         for number, family in enumerate(space.families if trials else []):
+            if on_cluster() and not refine:
+                self._foresee(space, family, trials, best)
             for index in range(trials):
                 if len(self._finished(family)) <= index:
                     self._run_trial(space, family, index, best, refine)

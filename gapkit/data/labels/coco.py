@@ -14,7 +14,6 @@ from pycocotools import mask as rle
 
 from gapkit.data.folders import Sample
 from gapkit.data.labels.frames import Tile, scale_to
-from gapkit.data.labels.masks import nearest
 from gapkit.data.names import splits_in
 from gapkit.data.resizing import Size
 from gapkit.data.text import read_text
@@ -31,7 +30,7 @@ def _tiled_runs(runs: Record, tile: Tile) -> Record:
     if isinstance(runs["counts"], list):
         runs = rle.frPyObjects(runs, *runs["size"])
     mask = np.zeros(tile.frame[::-1], np.uint8, order="F")
-    tile.lay(nearest(rle.decode(runs), tile.size), mask)
+    tile.lay(rle.decode(runs), mask)
     encoded = rle.encode(mask)
     return {"size": encoded["size"], "counts": encoded["counts"].decode()}
 

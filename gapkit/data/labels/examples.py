@@ -10,7 +10,6 @@ from gapkit.data.labels.drawn import Drawing, Drawn
 from gapkit.data.labels.truth import BOXES, MASKS, UNLABELLED, Boxes, Mask, MaskFile
 from gapkit.data.labels.values import Decoding
 from gapkit.data.resizing import Size
-from gapkit.data.windows import Window
 from gapkit.errors import BadFile, GapkitError, unknown
 from gapkit.runs.files import file_digest, fingerprint
 
@@ -23,7 +22,7 @@ class Example:
     sample: Sample
     size: Size  # of the upright image
     truth: Boxes | Mask  # boxes are in shares of the frame
-    within: tuple[Window, Size] | None = None  # for a tile: its place, and the whole image's size
+    whole: Size | None = None  # for a tile, the size of its image
 
     @cached_property
     def label_digest(self) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.data.resizing import Size
+from gapkit.data.resizing import Size, size_of
+from gapkit.data.windows import Window, extent
 from gapkit.errors import BadFile
 
 LEAST_VISIBLE = 0.4  # of a box that the frame cuts
@@ -29,6 +30,7 @@ class Tile:
     corner: tuple[int, int]
     size: Size
     frame: Size
+    bounds: Window | None = None  # the part of the frame that it may show in, if not all
 
     @classmethod
     def whole(cls, size: Size) -> "Tile":
@@ -38,12 +40,28 @@ class Tile:
     def is_whole(self) -> bool:
         return self == self.whole(self.frame)
 
+    def showing(self, window: Window | None, source: Size) -> "Tile":
+        """Where a whole image lies, when this is the place of one window of it."""
+        if not window:
+            return self
+        scale = np.divide(self.size, extent(window))
+        x, y = np.rint(self.corner - scale * window[:2]).astype(int).tolist()
+        width, height = np.rint(scale * source).astype(int).tolist()
+        return Tile((x, y), (width, height), self.frame, self._seen)
+
+    @property
+    def _seen(self) -> Window:
+        (x, y), (left, top, right, bottom) = self.corner, self.bounds or (0, 0, *self.frame)
+        ends = min(x + self.size[0], right), min(y + self.size[1], bottom)
+        return max(x, left), max(y, top), *ends
+
     def points(self, shares: Any) -> np.ndarray:
         """(n, 2) pixels in the frame, from x and y as shares of the image."""
         return np.reshape(shares, (-1, 2)) * self.size + self.corner
 
     def clipped(self, points: np.ndarray) -> np.ndarray:
-        return points.clip(0, self.frame)
+        bounds = self.bounds or (0, 0, *self.frame)
+        return points.clip(bounds[:2], bounds[2:])
 
     def shows(self, points: np.ndarray) -> bool:
         """Whether enough of the box around these points is in the frame to be an object."""
@@ -60,8 +78,19 @@ class Tile:
         return np.column_stack([points, listed[:, 2]]) * inside[:, None]
 
     def lay(self, values: np.ndarray, canvas: np.ndarray) -> None:
-        """`values` are of the tile's size."""
-        (left, top), (width, height) = self.corner, self.frame
-        seen = values[max(-top, 0) : height - top, max(-left, 0) : width - left]
-        top, left = max(top, 0), max(left, 0)
-        canvas[top : top + seen.shape[0], left : left + seen.shape[1]] = seen
+        """`values` of another size than the tile's are scaled to it, each by the nearest."""
+        (left, top, right, bottom), (x, y) = self._seen, self.corner
+        if size_of(values) == self.size:
+            seen = values[top - y : bottom - y, left - x : right - x]
+        else:
+            columns, rows = (
+                ((places + 0.5) * old / new).astype(int)
+                for places, old, new in zip(
+                    (np.arange(left, right) - x, np.arange(top, bottom) - y),
+                    size_of(values),
+                    self.size,
+                    strict=True,
+                )
+            )
+            seen = values.take(rows, 0).take(columns, 1)
+        canvas[top:bottom, left:right] = seen

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import imagecodecs
@@ -36,7 +37,7 @@ def _laid(arrays: Sequence[np.ndarray], parts: Sequence[Part], empty: object = 0
     canvas = np.full((*frame[::-1], *arrays[0].shape[2:]), empty, np.result_type(*arrays))
     for values, (path, source, tile) in zip(arrays, parts, strict=True):
         scale_to(source, size_of(values), path)
-        tile.lay(nearest(values, tile.size), canvas)
+        tile.lay(values, canvas)
     return canvas
 
 
@@ -50,7 +51,7 @@ def _opened(path: Path) -> np.ndarray | Image.Image:
 
 def tiled_mask(parts: Sequence[Part]) -> tuple[str, bytes]:
     """A suffix and the file's bytes. Indices, palette, colours and bit depth stay as they were."""
-    opened = [_opened(path) for path, _, _ in parts]
+    opened = list(map(cache(_opened), (path for path, _, _ in parts)))
     images = [one for one in opened if isinstance(one, Image.Image)]
     if len(images) < len(opened):
         values = _laid([np.asarray(one) for one in opened], parts)

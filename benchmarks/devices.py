@@ -1,0 +1,60 @@
+"""On one device: the camera beside kornia, on batches that stay there, and a search beside the CPU.
+
+python benchmarks/devices.py WORK [--device cuda]
+"""
+
+import argparse
+import shutil
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from apply import STAGES, kornia_chain
+from harness import DOMAINS, GAPKIT, timed
+
+import gapkit
+from gapkit.data.folders import find_images
+from gapkit.data.images import read_image
+from gapkit.runs.devices import pick_device
+
+BATCH, SECONDS = 16, 5
+
+
+@torch.inference_mode()
+def rate(chain: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor) -> float:
+    """Images a second. Reading a value waits for the device."""
+    chain(batch).sum().item()
+    start, images = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < SECONDS:
+        chain(batch).sum().item()
+        images += len(batch)
+    return images / elapsed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--device", default="auto")
+    args, (renders, real) = parser.parse_args(), DOMAINS["day"]
+    device, work = pick_device(args.device), args.work.resolve() / "devices"
+    pictures = [read_image(one.path, 416) for one in find_images(renders).samples[:BATCH]]
+    batch = torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2).contiguous() / 255
+    for jpeg in (True, False):
+        stages = {name: one for name, one in STAGES.items() if jpeg or name != "jpeg"}
+        recipe = gapkit.Recipe({"all": gapkit.Camera.from_dict({"stages": stages})})
+        with device:
+            theirs = rate(partial(kornia_chain, own_jpeg=jpeg), batch)
+        ours = rate(gapkit.RecipeModule(recipe), batch)
+        figures = f"{ours:.0f} images a second against kornia's {theirs:.0f}, {ours / theirs:.1f}x"
+        print(f"{device}, {len(stages)} stages: {figures}", flush=True)
+    for name in [] if device.type == "cpu" else [str(device), "cpu"]:
+        shutil.rmtree(work, ignore_errors=True)
+        search = [*GAPKIT, "search", renders, real / "train", "--device", name]
+        print(f"search on {name}: {timed(search, work, work / 'cache')['seconds']:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
