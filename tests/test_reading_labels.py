@@ -200,6 +200,13 @@ LEGEND = {"masks/a.png": CLASSES, "classes.txt": "background\npod\nflower"}
         {"masks/a.png": (3 - CLASSES) % 3, "_classes.csv": "Pixel Value, Class\n2, pod\n1, flower"},
         {"masks/a.png": COLOURS[CLASSES], "labelmap.txt": "flower:255,0,0::\npod:0,255,0::"},
         {"masks/a.png": COLOURS[CLASSES], "classes.csv": "name;hex\npod;#00FF00\nflower;#ff0000"},
+        {"masks/a.png": COLOURS[CLASSES]}
+        | {"classes.csv": "Legend\nB,G,R,Name,Remarks\n0,255.0,0,pod,seen\n0,0,2.55E2,flower,"},
+        {"masks/a.png": (3 - CLASSES) % 3, "classes.csv": "2.0,pod\n1.0,flower"},
+        {"masks/a.png": (3 - CLASSES) % 3}
+        | {"classes.csv": "count;id;name;note\n70;2;pod;a\n9;1;flower;b"},
+        {"masks/a.png": (3 - CLASSES) % 3}
+        | {"classes.csv": "class,label,colour\n2,pod,#123456\n1,flower,"},
         {"masks/a.txt": label_map(np.where(ONE, CLASSES - 1.0, np.nan))}
         | {"classes.txt": "0 pod\n1 flower"},
         {"masks/pod/a.png": (CLASSES == 1) * np.uint8(5), "masks/flower/a.png": CLASSES == 2},
@@ -269,3 +276,26 @@ def test_the_reference_sets_are_read(shared):
         [492, 60, 28],
     )
     assert read(peanut / "synthetic", peanut / "valid").classes == ["background", "green", "red"]
+
+
+def test_coco_with_its_numbers_as_text_and_its_accents_apart_is_the_same():
+    def document(text, name):
+        annotations = [
+            {"image_id": text(1), "category_id": text(1), "iscrowd": text(crowd)}
+            | {
+                "bbox": [*map(text, (1, 2, 5, 4))],
+                "segmentation": [[*map(text, (1, 2, 6, 2, 6, 6))]],
+            }
+            for crowd in (0, 1)
+        ]
+        images, categories = (
+            [{"id": text(1), "file_name": "a.jpg"}],
+            [{"id": text(1), "name": name}],
+        )
+        return json.dumps({"images": images, "annotations": annotations, "categories": categories})
+
+    typed = write("typed", {"set.json": document(str, " e\u0301pi ")})
+    found = read(write("clean", {"set.json": document(int, "\u00e9pi")}), typed)
+    [[clean]], [[other]] = found.examples
+    assert found.classes == ["\u00e9pi"] and other.truth.scores.tolist() == [1, 0]
+    assert other.truth.corners.tolist() == clean.truth.corners.tolist()

@@ -78,3 +78,10 @@ def test_means_and_spreads_give_the_tests_of_their_episodes(run, spread):
 def test_single_scores_are_not_simulated():
     text = "arm,format,value\n" + "".join(f"{a},{f},{value}\n" for a, f, value in ROWS)
     assert not gapkit.compare(save("scores.csv", text)).simulated
+
+
+def test_a_respelt_name_is_the_same_arm():
+    text = "arm,format,value\n" + "".join(f"\u00e9{a},{f},{value}\n" for a, f, value in ROWS)
+    start, _, end = text.rpartition(last := f"\u00e9{ROWS[-1][0]},")
+    respelt = start + last.replace("\u00e9", "E\u0301").replace(",", ".,") + end
+    assert gapkit.compare(save("a.csv", respelt)) == gapkit.compare(save("b.csv", text))

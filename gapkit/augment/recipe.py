@@ -15,13 +15,12 @@ from gapkit.data.folders import ImageFolder, find_images
 from gapkit.data.labels.examples import Labelled
 from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.data.names import words
-from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, within
+from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, switch, within
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path, write_whole
 
 VERSION = 3
 PLAIN, WITH_SCENES = 1, 2  # the versions that are written where they are enough
-SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 INPUTS = {"8bit": False, "linear": True}
 
 
@@ -62,15 +61,15 @@ class Recipe:
         check_size(size := _whole(entries, "size"))
         if (kind := plain_key(entries["input"]).replace("_", "")) not in INPUTS:
             raise unknown("input", entries["input"], INPUTS)
-        if (tile := plain_key(entries.get("tile", False))) not in SWITCHES:
-            raise GapkitError(f"tile: expected true or false, got {entries['tile']!r}")
+        with within("tile"):
+            tile = switch(entries.get("tile"))
         cameras = {}
         for name, camera in mapping(entries.get("cameras")).items():
             with within(f"camera {name}"):
                 cameras[str(name)] = Camera.from_dict(camera)
         if cameras and not any(camera.weight for camera in cameras.values()):
             raise GapkitError("every camera has weight 0")
-        return cls(cameras, size, INPUTS[kind], SWITCHES[tile])
+        return cls(cameras, size, INPUTS[kind], tile)
 
     def to_dict(self) -> dict:
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}

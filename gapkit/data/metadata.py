@@ -9,6 +9,7 @@ from gapkit.data import names
 from gapkit.data.dates import iso_dates
 from gapkit.data.folders import FRAME_SUFFIXES, Sample
 from gapkit.data.tables import read_table
+from gapkit.data.text import plain_text
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import PathLike, as_path
 
@@ -20,7 +21,7 @@ FILE_WORDS = names.IMAGE_WORDS | {"file", "filename", "path", "name", "photo", "
 def plain_value(cell: str) -> str:
     """The same however a spreadsheet or a person respelt it: `G 7`, `g 7`; `2022`, `2022.0`."""
     whole = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", cell.strip())
-    return whole[1] if whole else " ".join(cell.split()).casefold()
+    return whole[1] if whole else plain_text(cell)
 
 
 def _trail(path: str) -> list[str]:

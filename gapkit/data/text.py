@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -70,8 +71,21 @@ def is_blank(cell: str) -> bool:
     return bool(re.fullmatch(r"(?i)[-–—?.]*|n/?a|nan|null|none|#[\w/]+[!?]?", cell.strip()))  # noqa: RUF001
 
 
+def plain_text(text: str) -> str:
+    """The same whatever its case and spacing, and however its accents were composed."""
+    return " ".join(normalize("NFKC", text).split()).casefold()
+
+
+def switch(value: object) -> bool:
+    """Yes or no, as people and exporters write it. Nothing is no."""
+    text = re.sub(r"\.0*$", "", plain_text(str(value or "no"))) or "no"
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise GapkitError(f"expected true or false, got {text[:40]!r}")
+    return text in ("1", "true", "yes", "on")
+
+
 def number(value: object) -> float:
-    text = str(value).strip()
+    text = normalize("NFKC", str(value)).strip()
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
         raise GapkitError(f"'{text}' could be thousands or a decimal; write it without the comma")
     try:

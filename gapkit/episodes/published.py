@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gapkit.data.metadata import plain_value
 from gapkit.data.tables import read_table
 from gapkit.data.text import number, within
 from gapkit.episodes.effects import Observation, anova, welch
@@ -47,6 +48,10 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
     apart = {name: column for name in APART if (column := read.find(name))}
     groups: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
     spellings, simulated = dict[str, str](), False
+
+    def first_spelling(cell: str) -> str:
+        return spellings.setdefault(plain_value(cell.rstrip(".")), cell)
+
     for line, row in read.rows.items():
         names = [row[augmentation], row[kind] if kind else "any"]
         if not all(names):
@@ -59,8 +64,8 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
             if len(values) > 1:
                 drawn = number(row[count]) if count else episodes
                 values, simulated = _pseudo_episodes(values[0], values[1], drawn), True
-        first, second = (spellings.setdefault(name.casefold(), name) for name in names)
-        own = tuple(spellings.setdefault(row[c].casefold(), row[c]) for c in apart.values())
+        first, second = map(first_spelling, names)
+        own = tuple(first_spelling(row[column]) for column in apart.values())
         groups[own] += [Observation(first, second, value) for value in values]
     tests: list[list[dict]] = [[], []]
     for own, observations in groups.items():

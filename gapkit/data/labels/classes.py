@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gapkit.data.labels.values import COLOUR
+from gapkit.data.text import plain_text
 from gapkit.errors import GapkitError
 
 BACKGROUND = "background"
@@ -40,7 +41,7 @@ def colour_key(value: int) -> str:
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return plain_text(re.sub("[_-]", " ", name))
 
 
 def _is_alias(kind: Kind, alias: str) -> bool:

@@ -1,17 +1,22 @@
 """The files that name a set's classes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gapkit.data import names
 from gapkit.data.folders import ImageFolder
 from gapkit.data.labels import yolo
 from gapkit.data.labels.values import packed
-from gapkit.data.text import read_text
+from gapkit.data.tables import read_table
+from gapkit.data.text import is_blank, number, read_text, within
+from gapkit.errors import BadFile
 
 LEGEND_WORDS = {"class", "classes", "label", "labels", "labelmap", "legend", "colormap", "palette"}
 LEGEND_WORDS |= {"color", "colors", "colour", "colours", "dict", "map", "names", "mask", "seg"}
+NAME_COLUMNS = ("name", "class name", "classname", "label name", "class", "label", "category")
+NUMBER_COLUMNS = ("pixel value", "value", "id", "class id", "label id", "index", "number")
+COLOUR_COLUMNS = ("hex", "rgb", "colour", "colour rgb", "colour hex", "hex colour")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ def _entry(line: str, place: int) -> Entry | None:
     cells = [cell.strip() for cell in re.split(r"[,;:|\t=]", rest) if cell.strip()]
     if len(cells) == 1 or any(re.fullmatch(r"\d+( +\d+){2}", cell) for cell in cells):
         cells = [word for cell in cells for word in cell.split()]
+    cells = [re.sub(r"^(\d+)\.0*$", r"\1", cell) for cell in cells]
     numbers = [int(cell) for cell in cells if cell.isdecimal()]
     name = " ".join(cell for cell in cells if not cell.isdecimal())
     rgb = list(bytes.fromhex(hexes[0])) if hexes else numbers[-3:] if len(numbers) > 2 else None
@@ -48,8 +54,30 @@ def _entry(line: str, place: int) -> Entry | None:
     return Entry(name, numbers[0] if numbered else place, rgb and int(packed(rgb)), numbered)  # type: ignore[arg-type]
 
 
+def _under_headings(path: Path) -> list[Entry]:
+    """Where a header says which column is which, their order and any others make no difference."""
+    try:
+        table = read_table(path)
+    except BadFile:
+        return []
+    # A column headed `class` or `label` may hold either.
+    either = [one for heading in NAME_COLUMNS if (one := table.find(heading))]
+    texts = [one for one in either if not all(row[one].isdecimal() for row in table.rows.values())]
+    values = [table.find(*NUMBER_COLUMNS), *(one for one in either if one not in texts)]
+    bands = [one for band in ("red", "green", "blue") if (one := table.find(band[0], band))]
+    figures = [*filter(None, values)][:1] + bands * (len(bands) == 3)
+    colour, entries = len(bands) < 3 and table.find(*COLOUR_COLUMNS), list[Entry]()
+    for line, row in table.rows.items() if texts else []:
+        with within(f"{path}: line {line}"):
+            cells = [str(round(number(row[one]))) for one in figures if not is_blank(row[one])]
+        if entry := _entry(";".join(["name", *cells, row[colour] if colour else ""]), len(entries)):
+            entries.append(replace(entry, name=row[texts[0]]))
+    return entries
+
+
 def _table(path: Path) -> list[Entry]:
-    entries: list[Entry] = []
+    if entries := _under_headings(path):
+        return entries
     for line in read_text(path).splitlines():
         entries.extend(filter(None, [_entry(line, len(entries))]))
     # In a plain list, `weed 2` is a name.
@@ -66,4 +94,4 @@ def read_legend(folder: ImageFolder, tables: bool) -> list[Entry]:
             return entries
     listed = yolo.read_dataset(files)["names"]
     numbered = list(listed) != list(range(len(listed)))
-    return [Entry(name, number, numbered=numbered) for number, name in listed.items()]
+    return [Entry(name, value, numbered=numbered) for value, name in listed.items()]

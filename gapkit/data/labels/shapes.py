@@ -15,7 +15,7 @@ from gapkit.data.labels.coco import CocoFile, Record
 from gapkit.data.labels.frames import scale_to
 from gapkit.data.labels.truth import Outline, covered
 from gapkit.data.resizing import Size
-from gapkit.data.text import number
+from gapkit.data.text import number, switch
 from gapkit.errors import BadFile, GapkitError
 
 
@@ -32,7 +32,9 @@ def _around(points: np.ndarray) -> np.ndarray:
 
 
 def _inside(corners: np.ndarray) -> np.ndarray:
-    if not np.isfinite(corners).all() or (corners[2:] < corners[:2]).any():
+    if not np.isfinite(corners).all():
+        raise GapkitError("a box needs four numbers")
+    if (corners[2:] < corners[:2]).any():
         raise GapkitError("a box cannot have a negative width or height")
     if (corners[:2] > 1).any() or (corners[2:] < 0).any():
         raise GapkitError("the box lies outside its image")
@@ -96,7 +98,9 @@ def coco_kinds(coco: CocoFile) -> dict[str, Kind]:
         for one in categories:
             headings |= {one.get("supercategory")} - {one["name"]}
         kept = [one for one in categories if str(one["id"]) in used or one["name"] not in headings]
-        return {str(c["id"]): Kind(str(c["name"]), (str(n),)) for n, c in enumerate(kept)}
+        names = ("" if one["name"] is None else str(one["name"]).strip() for one in kept)
+        kinds = (Kind(name or None, (str(n),)) for n, name in enumerate(names))
+        return {str(one["id"]): kind for one, kind in zip(kept, kinds, strict=True)}
 
 
 def _coco_shape(annotation: Record, kinds: dict[str, Kind], frame: Size) -> Shape:
@@ -105,7 +109,8 @@ def _coco_shape(annotation: Record, kinds: dict[str, Kind], frame: Size) -> Shap
     outline = annotation.get("segmentation") or None
     if isinstance(outline, list):
         polygons = outline if isinstance(outline[0], list) else [outline]
-        outline = [np.reshape(one, (-1, 2)) / frame for one in polygons if len(one) >= 6] or None
+        points = (np.array(one, float).reshape(-1, 2) for one in polygons if len(one) >= 6)
+        outline = [one / frame for one in points] or None
     if box := annotation.get("bbox"):
         corners = np.array(box, float).reshape(2, 2).cumsum(0).ravel() / (*frame, *frame)
     elif outline:
@@ -113,7 +118,7 @@ def _coco_shape(annotation: Record, kinds: dict[str, Kind], frame: Size) -> Shap
         corners = (_around(pixels) + np.array([0, 0, 1, 1])) / (*frame, *frame)
     else:
         raise GapkitError("it has neither a bbox nor a segmentation")
-    return Shape(kinds[category], _inside(corners), outline, bool(annotation.get("iscrowd")))
+    return Shape(kinds[category], _inside(corners), outline, switch(annotation.get("iscrowd")))
 
 
 def coco_shapes(coco: CocoFile, kinds: dict[str, Kind], sample: Sample, size: Size) -> list[Shape]:
