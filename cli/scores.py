@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gapkit.data.names import natural_order
+from gapkit.episodes.conditions import varying
 
 from .console import table
 
@@ -26,10 +27,6 @@ def _points(value: float | None, spread: float | None = None) -> str:
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
-
-
-def _varying(rows: Sequence[Row], names: Sequence[str] = PLACES) -> list[str]:
-    return [name for name in names if len({row.get(name) for row in rows} - {None}) > 1]
 
 
 def _show(title: str, rows: Sequence[Row], keys: Sequence[str], cells: Sequence[Row]) -> None:
@@ -68,11 +65,11 @@ def _show_results(result: "Evaluation") -> None:
     episodes = max(row["episodes"] for row in firsts)
     models = ", ".join(result.settings["evaluators"])
     title = f"{models}: mean ± standard deviation over {episodes} episode{'s' * (episodes > 1)}"
-    _show(title, firsts, ["arm", "shots", *_varying(firsts)], cells)
+    _show(title, firsts, ["arm", "shots", *varying(firsts, PLACES)], cells)
 
 
 def _show_tests(anova: list[Row], welch: list[Row], note: str = "") -> None:
-    keys = _varying(anova + welch, (*PLACES, "shots", "k"))
+    keys = varying(anova + welch, (*PLACES, "shots", "k"))
     cells = [
         {
             "F": _figure(r["f"]),
@@ -95,14 +92,14 @@ def show_evaluation(result: "Evaluation") -> None:
         | {name: _figure(r[name]) for name in ("gap", "gap_floor", "test_images")}
         for r in result.regimes
     ]
-    keys = ["arm", "shots", *_varying(result.regimes)]
+    keys = ["arm", "shots", *varying(result.regimes, PLACES)]
     _show("Regimes, against seen genotypes in seen environments", result.regimes, keys, cells)
     unit = "boxes" if result.task == "boxes" else "pixels"
     cells = [{name: f"{n:,.0f}" for name, n in row[unit].items()} for row in result.labelled]
     _show(
         f"Labelled {unit}, on average",
         result.labelled,
-        ["shots", *_varying(result.labelled)],
+        ["shots", *varying(result.labelled, PLACES)],
         cells,
     )
     if result.anova:

@@ -1,6 +1,6 @@
 """What is compared: arms, numbers of shots, and the variants of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 
@@ -35,6 +35,11 @@ class Condition:
         return [
             name for (name, own), theirs in pairs if None not in (own, theirs) and own != theirs
         ]
+
+
+def varying(rows: Sequence[Mapping], names: Iterable[str]) -> list[str]:
+    """Those of `names` that tell the rows apart."""
+    return [name for name in names if len({row.get(name) for row in rows} - {None}) > 1]
 
 
 def listed(values: object) -> list:

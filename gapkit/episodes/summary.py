@@ -11,7 +11,7 @@ import numpy as np
 from gapkit.data.labels.examples import Example
 from gapkit.data.names import natural_order
 from gapkit.episodes import verdicts
-from gapkit.episodes.conditions import ALL_REAL, REAL, SYNTHETIC, VARIANTS, Condition
+from gapkit.episodes.conditions import ALL_REAL, REAL, SYNTHETIC, VARIANTS, Condition, varying
 from gapkit.episodes.effects import Observation
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.regimes import SEEN
@@ -162,14 +162,14 @@ class Summary:
         arms = arms - {SYNTHETIC} or arms
         places = [_where(cell) for cell in cells]
         names = ("domain", "regime", *VARIANTS)
-        varying = [name for name in names if len({place[name] for place in places} - {None}) > 1]
+        apart = varying(places, names)
         for column, name in self._columns().items():
             subject = name or ("all classes" if len(self.classes) > 1 else self.classes[0])
             for cell, place in zip(cells, places, strict=True):
                 if cell[0].arm in arms and (sentence := self._sentence(cell, column)):
                     where = [
                         f"{place[key]} renders" if key == "renders" else place[key]
-                        for key in varying
+                        for key in apart
                         if place[key]
                     ]
                     yield f"{', '.join([subject, *where])}: {sentence}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scipy.special import stdtrit
 
-from gapkit.episodes.conditions import ALL, VARIANTS
+from gapkit.episodes.conditions import ALL, VARIANTS, varying
 from gapkit.episodes.results import Evaluation, Row
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, encoded
 
@@ -13,16 +13,12 @@ METRICS = {"map50": "AP50", "miou": "mIoU"}
 MOST_ROWS = 60
 
 
-def _varying(rows: Sequence[Row], names: Sequence[str]) -> list[str]:
-    return [name for name in names if len({row[name] for row in rows} - {None}) > 1]
-
-
 def _label(row: Row, names: Sequence[str]) -> str:
     return ", ".join(str(row[name]) for name in names if row[name] is not None)
 
 
 def _against_shots(rows: Sequence[Row]) -> Iterator[Section]:
-    places, lines = _varying(rows, ["domain", "regime"]), ["arm", *_varying(rows, VARIANTS)]
+    places, lines = varying(rows, ["domain", "regime"]), ["arm", *varying(rows, VARIANTS)]
     shots = sorted({row["shots"] for row in rows}, key=lambda k: (k == ALL, 0 if k == ALL else k))
     panels: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for row in sorted(rows, key=lambda row: shots.index(row["shots"])):
@@ -39,7 +35,7 @@ def _against_shots(rows: Sequence[Row]) -> Iterator[Section]:
 
 def _differences(result: Evaluation) -> Iterator[Section]:
     rows = [row for row in result.differences if row["class"] is None and row["interval"]]
-    extra = _varying(rows, ["domain", "regime"])
+    extra = varying(rows, ["domain", "regime"])
     listed = [
         [
             f"{_label(row, extra)} k = {row['shots']}: {row[row['factor']]} less {row['against']}",
@@ -67,7 +63,7 @@ def of_evaluation(result: Evaluation) -> Page:
     sections = [*_against_shots(rows), *_differences(result)]
     previews: dict[str, list] = defaultdict(list)
     where = [row for row, _ in result.previews]
-    places, lines = _varying(where, ["domain"]), ["arm", *_varying(where, VARIANTS)]
+    places, lines = varying(where, ["domain"]), ["arm", *varying(where, VARIANTS)]
     for row, content in result.previews[:MOST_ROWS]:
         shown = {"jpeg": encoded(content), "caption": _label(row, lines)}
         previews[f"k = {row['shots']} {_label(row, places)}"].append(shown)
