@@ -33,6 +33,7 @@ from gapkit.runs.progress import SILENT, Progress
 FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
 MAX_COPIES = 10_000
 
+Part = tuple[Sample, Size, Tile]  # with the size of its file, and its place in the frame
 Written = tuple[str, Size, Carried]  # an image's file name, its size and its labels
 
 
@@ -72,18 +73,16 @@ class _Job:
         stem = sample.title + "_x0_y0" * (self.recipe.tile and not sample.window)
         return [f"{stem}{tag}.{self.suffix}" for tag in tags]
 
-    def _carried(self, parts: Iterable[tuple[Sample, Tile]], name: str) -> Carried:
-        sizes = cache(upright_size)
-        placed = [(s, sizes(s.path), tile.showing(s.window, sizes(s.path))) for s, tile in parts]
+    def _alone(self, sample: Sample, source: Size) -> Part:
+        size = extent(sample.window) if sample.window else working_size(source, self.recipe.size)
+        return sample, source, Tile.whole(size)
+
+    def _carried(self, parts: Iterable[Part], name: str) -> Carried:
+        placed = [(one, source, tile.showing(one.window, source)) for one, source, tile in parts]
         return self.labels.carry(placed, name)
 
-    def _frame(self, sample: Sample) -> Size:
-        if sample.window:
-            return extent(sample.window)
-        return working_size(upright_size(sample.path), self.recipe.size)
-
     def _check(self, sample: Sample) -> None:
-        self._carried([(sample, Tile.whole(self._frame(sample)))], sample.name)
+        self._carried([self._alone(sample, upright_size(sample.path))], sample.name)
 
     def _studio(self, progress: Progress) -> tuple[Studio, Recipe]:
         """Renders with bad labels are found first, so that they fill no other's frame."""
@@ -100,6 +99,7 @@ class _Job:
 
         if studio and render not in studio:
             self._check(render)
+        source = upright_size(render.path)
         samples = every_tile(render, recipe.size) if recipe.tile else [render]
         studio, tiled = studio and studio.around(samples[0]), bool(samples[0].window)
         whole = cache(partial(read_image, render.path, None if tiled else recipe.size))
@@ -107,9 +107,10 @@ class _Job:
             for copy, name in enumerate(self._names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
                 scene, path = camera.scene_for(key), stage / "images" / name
-                parts = [(sample, Tile.whole(size := self._frame(sample)))]
+                parts = [self._alone(sample, source)]
                 if studio:
-                    parts = [(e.sample, tile) for e, _, tile in studio.parts(sample, scene, key)]
+                    laid = studio.parts(sample, scene, key)
+                    parts = [(one.sample, one.whole or one.size, tile) for one, _, tile in laid]
                 carried = self._carried(parts, name)
                 if not path.exists():
                     pixels = (
@@ -123,7 +124,7 @@ class _Job:
                     )
                 for file, content in carried.files.items():
                     write_whole(stage / file, content)
-                yield name, size, carried
+                yield name, parts[0][2].frame, carried
 
     def write(self, stage: Path, device: str, progress: Progress) -> Applied:
         from gapkit.runs.devices import one_thread_a_worker, pick_device

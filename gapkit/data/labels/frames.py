@@ -1,5 +1,6 @@
 """From the frame that a label was drawn on to the frame that it ends in."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,12 +64,11 @@ class Tile:
         bounds = self.bounds or (0, 0, *self.frame)
         return points.clip(bounds[:2], bounds[2:])
 
-    def shows(self, points: np.ndarray) -> bool:
-        """Whether enough of the box around these points is in the frame to be an object."""
-        whole, inside = (np.ptp(one, axis=0).prod() for one in (points, self.clipped(points)))
-        return self.is_whole or (
-            inside > 0 and inside >= LEAST_VISIBLE * min(whole, np.prod(self.frame))
-        )
+    def shows(self, points: np.ndarray) -> np.ndarray:
+        """For (..., n, 2): whether enough of the box around them is seen to be an object."""
+        whole, inside = (np.ptp(one, axis=-2).prod(-1) for one in (points, self.clipped(points)))
+        least = LEAST_VISIBLE * np.minimum(whole, math.prod(self.frame))
+        return self.is_whole | (inside > 0) & (inside >= least)
 
     def keypoints(self, triples: Any, unit: Any) -> np.ndarray:
         """(n, 3): x, y and visibility. `unit` is the image's size in their units."""

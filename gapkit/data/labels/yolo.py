@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -84,19 +85,29 @@ def read_rows(path: Path, classes: Collection[int] = ()) -> list[Row]:
     return rows
 
 
+def _ends(values: list[float]) -> list[float]:
+    """Left, top, right and bottom."""
+    if is_polygon(values):
+        return [end(values[axis::2]) for end in (min, max) for axis in (0, 1)]
+    x, y, width, height = values[:4]
+    return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+
+
 def tiled_rows(rows: list[Row], tile: Tile) -> list[Row]:
     if tile.is_whole:
         return rows
-    moved = []
-    for category, values in rows:
-        centre, half = np.array(values[:2]), np.array(values[2:4]) / 2
-        points = tile.points(values if is_polygon(values) else [centre - half, centre + half])
-        shares = tile.clipped(points) / tile.frame
-        if not is_polygon(values):
-            keypoints = tile.keypoints(values[4:], 1) / (*tile.frame, 1)
-            shares = np.concatenate([shares.mean(0), shares[1] - shares[0], keypoints.ravel()])
-        if tile.shows(points):
+    ends = tile.points([_ends(values) for _, values in rows]).reshape(-1, 2, 2)
+    low, high = (tile.clipped(ends) / tile.frame).swapaxes(0, 1)
+    boxes, moved = np.hstack([(low + high) / 2, high - low]).round(6).tolist(), []
+    for (category, values), box in compress(zip(rows, boxes, strict=True), tile.shows(ends)):
+        if len(values) == 4:
+            moved.append((category, box))
+        elif is_polygon(values):
+            shares = tile.clipped(tile.points(values)) / tile.frame
             moved.append((category, shares.ravel().round(6).tolist()))
+        else:
+            keypoints = tile.keypoints(values[4:], 1) / (*tile.frame, 1)
+            moved.append((category, box + keypoints.ravel().round(6).tolist()))
     return moved
 
 

@@ -133,8 +133,9 @@ class CentreNet(Network):
     def predict(self, picture: np.ndarray) -> Boxes:
         """The mean of the picture's answer and its mirror image's."""
         images = self.images([picture], 2 * self.stride)
+        # Apart, as on a CPU the two together outgrow the blocks that the allocator keeps.
         with self.autocast():
-            logits, corners = self(torch.cat([images, images.flip(3)]))
+            logits, corners = map(torch.cat, zip(self(images), self(images.flip(3)), strict=True))
         mirrored = corners[1].flip(2)[[2, 1, 0, 3]]
         mirrored[::2] = images.shape[3] - mirrored[::2]
         scores = ((logits[0] + logits[1].flip(2)) / 2).flatten().sigmoid().cpu()
