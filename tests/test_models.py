@@ -234,3 +234,23 @@ def test_a_users_ultralytics_checkpoint_is_run_and_trained_from(scenes, tmp_path
     options = {"arms": ["pretrained", "real"], "shots": 1, "episodes": 1, "steps": 2, "size": 64}
     result = gapkit.evaluate(*scenes, evaluator="yolo:best.pt", **options)
     assert ([row["arm"] for row in result.episodes], result.failed) == (["real", "pretrained"], [])
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_norms_are_folded_only_where_they_follow_their_convolution(norm_first):
+    from gapkit.models.networks.folding import folded
+    from gapkit.models.networks.loop import Network
+
+    class Pair(Network):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = torch.nn.Conv2d(3, 3, 3), torch.nn.BatchNorm2d(3)
+            self.norm.running_mean += 0.5
+
+        def forward(self, images):
+            return self.conv(self.norm(images)) if norm_first else self.norm(self.conv(images))
+
+    network, images = Pair().eval(), torch.rand(1, 3, 9, 9)
+    quick = folded(network)
+    assert isinstance(quick.norm, torch.nn.BatchNorm2d) == norm_first
+    assert torch.allclose(quick(images), network(images), atol=1e-5)

@@ -68,11 +68,13 @@ class Detector(_Torch):
     def restore(self, state: State, classes: list[str], device: str) -> Model:
         from gapkit.gap.pretrained import check_known
         from gapkit.models.networks.detector import CentreNet
+        from gapkit.models.networks.folding import folded
 
         settings, arrays = state
         check_known(settings["backbone"])
         sizes = float(settings["zoom"]), float(settings["typical_px"])
-        return CentreNet(settings["backbone"], len(classes), *sizes).restored(arrays, device)
+        network = CentreNet(settings["backbone"], len(classes), *sizes)
+        return folded(network.restored(arrays, device))
 
 
 class _Smp(_Torch):
@@ -119,8 +121,10 @@ class _Smp(_Torch):
         yield from loop.fit(network, course, (side, side), augment)
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
+        from gapkit.models.networks.folding import folded
+
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
-        return network.restored(state[1], device)
+        return folded(network.restored(state[1], device))
 
 
 class UnetPlusPlus(_Smp):
