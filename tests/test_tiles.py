@@ -155,3 +155,11 @@ def test_a_transform_takes_one_tile_with_its_boxes_and_mask():
             assert taken["mask"][int(y * 160), int(x * 160)] and label in range(25)
             count += 1
     assert count
+
+
+def test_a_search_on_tiles_reads_the_jpeg_quality_off_the_grid(tiny):
+    large("renders", 1, 0)
+    save("real/0.jpg", pixels("renders/images/0.png")[::-1], quality=60)
+    options = {"stages": ["jpeg"], "rounds": 1, "trials": 0, "objective": "gap"}
+    found = gapkit.search("renders", "real", size=130, tile=True, **options, **tiny)
+    assert found.recipe.cameras["real"].stages["jpeg"].ranges["quality"] == (60, 60)

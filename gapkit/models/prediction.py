@@ -2,9 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -58,20 +59,22 @@ def _yolo_text(boxes: Boxes, size: Size) -> str:
     return yolo.as_text(zip(boxes.classes.tolist(), rows.round(6).tolist(), strict=True))
 
 
-def _coco_text(records: list[dict], classes: Sequence[str]) -> str:
-    annotations: list[dict] = []
+def _coco_text(records: Iterable[dict], classes: Sequence[str]) -> Iterator[str]:
+    """An image at a time, as the faint boxes of thousands would fill the memory."""
+    images, ids, separator = [], count(1), ""
+    yield '{"annotations": ['
     for image_id, record in enumerate(records, 1):
-        record["id"] = image_id
-        for category, score, *box in record.pop("boxes"):
-            own = {
-                "id": len(annotations) + 1,
-                "image_id": image_id,
-                "category_id": int(category) + 1,
-            }
-            area = round(box[2] * box[3], 2)
-            annotations.append(own | {"bbox": box, "area": area, "iscrowd": 0, "score": score})
+        annotations = [
+            {"id": next(ids), "image_id": image_id, "category_id": int(category) + 1}
+            | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score}
+            for category, score, *box in record.pop("boxes")
+        ]
+        images.append(record | {"id": image_id})
+        if annotations:
+            yield separator + json.dumps(annotations)[1:-1]
+            separator = ", "
     categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
-    return json.dumps({"images": records, "annotations": annotations, "categories": categories})
+    yield f'], "images": {json.dumps(images)}, "categories": {json.dumps(categories)}}}'
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,7 @@ class _Job:
         done = [sample for sample, bad in zip(self.samples, results, strict=True) if not bad]
         if loaded.task == BOXES:
             paths = (stage / FINISHED / f"{sample.name}.json" for sample in done)
-            records = [json.loads(path.read_bytes()) for path in paths]
+            records = (json.loads(path.read_bytes()) for path in paths)
             write_whole(stage / "detections.json", _coco_text(records, loaded.classes))
         write_whole(
             stage / "classes.txt", "".join(f"{' '.join(n.split())}\n" for n in loaded.classes)

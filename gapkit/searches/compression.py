@@ -6,12 +6,20 @@ import numpy as np
 
 from gapkit.augment.stages import Stage
 from gapkit.data.encoding import through_jpeg
+from gapkit.data.windows import Window
 from gapkit.runs.executor import parallel_map
 
 QUALITIES = np.arange(20, 100)
-PATCH_PX, MOST_PICTURES = 96, 24
+BLOCK_PX, PATCH_PX, MOST_PICTURES = 16, 96, 24
 # A ghost loses this much less than the best of the next few higher qualities, past its own dip.
 GHOST_DEPTH, DIP, NEXT = 0.75, 3, 8
+
+
+def on_grid(picture: np.ndarray, window: Window | None) -> np.ndarray:
+    """A tile from the first corner of one of its file's blocks, as only there a ghost shows."""
+    if not window or min(picture.shape[:2]) < 2 * BLOCK_PX:
+        return picture
+    return picture[-window[1] % BLOCK_PX :, -window[0] % BLOCK_PX :]
 
 
 def jpeg_quality(picture: np.ndarray) -> int | None:
@@ -19,7 +27,7 @@ def jpeg_quality(picture: np.ndarray) -> int | None:
 
     None if the picture was never a JPEG, or has been resized since.
     """
-    top, left = (max(side - PATCH_PX, 0) // 32 * 16 for side in picture.shape[:2])
+    top, left = (max(side - PATCH_PX, 0) // (2 * BLOCK_PX) * BLOCK_PX for side in picture.shape[:2])
     patch = np.ascontiguousarray(picture[top : top + PATCH_PX, left : left + PATCH_PX])
     changes = [
         through_jpeg(patch, int(quality)).astype(np.float32) - patch for quality in QUALITIES

@@ -15,7 +15,7 @@ from gapkit.gap.statistics import picture_statistics
 from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features, views
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import Progress
-from gapkit.searches.compression import jpeg_stage
+from gapkit.searches.compression import jpeg_stage, on_grid
 from gapkit.searches.material import Picture
 from gapkit.searches.mosaic import cut
 
@@ -36,7 +36,7 @@ class Target:
         shots = [Shot.plain(pictures[index].sample, cropped=few) for index in spaced]
         embeddings = describer.features(shots, progress).embeddings
         shown = [_shown(picture, describer.device) for picture in pictures]
-        jpeg = jpeg_stage(shown)
+        jpeg = jpeg_stage(list(map(on_grid, shown, (one.sample.window for one in pictures))))
         shown = [view for pixels in shown for view in views(pixels)] if few else shown
         statistics = np.stack(
             list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
