@@ -119,3 +119,17 @@ def test_a_full_disk_is_an_error_not_a_skipped_image(source, tmp_path, monkeypat
     with pytest.raises(OSError, match="No space left"):
         gapkit.apply(NOISY, source, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_damaged_render_is_skipped_and_lends_neither_pixels_nor_labels_to_another():
+    for n in range(3):
+        save(f"renders/images/{n}.png", texture(48, 48, n))
+        save(f"renders/labels/{n}.txt", f"{n} .5 .5 .4 .4")
+    save(damaged := Path("renders/images/1.png"), damaged.read_bytes()[:2000])
+    recipe = Recipe({"a": Camera.from_dict({"scene": {"scale": {"zoom": 0.3}}})}, 48)
+    applied = gapkit.apply(recipe, "renders", "out")
+    assert applied.images == 2 and "1.png" in applied.skipped[0]
+    lines = [
+        line for path in Path("out/labels").iterdir() for line in path.read_text().splitlines()
+    ]
+    assert {line[0] for line in lines} == {"0", "2"} and len(lines) >= 18
