@@ -112,10 +112,12 @@ def test_an_interrupted_run_shows_nothing_and_resumes(source, tmp_path):
 
 
 def test_a_full_disk_is_an_error_not_a_skipped_image(source, tmp_path, monkeypatch):
-    def full(path, content):
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def full(path, mode="r", *rest, usual=Path.open, **options):
+        if "w" in mode:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return usual(path, mode, *rest, **options)
 
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr(Path, "open", full)
     with pytest.raises(OSError, match="No space left"):
         gapkit.apply(NOISY, source, tmp_path / "out")
     assert not (tmp_path / "out").exists()
