@@ -107,10 +107,11 @@ class _Job:
             for copy, name in enumerate(self._names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
                 scene, path = camera.scene_for(key), stage / "images" / name
-                parts = [self._alone(sample, source)]
                 if studio:
                     laid = studio.parts(sample, scene, key)
                     parts = [(one.sample, one.whole or one.size, tile) for one, _, tile in laid]
+                else:
+                    parts = [self._alone(sample, source)]
                 carried = self._carried(parts, name)
                 if not path.exists():
                     pixels = (

@@ -122,7 +122,7 @@ class Studio:
 
     def around(self, sample: Sample) -> "Studio":
         """That in which a sample is set. A tile's frame is filled from its own render."""
-        if sample in self or not sample.window:
+        if not sample.window:
             return self
         family, place = self._families[replace(sample, window=None)]
         tiles = [tile_of(family[place], one) for one in windows(family[place].size, self.size)]

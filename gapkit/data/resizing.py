@@ -1,4 +1,4 @@
-"""Scaling pictures, with antialiasing."""
+"""Scaling pictures with antialiasing, and masks without."""
 
 import numpy as np
 from PIL import Image
@@ -20,6 +20,17 @@ def size_of(pixels: np.ndarray) -> Size:
 
 def is_linear(pixels: np.ndarray) -> bool:
     return pixels.dtype.kind == "f"
+
+
+def nearest(values: np.ndarray, size: Size, part: tuple[slice, slice] = np.s_[:, :]) -> np.ndarray:
+    """Scaled without making up a value. Only the rows and columns in `part` are made."""
+    if size_of(values) == size:
+        return values[part]
+    rows, columns = (
+        ((np.arange(new)[wanted] + 0.5) * old / new).astype(int)
+        for old, new, wanted in zip(values.shape[:2], size[::-1], part, strict=True)
+    )
+    return values.take(rows, 0).take(columns, 1)
 
 
 def resize_plane(plane: np.ndarray, size: Size) -> np.ndarray:

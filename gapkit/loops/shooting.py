@@ -15,9 +15,8 @@ from gapkit.augment.stages import Dice
 from gapkit.augment.studio import joined, tiles_for
 from gapkit.data.labels.classes import plain
 from gapkit.data.labels.frames import Tile
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import UNLABELLED, Boxes
-from gapkit.data.resizing import is_linear, resize, size_of, working_size
+from gapkit.data.resizing import is_linear, nearest, resize, size_of, working_size
 from gapkit.data.windows import Window, cut, extent, windows
 from gapkit.errors import GapkitError, unknown
 from gapkit.loops.module import fresh_key
@@ -35,8 +34,9 @@ class Taken:
 
     def laid(self, mask: np.ndarray, tiles: Sequence[Tile] = ()) -> np.ndarray:
         canvas = np.zeros((*self.pixels.shape[:2], *mask.shape[2:]), mask.dtype)
+        taken = cut(mask, self.window)
         for tile in tiles or self.tiles:
-            tile.lay(cut(mask, self.window), canvas)
+            tile.lay(taken, canvas)
         return canvas
 
 

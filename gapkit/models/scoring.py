@@ -7,9 +7,8 @@ import numpy as np
 
 from gapkit.augment.frames import load
 from gapkit.data.labels.examples import Example
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import Boxes
-from gapkit.data.resizing import Size, size_of
+from gapkit.data.resizing import Size, nearest, size_of
 from gapkit.models.course import shown
 from gapkit.models.evaluator import Model
 from gapkit.models.metrics import Score, score_boxes, score_masks

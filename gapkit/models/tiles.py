@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.truth import Boxes
-from gapkit.data.resizing import resize, size_of, working_size
+from gapkit.data.resizing import nearest, resize, size_of, working_size
 from gapkit.data.windows import Window, cut, windows
 from gapkit.models.evaluator import Model
 

@@ -112,11 +112,10 @@ class StagedStudy:
 
     def _foresee(self, space: Space, family: str, trials: int, best: Scored) -> None:
         """A family's random trials depend on no other's result, so a cluster takes them at once."""
-        samplers = (self._sampler(family, n, False) for n in range(trials))
-        drafts = [optuna.create_study(sampler=sampler).ask() for sampler in samplers]
-        waiting = drafts[len(self._finished(family)) :]
+        waiting = range(len(self._finished(family)), trials)
+        drafts = (optuna.create_study(sampler=self._sampler(family, n, False)) for n in waiting)
         self.objective.foresee(
-            [propose(draft, space.families[family], best.camera, False) for draft in waiting]
+            [propose(draft.ask(), space.families[family], best.camera, False) for draft in drafts]
         )
 
     def _run_trial(self, space: Space, family: str, index: int, best: Scored, refine: bool) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.palettes import palette
 from gapkit.data.labels.truth import UNLABELLED, MaskFile
-from gapkit.data.resizing import Size, working_size
+from gapkit.data.resizing import Size, nearest, working_size
 from gapkit.thermal.matching.structure import Pyramid
 from gapkit.thermal.matching.warp import Warp, inside, pixel_grid, scale_of, scaling
 from gapkit.thermal.reading.values import as_grey

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.data.resizing import Size, size_of
+from gapkit.data.resizing import Size, nearest
 from gapkit.data.windows import Window, extent
 from gapkit.errors import BadFile
 
@@ -80,17 +80,5 @@ class Tile:
     def lay(self, values: np.ndarray, canvas: np.ndarray) -> None:
         """`values` of another size than the tile's are scaled to it, each by the nearest."""
         (left, top, right, bottom), (x, y) = self._seen, self.corner
-        if size_of(values) == self.size:
-            seen = values[top - y : bottom - y, left - x : right - x]
-        else:
-            columns, rows = (
-                ((places + 0.5) * old / new).astype(int)
-                for places, old, new in zip(
-                    (np.arange(left, right) - x, np.arange(top, bottom) - y),
-                    size_of(values),
-                    self.size,
-                    strict=True,
-                )
-            )
-            seen = values.take(rows, 0).take(columns, 1)
-        canvas[top:bottom, left:right] = seen
+        seen = np.s_[top - y : bottom - y, left - x : right - x]
+        canvas[top:bottom, left:right] = nearest(values, self.size, seen)

@@ -19,16 +19,6 @@ from gapkit.errors import BadFile
 MIN_MAP_COLUMNS = 16
 
 
-def nearest(values: np.ndarray, size: Size) -> np.ndarray:
-    if size_of(values) == size:
-        return values
-    columns, rows = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for old, new in zip(size_of(values), size, strict=True)
-    )
-    return values.take(rows, 0).take(columns, 1)
-
-
 Part = tuple[Path, Size, Tile]  # a label file, the size of its image, and where that is laid
 
 

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as rle
 
-from gapkit.data.labels.masks import nearest
 from gapkit.data.labels.values import Decoding
-from gapkit.data.resizing import Size
+from gapkit.data.resizing import Size, nearest
 
 BOXES, MASKS = "boxes", "masks"
 UNLABELLED = 255  # a mask pixel that is neither learnt from nor scored

@@ -15,8 +15,8 @@ from scipy.spatial import KDTree
 
 from gapkit.data.folders import JPEG_SUFFIXES
 from gapkit.data.images import decoding, deep_values
-from gapkit.data.labels.masks import label_map_cells, nearest
-from gapkit.data.resizing import Size, size_of
+from gapkit.data.labels.masks import label_map_cells
+from gapkit.data.resizing import Size, nearest, size_of
 from gapkit.errors import BadFile
 
 NAN, COLOUR = -1, 2**24
