@@ -63,6 +63,7 @@ def test_a_recipe_as_people_type_it(tmp_path, content):
         ("0.5", "1.5", "probability: it must lie between 0 and 1"),
         ("0.5", "[0, 1]", "probability takes one number"),
         ("0.5", ".nan", "expected a number"),
+        ("416", "41\N{SUPERSCRIPT TWO}", "expected a number"),
         ("[0.001, 0.02]", "[0.02, 0.001]", "0.02 is above 0.001"),
         ("[0.001, 0.02]", "[0,001, 0,02]", "got 4 numbers"),
         ("0.02]", "0.02", "line 12"),

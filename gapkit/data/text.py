@@ -85,7 +85,7 @@ def switch(value: object) -> bool:
 
 
 def number(value: object) -> float:
-    text = normalize("NFKC", str(value)).strip()
+    text = str(value).strip().replace("\N{FULLWIDTH FULL STOP}", ".")
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
         raise GapkitError(f"'{text}' could be thousands or a decimal; write it without the comma")
     try:
