@@ -75,7 +75,7 @@ def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) ->
     describer, classes = Describer(SIZE, DEFAULT_BACKBONE, None, device), studio.categories
     real = describer.features([Shot.plain(one.sample) for one in spaced(pool, 40)], SILENT)
     side = Build.of([load(one, SIZE) for one in five], classes[0]).side
-    with one_thread_a_worker():
+    with one_thread_a_worker(describer.device):
         transfer, rows = Transfer(studio, pool, describer, 0), []
         labelled = transfer.photographs(five, on_objects=True)
         [searched_camera] = material.fitting(found).cameras.values()

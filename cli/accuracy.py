@@ -98,6 +98,7 @@ def evaluate(
         given = inputs.resolve(
             folders,
             progress,
+            training=True,
             size=size,
             backbone=backbone,
             weights=weights,
@@ -116,7 +117,7 @@ def evaluate(
             test=given.test,
             metadata=given.metadata,
             keep_together=given.keep_together,
-            size=size if recipe or last or hand_set else given.size,
+            size=size if recipe or last or hand_set or folders else given.size,
             seed=seed,
             backbone=given.backbone,
             weights=given.weights,
@@ -132,11 +133,12 @@ def evaluate(
         except SearchedOn:
             if not last or given.test:
                 raise
+            searched = gapkit.Recipe.load(last)
             progress.say("That search saw some of these test images, so its recipe is not used")
-            result = run(recipe=None, size=given.size, tile=gapkit.Recipe.load(last).tile)
+            result = run(recipe=None, size=searched.size, tile=searched.tile)
         if not last:
             kept = given.metadata if given.keep_together else None
-            inputs.remember(replace(given, metadata=kept), progress)
+            inputs.remember(replace(given, metadata=kept, recipe=None), progress)
     (console.show_json if as_json else scores.show_evaluation)(result)
     console.leave_report(result)
     if result.failed:
@@ -176,7 +178,7 @@ def train(
     from . import console, inputs, scores
 
     with console.working() as progress:
-        given = inputs.resolve(folders, progress, size=size, test=test)
+        given = inputs.resolve(folders, progress, training=True, size=size, test=test)
         recipe = recipe or inputs.last_recipe(given, tile, progress)
         result = gapkit.train(
             given.synthetic,
@@ -186,7 +188,7 @@ def train(
             mixing=mixing,
             tile=tile,
             pseudo_labels=pseudo_labels,
-            size=size if recipe else given.size,
+            size=size if recipe or folders else given.size,
             seed=seed,
             device=device,
             progress=progress,

@@ -85,7 +85,7 @@ def measure(
             every[given.synthetic],
             dict(sorted(every.items(), key=lambda one: one[1].gap)),
         )
-        inputs.remember(inputs.with_last_search(replace(given, size=result.size)), progress)
+        inputs.remember(inputs.with_last_split(replace(given, size=result.size)), progress)
     if as_json:
         rows = [
             {"synthetic": name, "gap": one.gap, "interval": one.interval}
@@ -202,7 +202,7 @@ def search(
             progress=progress,
             **only_given(trials=trials, rounds=rounds),
         )
-        inputs.remember(replace(given, recipe=str(result.recipe_path)), progress)
+        inputs.remember(replace(given, recipe=str(result.recipe_path)), progress, searched=True)
     (console.show_json if as_json else console.show_search)(result)
     console.leave_report(result)
 

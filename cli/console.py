@@ -2,8 +2,10 @@
 
 import json
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
@@ -16,35 +18,54 @@ from gapkit.runs.progress import Progress
 if TYPE_CHECKING:
     from gapkit import Applied, DomainGap, Measurement, SearchResult, Selection
 
+LONGEST_SILENCE_S = 7
+
 
 class Bars(Progress):
+    """A bar on a terminal. In a log, a line wherever there would be a long silence."""
+
     def __init__(self) -> None:
         self.bar: tqdm | None = None
+        self.task, self.state = "", "working"
+        self.started = self.written = time.monotonic()
 
     def advance(self, task: str, done: int, total: int) -> None:
-        if self.bar is None:
+        if task != self.task or self.bar is None:
+            self.close()
             self.bar = tqdm(desc=task, total=total, initial=done, leave=False, disable=None)
+        self.task, self.state = task, f"{task}: {done} of {total}"
         self.bar.update(done - self.bar.n)
         if done == total:
             self.close()
 
     def say(self, line: str) -> None:
         tqdm.write(line, file=sys.stderr)
+        self.written = time.monotonic()
+
+    def keep_alive(self, stopped: Event) -> None:
+        while not stopped.wait(1):
+            if (bar := self.bar) is not None and not bar.disable:
+                bar.refresh()
+                self.written = time.monotonic()
+            elif time.monotonic() - self.written > LONGEST_SILENCE_S:
+                self.say(f"[{tqdm.format_interval(time.monotonic() - self.started)}] {self.state}")
 
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()
-        self.bar = None
+        self.bar, self.state = None, "working"
 
 
 @contextmanager
 def working(ray: str | None = None) -> Iterator[Bars]:
     """Keeps stdout for the result: some libraries print warnings there."""
-    bars = Bars()
+    bars, stopped = Bars(), Event()
+    Thread(target=bars.keep_alive, args=[stopped], daemon=True).start()
     try:
         with redirect_stdout(sys.stderr), cluster(ray):
             yield bars
     finally:
+        stopped.set()
         bars.close()
 
 
@@ -54,7 +75,7 @@ def leave_report(result: Any, inputs: Sequence[str] = ()) -> None:
 
     try:
         check_outside(folder_for(result), map(as_path, inputs))
-        with redirect_stdout(sys.stderr):
+        with working():
             print(f"Report: {report(result)}")
     except (GapkitError, OSError) as error:
         print(f"No report was written: {error}", file=sys.stderr)

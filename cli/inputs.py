@@ -2,52 +2,70 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gapkit.augment.recipe import Recipe
 from gapkit.data.limits import DEFAULT_SIZE
 from gapkit.errors import GapkitError
 from gapkit.gap.terms import DEFAULT_BACKBONE
-from gapkit.runs.manifest import MANIFEST, Manifest
+from gapkit.runs.manifest import MANIFEST, SINCE_SEARCH, Manifest
 from gapkit.runs.progress import Progress
 
 from .options import only_given
 
 
-def resolve(folders: list[str] | None, progress: Progress, **typed: Any) -> Manifest:
+def _stored() -> dict[Path, Manifest]:
+    found = {}
+    for path in (MANIFEST, SINCE_SEARCH):
+        with suppress(GapkitError):
+            found[path] = Manifest.load(path)
+    return found
+
+
+def resolve(
+    folders: list[str] | None, progress: Progress, *, training: bool = False, **typed: Any
+) -> Manifest:
+    """Without `folders`, a training takes the last search's, and other commands the latest."""
     if folders:
         manifest = Manifest(folders[0], folders[1:], DEFAULT_SIZE, DEFAULT_BACKBONE)
     else:
-        manifest = Manifest.load()
+        path = SINCE_SEARCH if SINCE_SEARCH.exists() and not training else MANIFEST
+        manifest = Manifest.load(path)
         taken = " ".join([manifest.synthetic, *manifest.real])
         taken += f" --test {' '.join(manifest.test)}" if manifest.test else ""
-        progress.say(f"Taking {taken} from {MANIFEST}")
+        progress.say(f"Taking {taken} from {path}")
     if typed.get("backbone"):
         manifest = replace(manifest, weights=None)
     return replace(manifest, **only_given(**typed))
 
 
-def with_last_search(manifest: Manifest) -> Manifest:
+def with_last_split(manifest: Manifest) -> Manifest:
     """Measuring the same folders again forgets neither their split nor their recipe."""
-    with suppress(GapkitError):
-        last = Manifest.load()
-        if (last.synthetic, last.real) == (manifest.synthetic, manifest.real):
+    for last in _stored().values():
+        if last.has_folders_of(manifest):
             kept = ("test", "recipe", "metadata", "keep_together")
             return replace(manifest, **{name: getattr(last, name) for name in kept})
     return manifest
 
 
-def remember(manifest: Manifest, progress: Progress) -> None:
-    """A result is never lost for want of a place to note the folders."""
+def remember(manifest: Manifest, progress: Progress, *, searched: bool = False) -> None:
+    """Only a search replaces a search's manifest, and a test folder never becomes a real one."""
+    stored = _stored()
+    if not manifest.test and not searched and any(map(manifest.reaches_tests_of, stored.values())):
+        return
+    after_search = not searched and MANIFEST in stored and stored[MANIFEST].recipe
     try:
-        manifest.save()
-    except (GapkitError, OSError) as error:
+        manifest.save(SINCE_SEARCH if after_search else MANIFEST)
+        if not after_search:
+            SINCE_SEARCH.unlink(missing_ok=True)
+    except (GapkitError, OSError) as error:  # A result is never lost for want of a manifest.
         progress.say(f"The next command will need its folders named: {error}")
 
 
 def last_recipe(manifest: Manifest, tile: bool, progress: Progress) -> str | None:
     """That of the last search of these folders, unless tiles are wanted and it saw none."""
-    recipe = with_last_search(manifest).recipe
+    recipe = with_last_split(manifest).recipe
     if not recipe or (tile and not Recipe.load(recipe).tile):
         return None
     progress.say(f"Taking the recipe {recipe} from the last search")

@@ -34,7 +34,7 @@ Folders = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[SYNTH REAL...]",
-        help="The renders, then one folder for each real domain. Left out: the last command's.",
+        help="The renders, then one folder for each real domain. Left out: those of the last run.",
         show_default=False,
     ),
 ]

@@ -20,6 +20,11 @@ class BadFile(GapkitError):
         return f"{self.path}: {self.cause}"
 
 
+def first_line(error: Exception) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> GapkitError:
     choices = list(known)
     if close := get_close_matches(str(name), choices, n=1):

@@ -2,8 +2,10 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gapkit.cli.app import main
+from helpers import pixels, save
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -72,3 +74,14 @@ def small(tiny):
 def blobs():
     """The worked example, which learns in a moment."""
     return f"{Path(__file__).parents[1] / 'examples/blobs.py'}:Blobs"
+
+
+@pytest.fixture(scope="session")
+def masked(scenes, tmp_path_factory):
+    """The renders with masks of their fruit, in two halves."""
+    root = tmp_path_factory.mktemp("masked")
+    for number, path in enumerate(sorted((scenes[0] / "images").iterdir())):
+        picture, half = pixels(path), root / ("first" if number < 30 else "second")
+        save(half / "images" / path.name, picture)
+        save(half / "masks" / path.name, (picture[..., 0] > 150).astype(np.uint8))
+    return root / "first", root / "second"

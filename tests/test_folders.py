@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit import GapkitError
-from gapkit.data import splits
+from gapkit.data import duplicates, splits
 from gapkit.data.folders import find_images
 from gapkit.data.images import read_image
 from gapkit.data.names import domain_names
@@ -133,8 +133,9 @@ def test_bursts_of_frames_and_copies_stay_on_one_side(tmp_path):
     times = [1_600_000_000 + 60 * burst + frame for burst in range(10) for frame in range(3)]
     pictures = [resize(texture(40, 40, seed), (200, 200)) for seed in range(30)]
     pictures[29] = read_image(save(tmp_path / "copy.jpg", pictures[0], quality=70))
-    thumbnails = [splits.thumbnail(picture) for picture in pictures]
-    groups = splits.scene_groups([f"cam1-{time}" for time in times], thumbnails)
+    thumbnails = [duplicates.thumbnail(picture) for picture in pictures]
+    hashes = [duplicates.perceptual_hash(thumbnail, "") for thumbnail in thumbnails]
+    groups = splits.scene_groups([f"cam1-{time}" for time in times], hashes, thumbnails)
     assert groups.tolist() == np.repeat([0, 1, 2, 3, 4, 5, 6, 7, 8, 0], 3).tolist()
 
 

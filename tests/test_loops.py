@@ -148,3 +148,28 @@ train("recipe.yaml", "data.yaml", "renders", "yolo11n.yaml", **options)
     assert "BGR True False False\nBGR True True True" in ran.stdout, ran.stderr[-2000:]
     assert "images: unknown class 'leaf'; choose from fruit" in ran.stderr
     assert {*Path("renders").rglob("*")} == {*before, Path("renders/data.yaml")}
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, list])
+@pytest.mark.parametrize("key", ["labels", "gt_labels", "class_labels", "Labels", "own", None])
+def test_labels_follow_their_boxes_wherever_torchvision_would_find_them(key, kind):
+    image = torch.from_numpy(sample()[0]).permute(2, 0, 1)
+    boxes = tv_tensors.BoundingBoxes(CORNERS, format="XYXY", canvas_size=(64, 96))
+    options = {"labels_getter": lambda given: given[1]["own"]} if key == "own" else {}
+    transform = gapkit.RecipeTransform(recipe(scene={"scale": {"zoom": 0.45}}), **options)
+    if key:
+        size = torch.tensor([64, 96])
+        image, target = transform(image, {key: kind([0, 1]), "size": size, "boxes": boxes})
+        boxes, labels = target["boxes"], target[key]
+        assert target["size"] is size
+    else:
+        image, boxes, labels = transform(image, boxes, kind([0, 1]))
+    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).long().T
+    assert len(boxes) > 2
+    assert image[:, y, x].argmax(0).tolist() == [int(label) for label in labels]
+
+
+def test_labels_under_any_key_follow_their_boxes_as_albumentations_is_called():
+    augment = gapkit.RecipeAugmentation(recipe(scene={"scale": {"zoom": 0.45}}))
+    found = augment(image=sample()[0], bboxes=CORNERS, gt_labels=[0, 1])
+    assert len(found["gt_labels"]) == len(found["bboxes"]) > 2

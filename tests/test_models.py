@@ -34,17 +34,6 @@ def examples(*folders):
     return [group[0] for group in found.examples]
 
 
-@pytest.fixture(scope="module")
-def masked(scenes, tmp_path_factory):
-    """The renders with masks of their fruit, in two halves."""
-    root = tmp_path_factory.mktemp("masked")
-    for number, path in enumerate(sorted((scenes[0] / "images").iterdir())):
-        picture, half = pixels(path), root / ("first" if number < 30 else "second")
-        save(half / "images" / path.name, picture)
-        save(half / "masks" / path.name, (picture[..., 0] > 150).astype(np.uint8))
-    return root / "first", root / "second"
-
-
 def random_weights(name):
     save_file(timm.create_model(name).state_dict(), path := Path(f"{name}.safetensors").resolve())
     return path
@@ -95,15 +84,24 @@ def test_the_segmenter_learns_and_its_masks_are_what_was_scored(masked):
         *(("detector", name) for name in ("test_resnet", "test_vit", "test_convnext")),
     ],
 )
-def test_each_network_trains_and_is_restored(scenes, masked, name, backbone):
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_each_network_trains_and_is_restored(
+    scenes, masked, monkeypatch, name, backbone, precision
+):
+    monkeypatch.setenv("GAPKIT_PRECISION", precision)
     evaluator = find_evaluator(f"{name}:{backbone}", random_weights(backbone))
     [renders] = examples(masked[1] if evaluator.task == "masks" else scenes[0])
     [model] = evaluator.fit(Course(["a", "b"], renders, renders[:1], None, 50, 2, 2, 1e-3))
     restored = evaluator.restore(evaluator.state(model), ["a", "b"], "cpu")
-    answers = [one.predict(texture(50, 37)) for one in (model, restored)]
-    first, second = (getattr(answer, "corners", answer) for answer in answers)
-    assert first.size
-    assert np.allclose(first, second, atol=1e-4)
+    images = model.images([texture(50, 37)], 32)
+    with torch.no_grad(), model.autocast():
+        assert torch.is_autocast_enabled("cpu") == (precision == "bfloat16")
+        first, second = (network(images)[0] for network in (model, restored))
+    # Folding the norms changes where bfloat16 rounds, by a few of its 256 steps.
+    assert (first - second).abs().max() < {"float32": 1e-4, "bfloat16": 0.05}[
+        precision
+    ] * first.abs().max()
+    assert len(restored.predict(texture(50, 37)))
 
 
 def test_every_efficientnet_has_weights_in_timm():
@@ -204,6 +202,13 @@ def test_yolo_learns_to_detect_in_a_process_of_its_own(scenes):
     assert trained.scores["real"]["map50"] > 0.6
     gapkit.predict(trained.model, "test", "found")
     assert len(Path("found/labels/030.txt").read_text().splitlines()) >= 2
+    shutil.copytree("real", "more")
+    save("more/classes.txt", "fruit\napple\n")
+    save("more/labels/000.txt", "1 0.5 0.5 0.1 0.1\n")
+    options = {"steps": 1, "learning_rate": 1e-6, "classes": ["apple", "fruit"]}
+    again = gapkit.train(scenes[0], "more", test="test", pretrained=trained.model, **options)
+    assert again.scores["more"]["classes"]["fruit"]["map50"] > 0.6
+    assert gapkit.predict(again.model, "test", "again").classes == ["apple", "fruit"]
     assert ("ultralytics" in sys.modules, tree("real")) == (False, before)
 
 
@@ -234,6 +239,9 @@ def test_a_users_ultralytics_checkpoint_is_run_and_trained_from(scenes, tmp_path
     options = {"arms": ["pretrained", "real"], "shots": 1, "episodes": 1, "steps": 2, "size": 64}
     result = gapkit.evaluate(*scenes, evaluator="yolo:best.pt", **options)
     assert ([row["arm"] for row in result.episodes], result.failed) == (["real", "pretrained"], [])
+    # Its class branches keep their width for 80 classes, which the YAML alone does not give.
+    trained = gapkit.train(scenes[0], evaluator="yolo:best.pt", steps=1, size=64)
+    assert gapkit.predict(trained.model, "images", "again").images == 1
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

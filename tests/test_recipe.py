@@ -57,7 +57,7 @@ def test_a_recipe_as_people_type_it(tmp_path, content):
         ("noise:", "noize:", "camera day: unknown stage 'noize'; did you mean 'noise'"),
         ("read:", "red:", "noise: unknown parameter 'red'; did you mean 'read'"),
         ("cameras", "camras", "unknown key 'camras'"),
-        ("version: 1", "version: 4\nscene: {}", "version 4"),
+        ("version: 1", "version: 99\nscene: {}", "version 99"),
         ("size: 416\n", "", "needs `size:`"),
         ("416", "100000", "size must lie between"),
         ("0.5", "1.5", "probability: it must lie between 0 and 1"),

@@ -137,7 +137,7 @@ def test_a_search_on_tiles_sees_native_noise_and_later_commands_keep_to_tiles(ru
     found = json.loads(run(*search, *small, *options)[1])
     before, after = (found[when]["domains"]["real"]["raw"]["noise"] for when in ("before", "after"))
     assert before > 6 and after < before / 2
-    assert Recipe.load("run").tile and Recipe.load("run").to_dict()["version"] == 3
+    assert Recipe.load("run").tile and Recipe.load("run").settings()["version"] == 3
     words = "--evaluator", blobs, "--shots", 1, "--episodes", 1, "--arms", "recipe", "--json"
     evaluation = json.loads(run("evaluate", *words)[1])
     assert evaluation["settings"]["tile"] and evaluation["results"][0]["mean"] > 0.7
@@ -163,3 +163,9 @@ def test_a_search_on_tiles_reads_the_jpeg_quality_off_the_grid(tiny):
     options = {"stages": ["jpeg"], "rounds": 1, "trials": 0, "objective": "gap"}
     found = gapkit.search("renders", "real", size=130, tile=True, **options, **tiny)
     assert found.recipe.cameras["real"].stages["jpeg"].ranges["quality"] == (60, 60)
+
+
+def test_a_crowded_frame_keeps_every_object():
+    picture = np.zeros((1200, 1200, 3), np.uint8)
+    picture.reshape(60, 20, 60, 20, 3)[:, 5:13, :, 5:13] = 1
+    assert len(Tiled(Bright(), 160).predict(picture)) == 3600

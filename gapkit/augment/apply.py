@@ -63,8 +63,14 @@ class _Job:
         if self.recipe.scenes:
             paths += [*self.source.other_files, *self.source.unpaired]
             paths += [label for sample in self.source.samples for label in sample.labels]
-        settings = (self.recipe, self.labels.dataset, self.copies, self.suffix, self.seed)
-        return fingerprint(__version__, settings, file_states(paths), *["tiles"] * self.recipe.tile)
+        settings = (
+            self.recipe.settings(),
+            self.labels.dataset,
+            self.copies,
+            self.suffix,
+            self.seed,
+        )
+        return fingerprint(__version__, settings, file_states(paths))
 
     def _names(self, sample: Sample) -> list[str]:
         """Of its copies. Where others are in tiles, a small render is named as one, too."""
@@ -130,7 +136,7 @@ class _Job:
     def write(self, stage: Path, device: str, progress: Progress) -> Applied:
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
-        samples, _ = self.source.samples, pick_device(device)
+        samples, target = self.source.samples, pick_device(device)
         studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
 
         def write_render(render: Sample) -> list[Written]:
@@ -138,7 +144,7 @@ class _Job:
 
         images, labelled, skipped = 0, 0, []
         batch = 1 if recipe.tile else max(16 // self.copies, 1)
-        with one_thread_a_worker():
+        with one_thread_a_worker(target):
             results = spread(sparing(write_render), samples, batch, device)
             tracked = progress.track("applying", results, len(samples))
             for sample, result in zip(samples, tracked, strict=True):
@@ -185,7 +191,7 @@ def apply(
 
     `out` must be new or empty, and appears only when it is whole. An interrupted call resumes.
     """
-    recipe = Recipe.load(recipe)
+    recipe = Recipe.load(recipe, progress)
     recipe = recipe.only(camera) if camera else recipe
     check_between("copies", copies, 1, MAX_COPIES)
     if not (suffix := FORMATS.get(format.lower().lstrip("."))):

@@ -1,28 +1,21 @@
 """Which images a recipe was searched on, so that none of them is ever tested on."""
 
-import json
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gapkit.augment.recipe import Recipe
+from gapkit.data.duplicates import ImageSignature, signatures
+from gapkit.data.text import read_json
 from gapkit.errors import BadFile
-from gapkit.runs import cache
-from gapkit.runs.files import PathLike, as_path, fingerprint
+from gapkit.runs.files import PathLike, as_path
+from gapkit.runs.progress import Progress
 
 SPLIT = "split.json"
 
 
-def _key(recipe: Recipe) -> str:
-    return fingerprint(SPLIT, Recipe.from_dict(recipe.to_dict()).to_yaml())
-
-
-def remember(recipe: Recipe, split: str) -> None:
-    """In the cache too, as a recipe is often copied out of its run."""
-    if any(camera.stages.keys() - {"auto_exposure"} for camera in recipe.cameras.values()):
-        cache.store(_key(recipe), split.encode())
-
-
-def _beside(path: Path) -> Path | None:
+def _split_file(path: Path) -> Path | None:
     """The split of the study that wrote this file, or else of the run in which it was edited."""
     path = path / "recipe.yaml" if path.is_dir() else path
     for written in path.parent.glob("studies/*/recipe.yaml"):
@@ -31,25 +24,47 @@ def _beside(path: Path) -> Path | None:
     return path.with_name(SPLIT) if (path.parent / "studies").is_dir() else None
 
 
+def _real_images(split: Path, side: str) -> dict[str, Path]:
+    """By digest."""
+    try:
+        domains = read_json(split)["folders"][1:]
+        return {digest: Path(name) for domain in domains for name, digest in domain[side].items()}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise BadFile(split, "not the split of a search") from error
+
+
+def _signatures(images: dict[str, Path], size: int) -> list[ImageSignature]:
+    """A file that has since been moved or changed is known by its digest alone."""
+    pairs = zip(images.items(), signatures(images.values(), size), strict=True)
+    return [
+        found
+        if isinstance(found, ImageSignature) and found.digest == digest
+        else ImageSignature(path, digest, hashlib.sha512(digest.encode()).digest())
+        for (digest, path), found in pairs
+    ]
+
+
 @dataclass(frozen=True)
 class Provenance:
-    """Each a map from a content digest to the path that the image had."""
+    """From each recipe's own record, and from `split.json` where it lies in its run folder."""
 
-    searched: dict[str, str] = field(default_factory=dict)
-    held_out: dict[str, str] = field(default_factory=dict)
+    searched: list[ImageSignature] = field(default_factory=list)
+    held_out: set[str] = field(default_factory=set)  # digests
 
     @classmethod
-    def of(cls, *sources: PathLike | Recipe) -> "Provenance":
+    def of(cls, sources: Sequence[PathLike | Recipe], progress: Progress) -> "Provenance":
         found = cls()
         for source in sources:
-            path = None if isinstance(source, Recipe) else _beside(as_path(source))
-            stored = path and path.exists() and path.read_bytes()
-            if not (content := stored or cache.fetch(_key(Recipe.load(source)))):
-                continue
-            try:
-                for folder in json.loads(content)["folders"][1:]:
-                    for side, digests in vars(found).items():
-                        digests.update({digest: name for name, digest in folder[side].items()})
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise BadFile(path or Path(SPLIT), "not the split of a search") from error
+            recipe = Recipe.load(source)
+            searched = recipe.searched_on
+            split = None if isinstance(source, Recipe) else _split_file(as_path(source))
+            if split and split.exists():
+                found.held_out.update(_real_images(split, "held_out"))
+                searched = searched or _signatures(_real_images(split, "searched"), recipe.size)
+            if not searched and recipe.cameras:
+                name = "The recipe" if isinstance(source, Recipe) else source
+                progress.say(
+                    f"{name} records no search, so test images cannot be checked against it"
+                )
+            found.searched.extend(searched)
         return found

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from gapkit.augment.camera import Camera
 from gapkit.augment.scenes import Scene
 from gapkit.augment.stages import Dice
+from gapkit.data.duplicates import ImageSignature, parse_signatures
 from gapkit.data.folders import ImageFolder, find_images
 from gapkit.data.labels.examples import Labelled
 from gapkit.data.limits import DEFAULT_SIZE, check_size
@@ -18,9 +19,10 @@ from gapkit.data.names import words
 from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, switch, within
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import PathLike, as_path, write_whole
+from gapkit.runs.progress import SILENT, Progress
 
-VERSION = 3
-PLAIN, WITH_SCENES = 1, 2  # the versions that are written where they are enough
+VERSION = 4
+PLAIN, WITH_SCENES, WITH_TILES = 1, 2, 3  # the versions that are written where they are enough
 INPUTS = {"8bit": False, "linear": True}
 
 
@@ -36,15 +38,19 @@ class Recipe:
     cameras: Mapping[str, Camera] = field(default_factory=dict)
     size: int = DEFAULT_SIZE  # the long side, in pixels
     linear: bool = False
-    # Whether `size` is the side of tiles at native resolution. Stored jobs go by the repr.
-    tile: bool = field(default=False, repr=False)
+    tile: bool = False  # whether `size` is the side of tiles at native resolution
+    # The photographs that it was searched on, which no test set may hold.
+    searched_on: Sequence[ImageSignature] = field(default=(), repr=False, compare=False)
 
     @classmethod
-    def load(cls, source: "PathLike | Recipe") -> "Recipe":
+    def load(cls, source: "PathLike | Recipe", progress: Progress = SILENT) -> "Recipe":
         if isinstance(source, Recipe):
             return source
         path = as_path(source)
-        path = path / "recipe.yaml" if path.is_dir() else path
+        if path.is_dir():
+            for other in sorted(path.glob("recipe-[0-9]*.yaml")):
+                progress.say(f"Taking {path / 'recipe.yaml'}; a later search wrote {other}")
+            path /= "recipe.yaml"
         written = read_yaml(path)
         with within(path):
             return cls.from_dict(written)
@@ -55,7 +61,7 @@ class Recipe:
         top = {plain_key(key): value for key, value in mapping(written).items()}
         if "version" in top and not 1 <= (version := _whole(top, "version")) <= VERSION:
             raise GapkitError(f"recipe version {version}; this gapkit reads up to {VERSION}")
-        entries = fields(written, ["version", "size", "input", "tile", "cameras"])
+        entries = fields(written, ["version", "size", "input", "tile", "cameras", "searched_on"])
         if missing := [key for key in ("version", "size", "input") if key not in entries]:
             raise GapkitError(f"a recipe needs `{missing[0]}:`")
         check_size(size := _whole(entries, "size"))
@@ -69,19 +75,32 @@ class Recipe:
                 cameras[str(name)] = Camera.from_dict(camera)
         if cameras and not any(camera.weight for camera in cameras.values()):
             raise GapkitError("every camera has weight 0")
-        return cls(cameras, size, INPUTS[kind], tile)
+        with within("searched_on"):
+            searched_on = parse_signatures(entries.get("searched_on") or [])
+        return cls(cameras, size, INPUTS[kind], tile, searched_on)
 
-    def to_dict(self) -> dict:
+    def settings(self) -> dict:
+        """All that decides the pixels."""
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
         kind = "linear" if self.linear else "8bit"
         version = WITH_SCENES if any(one.scenes for one in self.cameras.values()) else PLAIN
-        top = {"version": VERSION if self.tile else version, "size": self.size, "input": kind}
+        top = {"version": WITH_TILES if self.tile else version, "size": self.size, "input": kind}
         return top | ({"tile": True} if self.tile else {}) | {"cameras": cameras}
+
+    def to_dict(self) -> dict:
+        record = {"version": VERSION, "searched_on": list(map(str, self.searched_on))}
+        return self.settings() | (record if self.searched_on else {})
 
     def to_yaml(self) -> str:
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
-        yaml.dump(self.to_dict(), text := io.StringIO())
+        written = self.to_dict()
+        record = written.pop("searched_on", None)
+        yaml.dump(written, text := io.StringIO())
+        if record:
+            text.write("# Signatures of the searched photographs: none may be a test image.\n")
+            yaml.default_flow_style, yaml.width = False, 2**16
+            yaml.dump({"searched_on": record}, text)
         return text.getvalue()
 
     def save(self, path: PathLike) -> None:

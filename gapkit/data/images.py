@@ -64,6 +64,8 @@ def _header(path: Path, kind: str) -> tuple[Size, int]:
     if kind == "deep tiff":
         page = tiff.first_page(path)
         size, turn = (page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1)
+        if page.size > 4 * MAX_MEGAPIXELS * 10**6:
+            raise BadFile(path, f"its bands are past the limit of {MAX_MEGAPIXELS} megapixels")
     else:
         with Image.open(path) as image:
             # The base method, as the PNG one decodes the whole image in search of EXIF.
@@ -115,8 +117,11 @@ def _decode_plain(path: Path, size: Size, long_side: int | None) -> np.ndarray:
 
 
 def deep_values(path: Path) -> np.ndarray | None:
-    """The stored values of a PNG or TIFF of over 8 bits; None for any other file."""
-    kind = _format(path)
+    """The stored values of a PNG or TIFF of over 8 bits; None for any other file.
+
+    A file of any kind that is past the size limit is refused here, from its header.
+    """
+    _header(path, kind := _format(path))
     if kind == "deep png":
         return imagecodecs.png_decode(path.read_bytes())
     return tiff.stored_values(path) if kind == "deep tiff" else None

@@ -5,13 +5,16 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 
 from gapkit.errors import BadFile, GapkitError, unknown
+
+MAX_ALIASED_CHARACTERS = 10**6
 
 
 def read_text(path: Path) -> str:
@@ -24,12 +27,44 @@ def read_text(path: Path) -> str:
         raise BadFile(path, "not Unicode text; save it as UTF-8") from error
 
 
-def read_yaml(path: Path) -> Any:
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: Path) -> Any:
     try:
-        # Editors indent with tabs and web pages paste no-break spaces; YAML takes neither.
-        text = read_text(path).expandtabs(4).replace("\N{NO-BREAK SPACE}", " ")
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, RecursionError, ValueError) as error:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise BadFile(path, f"line {error.lineno}: {error.msg}") from error
+    except RecursionError:
+        raise BadFile(path, "its JSON is nested too deeply") from None
+    except ValueError as error:
+        raise BadFile(path, "it holds a number with thousands of digits") from error
+
+
+def _expanded_length(node: Node, known: dict[int, int]) -> int:
+    """In characters, with every alias written out. One that refers to itself recurses for ever."""
+    if id(node) not in known:
+        if isinstance(node, ScalarNode):
+            return len(node.value) + 1
+        children = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+        known[id(node)] = 1 + sum(_expanded_length(child, known) for child in children)
+    return known[id(node)]
+
+
+def read_yaml(path: Path) -> Any:
+    # Editors indent with tabs and web pages paste no-break spaces; YAML takes neither.
+    text = read_text(path).expandtabs(4).replace("\N{NO-BREAK SPACE}", " ")
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        if (root := yaml.compose(text)) is None:
+            return None
+        if _expanded_length(root, {}) > len(text) + MAX_ALIASED_CHARACTERS:
+            raise BadFile(path, f"its aliases expand past {MAX_ALIASED_CHARACTERS:,} characters")
+        return yaml.constructor.construct_document(root)
+    except RecursionError:
+        raise BadFile(path, "its YAML is nested too deeply") from None
+    except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = str(getattr(error, "problem", error)).split(" with value ")[0]
         raise BadFile(path, f"line {mark.line + 1}: {problem}" if mark else problem) from error

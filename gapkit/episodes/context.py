@@ -13,7 +13,7 @@ from gapkit.episodes.results import Row
 from gapkit.episodes.summary import Episode
 from gapkit.gap.distances import compare
 from gapkit.gap.features import Describer, Shot
-from gapkit.gap.terms import DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
+from gapkit.gap.terms import DEFAULT_LIMIT, Features
 from gapkit.runs.progress import Progress
 
 
@@ -46,9 +46,8 @@ def regime_gaps(folds: Sequence[Fold], describer: Describer, progress: Progress)
     """From the training images to each regime's test images, in units of the former's spread."""
 
     def features(examples: list[Example]) -> Features:
-        some = spaced(examples, DEFAULT_LIMIT)
-        shots = [Shot.plain(one.sample, len(some) < MIN_FOR_VERDICT) for one in some]
-        return describer.features(shots, progress)
+        shots = [Shot.plain(example.sample) for example in spaced(examples, DEFAULT_LIMIT)]
+        return describer.features(shots, progress, real=True)
 
     gaps = {}
     for name in folds[0].tests:

@@ -28,6 +28,7 @@ from gapkit.models import leaks
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
 from gapkit.models.lesson import Outcome, check_settings, mixing_named
 from gapkit.models.material import Folders, Material
+from gapkit.models.starting import Pretrained
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
@@ -64,7 +65,12 @@ def _render_counts(typed: object, available: int) -> list[int]:
 
 
 def _refuse_leaks(
-    material: Material, split: Split, provenance: Provenance, size: int, progress: Progress
+    material: Material,
+    split: Split,
+    provenance: Provenance,
+    start: Pretrained,
+    size: int,
+    progress: Progress,
 ) -> None:
     tested: dict[Example, None] = {}
     for domain in material.domains:
@@ -72,7 +78,8 @@ def _refuse_leaks(
         chosen_by = material.prints_of(domain.validation)
         leaks.refuse_twins(material.prints_of(own), chosen_by, "validation")
         tested |= own
-    leaks.refuse_searched(material.prints_of(tested), provenance, size)
+    leaks.refuse_searched(material.prints_of(tested), provenance)
+    start.check(material.classes, material.prints_of(tested), progress)
     material.check_renders(tested, size, progress)
 
 
@@ -177,11 +184,15 @@ def evaluate(
     arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
     mixings = [mixing_named(name) for name in listed(mixing)]
     sources = _several(recipe)
-    given, by_hand = list(map(Recipe.load, sources)), Recipe.load(hand_set) if hand_set else None
+    given = [Recipe.load(source, progress) for source in sources]
+    by_hand, start = Recipe.load(hand_set) if hand_set else None, Pretrained.of(pretrained)
+    if not given and not by_hand:
+        size, tile = start.size if size is None else size, tile or start.tile
     size = working_size_of([*given, *_several(by_hand)], size)
     tile = tile or any(one.tile for one in [*given, *_several(by_hand)])
-    start = as_path(pretrained) if pretrained else None
-    chosen = [find_evaluator(named, start) for named in _several(evaluator)]
+    chosen = [
+        find_evaluator(named, start.weights) for named in _several(evaluator or start.evaluator)
+    ]
     if len({one.task for one in chosen}) > 1:
         raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
 
@@ -189,8 +200,8 @@ def evaluate(
         recipes.render_folders(synthetic, listed(formats), given),
         chosen[0].task if chosen else task,
     )
-    material = Material([*folders.values()], real, test, validation, task, classes)
-    chosen = chosen or [find_evaluator(DEFAULTS[material.task], start)]
+    material = Material([*folders.values()], real, test, validation, task, classes, progress)
+    chosen = chosen or [find_evaluator(DEFAULTS[material.task], start.weights)]
     check_outside(as_path(out) if out else RUNS, material.read_only)
     samples = [sample for domain in material.domains for sample in domain.folder.samples]
     table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
@@ -200,11 +211,12 @@ def evaluate(
     photographs = [one for own in material.domains for one in own.pool]
     for hint in [] if tile else tiling_hints(photographs, material.classes, size):
         progress.say(hint)
-    provenance = Provenance.of(*sources, *_several(hand_set))
+    provenance = Provenance.of(sources, progress)
+    provenance.searched.extend(Provenance.of(_several(hand_set), SILENT).searched)
     splitter = Splitter(material, size, provenance, together, named, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in material.domains}
     counts = _shots(shots, arms, split)
-    _refuse_leaks(material, split, provenance, size, progress)
+    _refuse_leaks(material, split, provenance, start, size, progress)
 
     examples = dict(zip(folders, material.renders, strict=True))
     numbers = _render_counts(renders, min(map(len, examples.values())))
@@ -218,7 +230,11 @@ def evaluate(
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
     model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
     recipe_for = recipes.Recipes(
-        folders, given, by_hand, run_folder, model | {"tile": tile, "progress": progress}
+        folders,
+        given,
+        by_hand,
+        run_folder,
+        model | {"tile": tile, "seed": seed, "progress": progress},
     )
     describer = Describer(size, backbone, weights, device)
 
@@ -239,7 +255,7 @@ def evaluate(
     if not plan.lessons:
         raise GapkitError("nothing to train: the real arm needs at least one shot")
 
-    with open_run(run_folder, fingerprint([*plan.lessons])) as run:
+    with open_run(run_folder, fingerprint([*plan.lessons]), progress) as run:
         done, failed = run_lessons(plan.lessons, run_folder / "episodes", progress)
         gaps = {}
         if named:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
 from gapkit.augment.provenance import Provenance
 from gapkit.data import splits
+from gapkit.data.duplicates import file_thumbnail
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.labels.examples import Example
 from gapkit.data.metadata import Key
@@ -16,7 +18,8 @@ from gapkit.episodes.regimes import SEEN
 from gapkit.errors import GapkitError
 from gapkit.models import leaks
 from gapkit.models.material import Domain, Material
-from gapkit.runs.progress import SILENT, Progress
+from gapkit.runs.executor import parallel_map
+from gapkit.runs.progress import Progress
 from gapkit.searches.material import Reader
 
 FOLDS = 5
@@ -52,12 +55,12 @@ class Splitter:
     def _recorded(self, examples: list[Example]) -> list[bool | None]:
         """Whether the search held each image out; None where it never read it."""
         sides = dict.fromkeys(self.provenance.held_out, True)
-        sides |= dict.fromkeys(self.provenance.searched, False)
+        sides |= {signature.digest: False for signature in self.provenance.searched}
         return [sides.get(one.digest) for one in self.material.prints_of(examples)]
 
     def _computed(self, folder: ImageFolder, examples: list[Example]) -> list[bool | None]:
         """The same, as a search would decide it."""
-        [split] = Reader(self.size, SILENT, self.together).domains([folder], [])
+        [split] = Reader(self.size, self.progress, self.together).domains([folder], [])
         sides = {one.sample: False for one in split.searched} | dict.fromkeys(split.held_out, True)
         return [sides.get(example.sample) for example in examples]
 
@@ -74,17 +77,23 @@ class Splitter:
         return [e for e, a, b in both if not a and not b], [e for e, a, b in both if a and b]
 
     def _crossed(self, typed: str, examples: list[Example]) -> list[Parts]:
-        thumbnails = [one.thumbnail for one in self.material.prints_of(examples)]
+        hashes = [signature.hash for signature in self.material.prints_of(examples)]
+        paths = (example.sample.path for example in examples)
+        read = parallel_map(partial(file_thumbnail, size=self.size), paths)
+        thumbnails = self.progress.track("splitting", read, len(examples))
         keys = [self.together[example.sample] for example in examples if self.together]
-        groups = splits.scene_groups([one.sample.name for one in examples], thumbnails, keys)
+        names = [example.sample.name for example in examples]
+        groups = splits.scene_groups(names, hashes, thumbnails, keys)
         if (count := min(self.count or FOLDS, len(set(groups)))) < 2:
             raise GapkitError(
                 f"{typed}: too few labelled images to train on some and test on others; give --test"
             )
-        places, sizes = np.zeros(len(examples), int), np.zeros(count, int)
-        for group in np.argsort(-np.bincount(groups), kind="stable"):
-            places[groups == group] = sizes.argmin()
-            sizes[sizes.argmin()] += (groups == group).sum()
+        members, sizes = np.bincount(groups), np.zeros(count, int)
+        fold_of = np.zeros_like(members)
+        for group in np.argsort(-members, kind="stable"):
+            fold_of[group] = sizes.argmin()
+            sizes[fold_of[group]] += members[group]
+        places = fold_of[groups]
         self.progress.say(
             f"{typed}: cross-validating its {len(examples)} labelled images in {count} folds"
         )
@@ -93,8 +102,10 @@ class Splitter:
 
     def _parts(self, domain: Domain, folder: ImageFolder, seen: list[Example]) -> list[Parts]:
         if not self.count:
-            pool, test = self._held_out(seen, self._recorded(seen))
-            if len(test) < FEWEST_TEST_IMAGES and len(seen) >= FEWEST_TO_HOLD_OUT:
+            pool, test = self._held_out(seen, recorded := self._recorded(seen))
+            # Away from its run folder, a recipe tells only which images were searched.
+            was_split = False in recorded and None in recorded
+            if len(test) < FEWEST_TEST_IMAGES and (was_split or len(seen) >= FEWEST_TO_HOLD_OUT):
                 pool, test = self._held_out(seen, self._computed(folder, seen))
             if pool and len(test) >= FEWEST_TEST_IMAGES:
                 self.progress.say(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gapkit.augment.recipe import Recipe
+from gapkit.data.duplicates import ImageSignature
 from gapkit.data.folders import Sample
 from gapkit.data.labels.examples import Example
 from gapkit.episodes.conditions import PRETRAINED, PSEUDO_LABELS, WITH_RENDERS, Condition
@@ -35,7 +36,7 @@ class Plan:
     select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
     lessons: dict[str, Lesson] = field(default_factory=dict)  # by all that decides their result
-    _searchable: dict[Fold, dict[Sample, str]] = field(default_factory=dict)
+    _searchable: dict[Fold, dict[Sample, ImageSignature]] = field(default_factory=dict)
 
     @cached_property
     def _identities(self) -> dict[str | None, str]:
@@ -51,7 +52,7 @@ class Plan:
 
     def _unlabelled(
         self, domain: Domain, fold: Fold, drawn: list[Example], size: int
-    ) -> dict[Sample, str]:
+    ) -> dict[Sample, ImageSignature]:
         """An image whose labels the episode did not draw is as good as unlabelled."""
         if fold not in self._searchable:
             spared = fold.every_test + domain.validation
@@ -69,8 +70,8 @@ class Plan:
         settings: dict[str, Any] = self.schedules[condition.evaluator] | {
             "mixing": condition.mixing or "balanced",
             "seed": seed,
+            "tile": self.tile,
         }
-        settings |= {"tile": True} if self.tile else {}
         if condition.arm == PRETRAINED:
             settings |= {"steps": 0, "seed": 0}
         drawn = draw(fold.pool, condition.shots, self.seed, number)
@@ -84,8 +85,13 @@ class Plan:
         key = fingerprint(
             [self._identities.get(name) for name in (condition.evaluator, condition.format)],
             list(map(self.material.identity, [drawn, domain.validation, *fold.tests.values()])),
-            [*fold.tests, *unlabelled.values(), *self.material.classes, condition.renders],
-            [settings, recipe and recipe.to_dict()],
+            [
+                *fold.tests,
+                *(one.digest for one in unlabelled.values()),
+                *self.material.classes,
+                condition.renders,
+            ],
+            [settings, recipe and recipe.settings()],
         )
         renders = self._renders(condition, number)
         course = Course(

@@ -5,7 +5,7 @@ import json
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -87,7 +87,9 @@ class _Estimate(Progress):
         self.first: tuple[float, int] | None = None
 
     def advance(self, task: str, done: int, total: int) -> None:
-        if done > min(total // 3, 8):  # The first steps decode pictures and choose kernels.
+        if task == "training" and done > min(
+            total // 3, 8
+        ):  # The first steps decode pictures and choose kernels.
             self.first = self.first or (time.monotonic(), done)
             elapsed, timed = time.monotonic() - self.first[0], done - self.first[1]
             if timed and (elapsed > TIMED_SECONDS or done == total):
@@ -100,8 +102,8 @@ class _Estimate(Progress):
 
 def _attempts(
     lessons: Mapping[str, Lesson], most: int, progress: Progress, unsaid: Lock
-) -> Iterator[tuple[str, Outcome | Exception]]:
-    """In the order in which they end."""
+) -> Iterator[tuple[str, Outcome | Exception] | None]:
+    """In the order in which they end, and None at least once a second."""
     with ExitStack() as stack:
         first, cores = stack.enter_context(Worker()), worker_count()
         device = next(iter(lessons.values())).course.device
@@ -136,8 +138,11 @@ def _attempts(
             finally:
                 idle.put(worker)
 
-        for future in as_completed([threads.submit(attempt, key) for key in lessons]):
-            yield future.result()
+        running = {threads.submit(attempt, key) for key in lessons}
+        while running:
+            ended, running = wait(running, 1, FIRST_COMPLETED)
+            yield from (future.result() for future in ended)
+            yield None
 
 
 def _on_cluster(
@@ -166,7 +171,11 @@ def run_lessons(
     # What ran out of memory beside others gets another try alone.
     for some, most in ((todo, worker_count()), (crashed, 1)):
         attempts = _on_cluster if on_cluster() else _attempts
-        for key, result in attempts(some, most, progress, unsaid) if some else []:
+        for attempt in attempts(some, most, progress, unsaid) if some else []:
+            if attempt is None:
+                progress.advance("trainings", total - len(lessons) + len(done) + len(failed), total)
+                continue
+            key, result = attempt
             if isinstance(result, Outcome):
                 _save(folder / f"{key}.npz", result)
                 done[key] = result

@@ -12,7 +12,7 @@ import torch
 from timm.models import VisionTransformer
 
 from gapkit.data.resizing import resize
-from gapkit.gap.pretrained import loading
+from gapkit.gap.pretrained import load_pretrained
 from gapkit.runs.devices import fastest_precision, in_halves
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
@@ -20,10 +20,10 @@ PATCHES_PX = 196
 
 
 def _create(name: str, weights: Path | None) -> Any:
-    with loading(name, weights) as options:
-        if timm.models.is_model_in_modules(name, ["vision_transformer"]):
-            options |= {"dynamic_img_size": True, "weight_init": "skip"}
-        model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+    is_vit = timm.models.is_model_in_modules(name, ["vision_transformer"])
+    options: dict[str, Any] = {"dynamic_img_size": True, "weight_init": "skip"} if is_vit else {}
+    create = partial(timm.create_model, name, pretrained=True, num_classes=0, **options)
+    model = load_pretrained(name, weights, create)
     return model.eval().requires_grad_(False)
 
 

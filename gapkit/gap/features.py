@@ -1,9 +1,10 @@
 """Features of image files, cached by content. With every image cached, torch is never imported."""
 
+import io
 import os
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import repeat
@@ -15,11 +16,12 @@ from gapkit.augment.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.studio import Studio
 from gapkit.data.copies import working_copy
+from gapkit.data.duplicates import HASH_BYTES, ImageSignature, distinct, perceptual_hash, thumbnail
 from gapkit.data.folders import ImageFolder, Sample
 from gapkit.data.images import read_image
 from gapkit.data.windows import cut
 from gapkit.errors import BadFile
-from gapkit.gap.terms import Features, views
+from gapkit.gap.terms import MIN_FOR_VERDICT, Features, views
 from gapkit.runs import cache
 from gapkit.runs.cluster import on_cluster, spread
 from gapkit.runs.executor import chunks, parallel_map, sparing
@@ -32,11 +34,11 @@ if TYPE_CHECKING:
     from gapkit.gap.backbone import Backbone
 
 # Raise it with any change to how a file becomes features.
-PREPROCESSING = 3
+PREPROCESSING = 4
 READ_AHEAD_PX = 2**25
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shot:
     """An image, and the camera and random key through which it is seen."""
 
@@ -47,8 +49,8 @@ class Shot:
     studio: Studio | None = None  # where the camera has a scene to set
 
     @classmethod
-    def plain(cls, sample: Sample, cropped: bool = False) -> "Shot":
-        return cls(sample, plain_camera(sample.linear), cropped=cropped)
+    def plain(cls, sample: Sample) -> "Shot":
+        return cls(sample, plain_camera(sample.linear))
 
     @classmethod
     def through(
@@ -71,6 +73,12 @@ class Shot:
             return self.studio.around(self.sample).identity(self.sample, scene, self.key)
         return file_digest(self.sample.path)
 
+    def hash(self, pixels: np.ndarray, size: int) -> bytes:
+        """The perceptual hash of the whole image, given what `read` gave."""
+        if self.sample.window:
+            return ImageSignature.of(self.sample.path, size).hash
+        return perceptual_hash(thumbnail(pixels), file_digest(self.sample.path))
+
     def read(self, size: int) -> np.ndarray:
         if self.studio:
             scene = self.camera.scene_for(self.key)
@@ -78,6 +86,35 @@ class Shot:
         if self.sample.window:
             return cut(read_image(self.sample.path), self.sample.window)
         return working_copy(self.sample.path, size)
+
+
+@dataclass(frozen=True)
+class Description:
+    """One image's features."""
+
+    rows: np.ndarray  # statistics and then an embedding, for the image and for any crops of it
+    hash: bytes  # perceptual
+
+    @classmethod
+    def fetch(cls, key: str) -> "Description | None":
+        stored = cache.fetch(key)
+        return (
+            cls(np.load(io.BytesIO(stored[HASH_BYTES:])), stored[:HASH_BYTES]) if stored else None
+        )
+
+    def store(self, key: str) -> None:
+        np.save(content := io.BytesIO(), self.rows)
+        cache.store(key, self.hash + content.getvalue())
+
+
+def distinct_shots(
+    shots: Sequence[Shot], described: Sequence[Description | BadFile]
+) -> dict[Shot, Description]:
+    """Those that could be read and repeat no earlier picture, in order."""
+    pairs = zip(shots, described, strict=True)
+    read = [(shot, found) for shot, found in pairs if isinstance(found, Description)]
+    kept = distinct([found.hash for _, found in read], [found.rows[0, 0] for _, found in read])
+    return dict(read[index] for index in kept)
 
 
 class Describer:
@@ -115,12 +152,14 @@ class Describer:
     @cached_property
     def _machine(self) -> str:
         """The key under which this machine's precision is noted, as asking torch takes seconds."""
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        visible = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "GAPKIT_PRECISION")]
         return fingerprint(platform.node(), self.device_name, visible, version("torch"))
 
     def _key(self, shot: Shot, digest: str, precision: bytes | None) -> str:
         seen = (digest, shot.sample.window, shot.camera.stages, shot.key, shot.cropped, self.size)
-        return fingerprint(PREPROCESSING, self.model_identity, precision, seen)
+        return fingerprint(
+            PREPROCESSING, self.model_identity, precision and precision.decode(), seen
+        )
 
     @property
     def batch_size(self) -> int:
@@ -144,17 +183,24 @@ class Describer:
         pictures = [picture for group in groups for picture in group]
         ends = np.cumsum([len(group) for group in groups], dtype=int)
         rows = iter(np.split(self.rows(pictures), ends) if pictures else [])
-        return [read if isinstance(read, BadFile) else next(rows) for _, read in batch]
+        return [
+            read
+            if isinstance(read, BadFile)
+            else Description(next(rows), shot.hash(read, self.size))
+            for shot, read in batch
+        ]
 
-    def describe(self, shots: Sequence[Shot], progress: Progress) -> list[np.ndarray | BadFile]:
-        """For each shot, its rows or the reason why it has none."""
-        digests = list(parallel_map(sparing(Shot.digest), shots))
+    def describe(self, shots: Sequence[Shot], progress: Progress) -> list[Description | BadFile]:
+        """For each shot, its features or the reason why it has none."""
+        digests = list(
+            progress.track("reading", parallel_map(sparing(Shot.digest), shots), len(shots))
+        )
         precision = cache.fetch(self._machine)
-        found: dict[int, np.ndarray | BadFile] = {}
+        found: dict[int, Description | BadFile] = {}
         for index, (shot, digest) in enumerate(zip(shots, digests, strict=True)):
             if isinstance(digest, BadFile):
                 found[index] = digest
-            elif (stored := cache.fetch_array(self._key(shot, digest, precision))) is not None:
+            elif stored := Description.fetch(self._key(shot, digest, precision)):
                 found[index] = stored
         missing = [index for index in range(len(shots)) if index not in found]
         if missing:
@@ -173,7 +219,7 @@ class Describer:
                 return self.describe(shots, progress)  # The hardware has changed since the note.
             from gapkit.runs.devices import one_thread_a_worker
 
-            with one_thread_a_worker():
+            with one_thread_a_worker(self.device):
                 pairs = zip(range(len(wanted)), pictures, strict=False)
                 batches = spread(compute, chunks(pairs, self.batch_size), 4, self.device_name)
                 results = progress.track("embedding", (r for b in batches for r in b), len(missing))
@@ -181,14 +227,25 @@ class Describer:
                     found[index] = rows
                     if not isinstance(rows, BadFile):
                         key = self._key(shots[index], str(digests[index]), precision)
-                        cache.store_array(key, rows)
+                        rows.store(key)
         return [found[index] for index in range(len(shots))]
 
-    def features(self, shots: Sequence[Shot], progress: Progress) -> Features:
-        """Of files that have been read before, so that a bad one is an error."""
-        rows = []
-        for result in self.describe(shots, progress):
-            if isinstance(result, BadFile):
-                raise result
-            rows.append(result)
-        return Features.from_rows(rows, shots)
+    def pooled(
+        self, described: dict[Shot, Description], real: bool, progress: Progress
+    ) -> Features:
+        """One set's features. Crops stand in for more images where the real ones are few."""
+        shots, found = list(described), list(described.values())
+        if real and len(shots) < MIN_FOR_VERDICT:
+            found = checked(self.describe([replace(s, cropped=True) for s in shots], progress))
+        return Features.from_rows([description.rows for description in found], shots)
+
+    def features(self, shots: Sequence[Shot], progress: Progress, real: bool = False) -> Features:
+        """Of the distinct pictures among files that were read before, so a bad one is an error."""
+        described = checked(self.describe(shots, progress))
+        return self.pooled(distinct_shots(shots, described), real, progress)
+
+
+def checked(results: Sequence[Description | BadFile]) -> list[Description]:
+    for error in (result for result in results if isinstance(result, BadFile)):
+        raise error
+    return [result for result in results if isinstance(result, Description)]

@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
-
-import numpy as np
+from pathlib import Path
 
 from gapkit.augment import frames
 from gapkit.augment.camera import TONE_MAPPING
@@ -13,12 +12,12 @@ from gapkit.augment.recipe import Recipe, working_size_of
 from gapkit.augment.tiling import one_tile_each
 from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
 from gapkit.data.metadata import Metadata, read_metadata
-from gapkit.data.names import domain_names
+from gapkit.data.names import domain_names, in_test_folder, only_images
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.gap import diagnosis
-from gapkit.gap.features import Describer, Shot
+from gapkit.gap.features import Describer, Shot, distinct_shots
 from gapkit.gap.results import Measurement
-from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, MIN_FOR_VERDICT, Features
+from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
@@ -44,6 +43,12 @@ def _grouped(
     return groups
 
 
+def _may_advise(shot: Shot, root: Path) -> bool:
+    """A report must not suggest labelling or imitating a test image."""
+    inner = root.parent if only_images(root.name) else root
+    return not in_test_folder(f"{inner.name}/{shot.sample.name}")
+
+
 def measure(
     synthetic: PathLike,
     *real: PathLike,
@@ -65,7 +70,7 @@ def measure(
     With `tile` or a recipe for tiles, each image gives one tile at its own resolution.
     With `metadata`, the real images that share their values in the columns `by` are a domain.
     """
-    recipe = None if recipe is None else Recipe.load(recipe)
+    recipe = None if recipe is None else Recipe.load(recipe, progress)
     size = working_size_of([recipe] if recipe else [], size)
     tile = tile or bool(recipe and recipe.tile)
     check_between("limit", limit, 0, 10**9)
@@ -97,18 +102,22 @@ def measure(
         sets = [[Shot.plain(sample) for sample in sampled(renders)]]
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)
     for samples in map(sampled, domains.values()):
-        sets.append([Shot.plain(sample, len(samples) < MIN_FOR_VERDICT) for sample in samples])
+        sets.append([Shot.plain(sample) for sample in samples])
 
     describer = Describer(size, backbone, weights, device)
     described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
     features, skipped = [], dict[str, None]()
-    for folder_name, shots in zip(folders, sets, strict=True):
+    for number, (folder_name, shots) in enumerate(zip(folders, sets, strict=True)):
         results = [next(described) for _ in shots]
-        if not (rows := [result for result in results if isinstance(result, np.ndarray)]):
+        if not (kept := distinct_shots(shots, results)):
             raise GapkitError(f"{folder_name}: no image could be read; {results[0]}")
-        skipped |= {str(result): None for result in results if isinstance(result, BadFile)}
-        read = [s for s, one in zip(shots, results, strict=True) if isinstance(one, np.ndarray)]
-        features.append(Features.from_rows(rows, read))
+        bad = [str(result) for result in results if isinstance(result, BadFile)]
+        skipped |= dict.fromkeys(bad)
+        if repeats := len(shots) - len(bad) - len(kept):
+            progress.say(
+                f"{folder_name}: {repeats} images repeat another picture, and are left out"
+            )
+        features.append(describer.pooled(kept, number >= len(sets) - len(domains), progress))
     for line in skipped:
         progress.say(f"skipped {line}")
 
@@ -118,7 +127,11 @@ def measure(
     shown_plain = [*domains.values()] if recipe else [renders, *domains.values()]
     mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
     tone_mapping = TONE_MAPPING if mapped else None
-    result = Measurement.of(pairs, size)
+    examples = {
+        name: real_side.only(lambda shot, root=domains[name].root: _may_advise(shot, root))  # type: ignore[misc]
+        for name, (_, real_side) in pairs.items()
+    }
+    result = Measurement.of(pairs, size, examples)
     for (name, folder), shots in zip(domains.items(), cycle(sets[: -len(domains)])):
         try:
             found = diagnosis.by_class(renders, shots, folder, size, tile)

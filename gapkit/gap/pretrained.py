@@ -1,15 +1,20 @@
 """Pretrained timm weights: from a file, from the cache, or fetched once."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import timm
+import torch
 from huggingface_hub import file_exists, try_to_load_from_cache
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from gapkit.errors import GapkitError, unknown
+from gapkit.errors import GapkitError, first_line, unknown
+
+Module = TypeVar("Module", bound=nn.Module)
 
 # timm warns of every classifier that a backbone leaves unused.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
@@ -32,21 +37,54 @@ def _cached(name: str) -> str | None:
     return None
 
 
-@contextmanager
-def loading(name: str, weights: Path | None) -> Iterator[dict[str, Any]]:
-    """The options that point `timm.create_model` at the weights, with one error if it fails."""
+class _CopyRecorder(TorchFunctionMode):
+    """Notes the tensors that weights are copied into, as timm passes over those a file lacks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filled: set[torch.Tensor] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.copy_:
+            self.filled.add(args[0])
+        return func(*args, **kwargs or {})
+
+
+def _unfilled(backbone: nn.Module, filled: set[torch.Tensor]) -> list[str]:
+    statistics = (pair for pair in backbone.named_buffers() if ".running_" in pair[0])
+    return [
+        name for name, values in (*backbone.named_parameters(), *statistics) if values not in filled
+    ]
+
+
+def load_pretrained(
+    name: str,
+    weights: Path | None,
+    create: Callable[..., Module],
+    backbone_of: Callable[[Module], nn.Module] = lambda network: network,
+) -> Module:
+    """Call `create` with the options that point timm at the weights of the backbone `name`.
+
+    A file that leaves any part of `backbone_of(network)` unloaded is refused.
+    """
     if ":" not in name:
         check_known(name)
+    recorder = _CopyRecorder()
     try:
         file = str(weights) if weights else _cached(name)
         overlay = {"file": file, "custom_load": file.endswith(".npz")} if file else None
-        yield {"pretrained_cfg_overlay": overlay} if file else {}
+        with recorder if weights else nullcontext():
+            network = create(**{"pretrained_cfg_overlay": overlay} if file else {})
     except GapkitError:
         raise
     # Hub clients and checkpoint readers raise errors of many kinds.
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].split(". ")[0]
+        cause = first_line(error).split(". ")[0]
         if weights:
             raise GapkitError(f"{weights}: not weights for {name} ({cause})") from error
         advice = "connect to the network once, or give a file with --weights"
         raise GapkitError(f"cannot fetch the weights of {name} ({cause}); {advice}") from error
+    if weights and (missing := _unfilled(backbone_of(network), recorder.filled)):
+        lacking = f"it lacks {len(missing)} of its tensors, such as {missing[0]}"
+        raise GapkitError(f"{weights}: not weights for {name} ({lacking})")
+    return network

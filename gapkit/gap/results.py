@@ -37,9 +37,13 @@ class DomainGap:
     # `camera` and `content`, which add up to the gap, and what the labels show of each class.
     diagnosis: dict[str, Any]
     features: tuple[Features, Features] = field(repr=False, compare=False)  # renders, and real
+    # The real images that a report may show and advise on. None of them is a test image.
+    examples: Features = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, synthetic: Features, real: Features, comparison: Comparison) -> "DomainGap":
+    def of(
+        cls, synthetic: Features, real: Features, comparison: Comparison, examples: Features
+    ) -> "DomainGap":
         gap, terms = float(comparison.terms.mean()), _named(comparison.terms)
         columns = dict(zip(TERMS, comparison.resampled.T, strict=True))
         findings = verdict.findings(synthetic, real, comparison)
@@ -57,6 +61,7 @@ class DomainGap:
             verdict=verdict.verdict(synthetic, real, comparison, findings),
             findings=findings,
             features=(synthetic, real),
+            examples=examples,
             diagnosis={
                 "camera": float(comparison.terms[: len(STATISTICS)].sum() / len(TERMS)),
                 "content": float(comparison.terms[len(STATISTICS) :].sum() / len(TERMS)),
@@ -67,7 +72,11 @@ class DomainGap:
 
     def to_dict(self) -> dict:
         entries = deepcopy(
-            {name: value for name, value in vars(self).items() if name != "features"}
+            {
+                name: value
+                for name, value in vars(self).items()
+                if name not in ("features", "examples")
+            }
         )
         return entries.pop("terms") | entries
 
@@ -83,10 +92,17 @@ class Measurement:
     skipped: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, pairs: Mapping[str, tuple[Features, Features]], size: int) -> "Measurement":
+    def of(
+        cls,
+        pairs: Mapping[str, tuple[Features, Features]],
+        size: int,
+        examples: Mapping[str, Features],
+    ) -> "Measurement":
         """From the features of the renders and of the real images, for each domain."""
         compared = {name: compare(*pair) for name, pair in pairs.items()}
-        domains = {name: DomainGap.of(*pairs[name], compared[name]) for name in pairs}
+        domains = {
+            name: DomainGap.of(*pairs[name], compared[name], examples[name]) for name in pairs
+        }
         gap = float(combine([domain.gap for domain in domains.values()]))
         resampled = combine([comparison.resampled.mean(1) for comparison in compared.values()])
         floor = float(combine([domain.floor for domain in domains.values()]))

@@ -9,7 +9,7 @@ from gapkit.data.folders import Sample, find_images, spaced
 from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.gap.distances import units
-from gapkit.gap.features import Describer, Shot
+from gapkit.gap.features import Describer, Description, Shot
 from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, STATISTICS, Features
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
@@ -61,7 +61,9 @@ def select_among(
     some = spaced(samples, min(max(CANDIDATES_A_SHOT * count, DEFAULT_LIMIT), MOST_CANDIDATES))
     rows = describer.describe([Shot.plain(sample) for sample in some], progress)
     good = {
-        sample: row for sample, row in zip(some, rows, strict=True) if isinstance(row, np.ndarray)
+        sample: row.rows
+        for sample, row in zip(some, rows, strict=True)
+        if isinstance(row, Description)
     }
     if count > len(good):
         raise GapkitError(f"cannot select {count} of {len(good)} readable images")

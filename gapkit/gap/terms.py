@@ -1,6 +1,6 @@
 """The seven terms of the gap, and the features that they compare."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,13 @@ class Features:
         """From one array for each image, whose rows are statistics and then an embedding."""
         table = np.concatenate(rows)
         return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows), shots)
+
+    def only(self, wanted: Callable[["Shot"], bool]) -> "Features":
+        """Of some of the images, without any crops of them."""
+        kept = [index for index, shot in enumerate(self.shots) if wanted(shot)]
+        rows = np.array(kept, int) * (len(self.embeddings) // self.images)
+        shots = [self.shots[index] for index in kept]
+        return Features(self.statistics[rows], self.embeddings[rows], len(kept), shots)
 
 
 def views(picture: np.ndarray) -> list[np.ndarray]:

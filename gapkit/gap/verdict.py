@@ -48,7 +48,7 @@ def findings(synthetic: Features, real: Features, comparison: Comparison) -> lis
 
 
 def verdict(synthetic: Features, real: Features, comparison: Comparison, found: list[str]) -> str:
-    for features, kind in ((real, "real images"), (synthetic, "renders")):
+    for features, kind in ((real, "different real images"), (synthetic, "different renders")):
         if features.images < MIN_FOR_VERDICT:
             return f"No verdict: that takes {MIN_FOR_VERDICT} {kind}, not {features.images}."
     if not found:

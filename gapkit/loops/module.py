@@ -41,7 +41,7 @@ class RecipeModule(nn.Module):
                 [fresh_key() for _ in images],
             )
             cameras, shown = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
-            for camera in {repr(camera): camera for camera in cameras}.values():
+            for camera in {id(camera): camera for camera in cameras}.values():
                 own = [n for n, one in enumerate(cameras) if one == camera]
                 shown[own] = develop(light[own], camera, Dice([keys[n] for n in own]))
         return shown

@@ -1,6 +1,7 @@
 """A recipe as a transform of one sample, in the manner of torchvision and of Albumentations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,30 @@ XYXY = tv_tensors.BoundingBoxFormat.XYXY
 # Whether a box is a corner and sides, a centre and sides or two corners, and whether in shares.
 FORMATS = {"pascal_voc": ("xyxy", False), "albumentations": ("xyxy", True)}
 FORMATS |= {"coco": ("xywh", False), "yolo": ("cxcywh", True)}
-PER_BOX = {"labels", "label", "classes", "iscrowd", "area"}
+PER_BOX = {"classes", "category_id", "category_ids", "iscrowd", "area"}  # beside keys with `label`
+
+
+def _is_per_box(key: object) -> bool:
+    return isinstance(key, str) and ("label" in key.lower() or key.lower() in PER_BOX)
+
+
+def _is_plain_list(item: object) -> bool:
+    return isinstance(item, list | tuple) and all(isinstance(v, str | Number) for v in item)
+
+
+def _is_values(item: object) -> bool:
+    return _is_plain_list(item) or (type(item) in (Tensor, np.ndarray) and item.ndim > 0)  # type: ignore[attr-defined]
+
+
+def _class_numbers(labels: Any, classes: Sequence[str]) -> list[int]:
+    """Only recolouring needs them. Names are looked up, and rows of scores give their largest."""
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    return [
+        (classes.index(label) if classes else 0)
+        if isinstance(label, str)
+        else int(np.argmax(label) if np.size(label) > 1 else np.ravel(label)[0])
+        for label in values
+    ]
 
 
 def _masks(taken: Taken, masks: np.ndarray, boxes: int) -> np.ndarray:
@@ -40,17 +64,49 @@ def _masks(taken: Taken, masks: np.ndarray, boxes: int) -> np.ndarray:
 class RecipeTransform(v2.Transform):
     """For an image with `BoundingBoxes`, `labels` and `Mask`s, in any arrangement.
 
+    Labels are found by torchvision's rule: under `labels`, else under a key with `label` in it,
+    else as a bare tensor. `labels_getter` takes the place of that rule, as it does in
+    `SanitizeBoundingBoxes`.
+
     With `camera=False` it only sets the scene, for a `RecipeModule` to finish on the GPU.
     """
 
     def __init__(
-        self, recipe: PathLike | Recipe, classes: Sequence[str] = (), camera: bool = True
+        self,
+        recipe: PathLike | Recipe,
+        classes: Sequence[str] = (),
+        camera: bool = True,
+        labels_getter: Callable[[Any], Any] | str | None = "default",
     ) -> None:
         super().__init__()
-        self._shoot = Shooter(recipe, classes, camera)
+        if isinstance(labels_getter, str) and labels_getter != "default":
+            raise ValueError(f"labels_getter is 'default', a callable or None, got {labels_getter}")
+        self._shoot, self.classes = Shooter(recipe, classes, camera), list(classes)
+        self.labels_getter = labels_getter
+
+    def _per_box(self, sample: Any, names: list[str], items: list, count: int) -> list[int]:
+        """The places of the items that hold a value for each box, with the class labels first."""
+        if callable(self.labels_getter):
+            chosen = self.labels_getter(sample)
+            chosen = [chosen] if _is_values(chosen) else chosen or []
+            required = found = [n for one in chosen for n, item in enumerate(items) if item is one]
+        elif self.labels_getter:
+            found = [
+                n
+                for n, (name, item) in enumerate(zip(names, items, strict=True))
+                if _is_values(item) and (_is_per_box(name) or (not name and np.ndim(item) < 3))
+            ]
+            required = [n for n in found if names[n].lower() == "labels"]
+            found.sort(key=lambda n: (n not in required, "label" not in names[n].lower(), n))
+        else:
+            return []
+        for n in (n for n in required if len(items[n]) != count):
+            raise ValueError(f"{count} boxes have {len(items[n])} labels")
+        return [n for n in found if len(items[n]) == count]
 
     def forward(self, *inputs: Any) -> Any:
-        leaves, arrangement = tree_flatten_with_path(inputs if len(inputs) > 1 else inputs[0])
+        sample = inputs if len(inputs) > 1 else inputs[0]
+        leaves, arrangement = tree_flatten_with_path(sample, _is_plain_list)
         names, items = (
             [str(getattr(path[-1], "key", "")) if path else "" for path, _ in leaves],
             [one for _, one in leaves],
@@ -64,17 +120,15 @@ class RecipeTransform(v2.Transform):
         ):
             raise TypeError("a recipe carries one set of boxes, and masks, but no keypoints")
         [at, *_] = places(tv_tensors.Image | Image.Image) or [
-            n for n in places(Tensor) if type(items[n]) is Tensor
+            n for n in places(Tensor) if type(items[n]) is Tensor and items[n].ndim == 3
         ]
-        image, boxes, masks = items[at], Boxes.of(), places(tv_tensors.Mask)
+        image, boxes, masks, per_box = items[at], Boxes.of(), places(tv_tensors.Mask), []
         for n in places(tv_tensors.BoundingBoxes):
             corners = v2.functional.convert_bounding_box_format(items[n], new_format=XYXY)
-            named = (
-                one
-                for name, one in zip(names, items, strict=True)
-                if name in ("labels", "label", "classes")
-            )
-            boxes = Boxes.of(corners.numpy(), next(named, np.zeros(len(corners))))
+            per_box = self._per_box(sample, names, items, len(corners))
+            labels = (items[n] for n in per_box if names[n] not in ("area", "iscrowd"))
+            numbers = _class_numbers(next(labels, [0] * len(corners)), self.classes)
+            boxes = Boxes.of(corners.numpy(), numbers)
         planes = (items[n].numpy().squeeze() for n in masks)
         pixels = (
             np.asarray(image.convert("RGB"))
@@ -97,9 +151,11 @@ class RecipeTransform(v2.Transform):
                 items[n] = v2.functional.convert_bounding_box_format(moved, new_format=item.format)
             elif n in masks:
                 items[n] = tv_tensors.Mask(_masks(taken, item.numpy(), len(boxes)))
-            elif names[n] == "area" and len(boxes):
+            elif n in per_box and names[n] == "area":
                 items[n] = (corners[:, 2:] - corners[:, :2]).prod(1)
-            elif names[n] in PER_BOX and isinstance(item, Tensor) and len(boxes):
+            elif n in per_box and _is_plain_list(item):
+                items[n] = type(item)(item[origin] for origin in taken.origins)
+            elif n in per_box:
                 items[n] = item[taken.origins]
         return tree_unflatten(items, arrangement)
 
@@ -117,8 +173,8 @@ class RecipeTransform(v2.Transform):
 class RecipeAugmentation:
     """Called with `image`, and any of `bboxes`, `mask` and `masks`. It gives back the same keys.
 
-    Each of `label_fields` has a value for each box. The first, or else a fifth column,
-    is the class.
+    Each of `label_fields`, and any other key with `label` in it, has a value for each box.
+    The first, or else a fifth column, is the class.
     """
 
     def __init__(
@@ -145,11 +201,12 @@ class RecipeAugmentation:
         if len(sample.get("keypoints", ())):
             raise TypeError("a recipe carries boxes and masks, but no keypoints")
         rows, fields = sample.get("bboxes", []), [one for one in self.label_fields if one in sample]
-        given = sample[fields[0]] if fields else [row[4] if len(row) > 4 else 0 for row in rows]
-        numbers = [
-            (self.classes.index(c) if self.classes else 0) if isinstance(c, str) else c
-            for c in given
+        others = (key for key in sample if _is_per_box(key) and key not in (*fields, "area"))
+        fields += [
+            key for key in others if _is_values(sample[key]) and len(sample[key]) == len(rows)
         ]
+        given = sample[fields[0]] if fields else [row[4] if len(row) > 4 else 0 for row in rows]
+        numbers = _class_numbers(given, self.classes)
         corners = np.array([row[:4] for row in rows], float).reshape(-1, 4)
         boxes = Boxes.of(self._converted(corners, image, back=False), numbers[: len(rows)])
         taken = self._shoot(image, boxes, sample.get("mask"))

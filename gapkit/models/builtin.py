@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,8 @@ from gapkit.augment import jitter
 from gapkit.augment.frames import load
 from gapkit.data.folders import spaced
 from gapkit.data.labels.truth import MASKS
+from gapkit.errors import BadFile
+from gapkit.models.checkpoint import StoredModel, restoring
 from gapkit.models.course import Course
 from gapkit.models.evaluator import Evaluator, Model, State
 
@@ -23,6 +26,29 @@ def _round_up(side: float, multiple: int = 32) -> int:
 
 
 class _Torch(Evaluator):
+    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
+        """The network that `state` was saved from."""
+        raise NotImplementedError
+
+    def _continued(self, course: Course, backbone: str = "") -> Any:
+        """The gapkit model in `weights`, in the course's classes. None for any other weights."""
+        if not (stored := self.weights and StoredModel.read(self.weights)):
+            return None
+        own = stored.settings.get("backbone") or stored.settings.get("encoder") or ""
+        if stored.evaluator != self.name or (self.variant and backbone != own):
+            named = f"{stored.evaluator}:{own}".rstrip(":")
+            raise BadFile(stored.path, f"it is a {named} model, not {self.label}")
+        with restoring(stored.path):
+            network = self._rebuilt(stored.state(), stored.classes, "cpu")
+        network.keep_classes(stored.sources_of(course.classes))
+        network.is_continued = True
+        return network
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        from gapkit.models.networks.folding import folded
+
+        return folded(self._rebuilt(state, classes, device))
+
     def state(self, model: Any) -> State:
         return model.settings, model.arrays()
 
@@ -33,25 +59,31 @@ class Detector(_Torch):
     steps, final_steps, batch_size, learning_rate = 300, 2400, 4, 2e-3
     crop_px = 192  # in the network's own pixels
 
-    def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.gap.pretrained import check_known, loading
-        from gapkit.models.networks import detector, loop
+    def _new(self, course: Course) -> Any:
+        from gapkit.gap.pretrained import check_known, load_pretrained
+        from gapkit.models.networks.detector import CentreNet
+        from gapkit.models.networks.loop import check_any_size
 
         check_known(backbone := self.variant or SMALL_BACKBONE)
         typical, large = self._object_sides(course)
         zoom = 2.0
         while large * zoom > self.crop_px:
             zoom /= 2
+        create = partial(CentreNet, backbone, len(course.classes), zoom, typical)
+        if self.variant:
+            check_any_size(backbone, create)
+        pretrained = partial(create, pretrained=True)
+        return load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
+
+    def fit(self, course: Course) -> Iterator[Model]:
+        from gapkit.models.networks import loop
+
         loop.seed(course.seed)
-        with loading(backbone, self.weights) as options:
-            classes = len(course.classes)
-            network = detector.CentreNet(
-                backbone, classes, zoom, typical, pretrained=True, **options
-            )
+        network = self._continued(course, self.variant) or self._new(course)
         if not course.real and not course.guessed:
             # Renders alone would only wear away what the backbone knows of photographs.
             network.keeps_statistics, network.pretrained_rate = True, 0.1
-        side = round(self.crop_px / zoom)
+        side = round(self.crop_px / network.zoom)
         yield from loop.fit(network, course, (side, side))
 
     @staticmethod
@@ -65,16 +97,15 @@ class Detector(_Torch):
         typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
         return typical, large
 
-    def restore(self, state: State, classes: list[str], device: str) -> Model:
+    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.gap.pretrained import check_known
         from gapkit.models.networks.detector import CentreNet
-        from gapkit.models.networks.folding import folded
 
         settings, arrays = state
         check_known(settings["backbone"])
         sizes = float(settings["zoom"]), float(settings["typical_px"])
         network = CentreNet(settings["backbone"], len(classes), *sizes)
-        return folded(network.restored(arrays, device))
+        return network.restored(arrays, device)
 
 
 class _Smp(_Torch):
@@ -109,22 +140,28 @@ class _Smp(_Torch):
         model = build(f"tu-{encoder}", classes=classes, **self.decoder, **options)
         return Segmenter(model, {"encoder": encoder}, self.quick)
 
+    def _new(self, course: Course) -> Any:
+        from gapkit.gap.pretrained import load_pretrained
+        from gapkit.models.networks.loop import check_any_size
+        from gapkit.models.networks.segmenter import Segmenter
+
+        create = partial(self._network, self.encoder(), len(course.classes))
+        if self.variant:
+            check_any_size(self.encoder(), partial(create, encoder_weights=None))
+        pretrained = partial(create, encoder_weights=True)
+        return load_pretrained(self.encoder(), self.weights, pretrained, Segmenter.pretrained_part)
+
     def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.gap.pretrained import loading
         from gapkit.models.networks import loop
 
         loop.seed(course.seed)
-        with loading(self.encoder(), self.weights) as options:
-            options |= {"encoder_weights": True}
-            network = self._network(self.encoder(), len(course.classes), **options)
+        network = self._continued(course, self.encoder()) or self._new(course)
         side, augment = self._crop(course)
         yield from loop.fit(network, course, (side, side), augment)
 
-    def restore(self, state: State, classes: list[str], device: str) -> Model:
-        from gapkit.models.networks.folding import folded
-
+    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
-        return folded(network.restored(state[1], device))
+        return network.restored(state[1], device)
 
 
 class UnetPlusPlus(_Smp):
@@ -166,11 +203,16 @@ class Yolo(_Torch):
 
         loop.seed(course.seed)
         source = str(self.weights or self.variant or "yolo11n.pt")
-        network = yolo.Yolo.start_from(source, course.classes, untouched=not course.steps)
+        network = self._continued(course) or yolo.Yolo.start_from(
+            source, course.classes, untouched=not course.steps
+        )
         side = _round_up(course.size, network.side_multiple)
         yield from loop.fit(network, course, (side, side))
 
-    def restore(self, state: State, classes: list[str], device: str) -> Model:
+    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.models.networks.yolo import Yolo
 
         return Yolo.of(state[0]["yaml"], classes).restored(state[1], device)
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        return self._rebuilt(state, classes, device)

@@ -2,30 +2,114 @@
 
 import json
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
+from gapkit.data.duplicates import ImageSignature, parse_signatures
+from gapkit.data.labels.classes import plain
 from gapkit.data.labels.truth import MASKS
 from gapkit.data.limits import check_size
-from gapkit.errors import BadFile, GapkitError
+from gapkit.data.text import parse_json, within
+from gapkit.errors import BadFile, GapkitError, first_line
 from gapkit.models.evaluator import Evaluator, Model, State, find_evaluator, installed
+from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
 
 
 def checkpoint_bytes(
-    state: State, evaluator: str, task: str, classes: list[str], size: int, tile: bool = False
+    state: State,
+    evaluator: str,
+    task: str,
+    classes: list[str],
+    size: int,
+    tile: bool = False,
+    trained_on: Iterable[ImageSignature] = (),
 ) -> bytes:
     header = {"version": VERSION, "evaluator": evaluator, "task": task, "classes": classes}
-    return save(
-        state[1],
-        {"gapkit": json.dumps(header | {"size": size, "tile": tile, "settings": state[0]})},
-    )
+    header |= {"size": size, "tile": tile, "settings": state[0]}
+    # Without their names, as a model is handed to others.
+    header["trained_on"] = sorted({str(replace(image, path=Path())) for image in trained_on})
+    return save(state[1], {"gapkit": json.dumps(header)})
+
+
+@contextmanager
+def restoring(path: Path) -> Iterator[None]:
+    """Each library fails on a damaged or foreign file in its own way."""
+    try:
+        yield
+    except GapkitError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise BadFile(path, f"not a model that gapkit can run ({cause})") from error
+
+
+def model_file(path: PathLike) -> Path:
+    """A model's file, from itself or its run folder."""
+    path = as_path(path)
+    if not (path := path / FILE_NAME if path.is_dir() else path).is_file():
+        raise BadFile(path, "no such file")
+    return path
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """The header of a model that `train` wrote."""
+
+    path: Path
+    evaluator: str
+    task: str
+    classes: list[str]
+    size: int
+    tile: bool
+    settings: dict[str, Any]
+    trained_on: list[ImageSignature]  # the real images, which no test set may hold
+
+    @classmethod
+    def read(cls, path: Path) -> "StoredModel | None":
+        """None for any other file."""
+        try:
+            with safe_open(path, "numpy") as file:
+                text = (file.metadata() or {}).get("gapkit")
+        except SafetensorError:
+            return None
+        if not text:
+            return None
+        with restoring(path):
+            header = parse_json(text, path)
+            if (version := header.get("version")) != VERSION:
+                raise BadFile(path, f"model version {version}; this gapkit reads version {VERSION}")
+            with within(path):
+                check_size(header["size"])
+                trained_on = parse_signatures(header.get("trained_on", []))
+            facts = (header[key] for key in ("evaluator", "task", "classes", "size"))
+            return cls(path, *facts, bool(header.get("tile")), header["settings"], trained_on)  # type: ignore[call-arg]
+
+    def state(self) -> State:
+        return self.settings, load_file(self.path)
+
+    def installed_evaluator(self) -> str:
+        """Only an installed name is taken from the file, never a path to code."""
+        if self.evaluator not in installed():
+            advice = "give it with --evaluator"
+            raise BadFile(self.path, f"it needs the evaluator '{self.evaluator}'; {advice}")
+        return self.evaluator
+
+    def sources_of(self, classes: Sequence[str]) -> list[int | None]:
+        """This model's index of each class, by name. A sole class matches under any name."""
+        first = int(self.task == MASKS)  # The background is always the first.
+        if len(classes) == len(self.classes) == first + 1:
+            return list(range(first + 1))
+        known = {plain(name): index for index, name in enumerate(self.classes) if index >= first}
+        return [*range(first), *(known.get(plain(name)) for name in classes[first:])]
 
 
 @dataclass(frozen=True)
@@ -34,17 +118,6 @@ class Loaded:
     task: str
     classes: list[str]
     size: int | None  # the long side that it was trained at, where that is known
-
-
-def _our_header(path: Path) -> dict[str, Any] | None:
-    try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {}).get("gapkit", "null"))
-    except (SafetensorError, ValueError) as error:
-        raise BadFile(path, "not a model, or a truncated one") from error
-    if header and (version := header.get("version")) != VERSION:
-        raise BadFile(path, f"model version {version}; this gapkit reads version {VERSION}")
-    return header
 
 
 def _is_ultralytics(path: Path) -> bool:
@@ -56,29 +129,28 @@ def _is_ultralytics(path: Path) -> bool:
 class Checkpoint:
     """What kind of model a file holds, found without importing torch."""
 
-    def __init__(self, path: Path, evaluator: str | Evaluator | None) -> None:
-        self.path = path = path / FILE_NAME if path.is_dir() else path
-        if not path.is_file():
-            raise BadFile(path, "no such file")
-        self.named, self.evaluator = evaluator, None
+    def __init__(self, path: PathLike, evaluator: str | Evaluator | None) -> None:
+        self.path = path = model_file(path)
+        self.named, self.stored = evaluator, StoredModel.read(path)
         pickled = zipfile.is_zipfile(path) and path.suffix != ".safetensors"
-        self.header = None if pickled else _our_header(path)
         self.is_ultralytics = pickled and _is_ultralytics(path)
-        if self.header:
-            # Only an installed name is taken from the file, never a path to code.
-            if not evaluator and (name := self.header.get("evaluator")) not in installed():
-                raise BadFile(path, f"it needs the evaluator '{name}'; give it with --evaluator")
-            self.evaluator = find_evaluator(evaluator or self.header["evaluator"])
+        self.evaluator = self.stored and find_evaluator(
+            evaluator or self.stored.installed_evaluator()
+        )
         self.needs_own_process = self.is_ultralytics or bool(
             self.evaluator and self.evaluator.needs_own_process
         )
 
+    def identity(self) -> str:
+        """Changes with the weights, and with whatever says how to run them."""
+        files = [self.path, *([] if self.stored else self.path.parent.glob("config.json"))]
+        how = self.evaluator.identity() if self.evaluator else str(self.named)
+        return fingerprint(list(map(file_digest, files)), how)
+
     def _load(self, device: str, size: int | None, confidence: float) -> Loaded:
-        if self.header and self.evaluator:
-            classes, state = self.header["classes"], (self.header["settings"], load_file(self.path))
-            check_size(self.header["size"])
-            model = self.evaluator.restore(state, classes, device)
-            return Loaded(model, self.evaluator.task, classes, size or self.header["size"])
+        if (stored := self.stored) and self.evaluator:
+            model = self.evaluator.restore(stored.state(), stored.classes, device)
+            return Loaded(model, self.evaluator.task, stored.classes, size or stored.size)
         if self.is_ultralytics:
             from gapkit.models.networks.yolo import UsersYolo
 
@@ -90,11 +162,5 @@ class Checkpoint:
         return Loaded(segmenter, MASKS, segmenter.classes, size)
 
     def load(self, device: str, size: int | None, confidence: float) -> Loaded:
-        try:
+        with restoring(self.path):
             return self._load(device, size, confidence)
-        except GapkitError:
-            raise
-        # Each library fails on a damaged or foreign file in its own way.
-        except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
-            raise BadFile(self.path, f"not a model that gapkit can run ({cause})") from error

@@ -3,11 +3,13 @@
 import runpy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
+import cloudpickle
 import numpy as np
 
 from gapkit.data.labels.truth import BOXES, MASKS, Boxes
@@ -58,7 +60,10 @@ class Evaluator(ABC):
         if not type(self).__module__.startswith("gapkit."):
             files.append(Path(type(self).fit.__code__.co_filename))
         digests = [file_digest(path) for path in files if path and path.is_file()]
-        return fingerprint(self.label, self.version, vars(self) | {"weights": None}, digests)
+        settings = {k: v for k, v in vars(self).items() if k not in ("variant", "weights")}
+        # A subclass may hold anything that can be pickled.
+        pickled = cloudpickle.dumps(settings).hex() if settings else None
+        return fingerprint(self.label, self.version, pickled, digests)
 
     @abstractmethod
     def fit(self, course: Course) -> Iterator[Model]:
@@ -84,9 +89,9 @@ def installed() -> dict[str, EntryPoint]:
 def find_evaluator(named: "str | Evaluator", weights: Path | None = None) -> Evaluator:
     """By `NAME`, `NAME:VARIANT` or `FILE.py:CLASS`."""
     if isinstance(named, Evaluator):
-        return named
-    if weights and not weights.is_file():
-        raise GapkitError(f"{weights}: no such file")
+        chosen = copy(named)
+        chosen.weights = weights or named.weights
+        return chosen
     file, is_script, rest = named.partition(".py:")
     name, _, variant = (rest if is_script else named).partition(":")
     if is_script:

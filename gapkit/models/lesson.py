@@ -97,7 +97,9 @@ class Lesson:
 
         def scored(model: Any, examples: Sequence[Example]) -> Score:
             whole = Tiled(model, course.size) if course.tile else model
-            return score(whole, examples, course.size * (not course.tile), len(course.classes))
+            return score(
+                whole, examples, course.size * (not course.tile), len(course.classes), progress
+            )
 
         def conclude(model: Any, checkpoint: int) -> Outcome:
             scores = {name: scored(model, test) for name, test in self.tests.items()}

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gapkit.augment.recipe import Recipe
 from gapkit.data import names
+from gapkit.data.duplicates import ImageSignature, signatures
 from gapkit.data.folders import ImageFolder, Sample, find_beside, find_images, spaced
 from gapkit.data.labels import pairing
 from gapkit.data.labels.examples import Example, read_examples
 from gapkit.data.labels.truth import BOXES
 from gapkit.errors import BadFile, GapkitError
 from gapkit.models import leaks
-from gapkit.models.leaks import Print
 from gapkit.runs.files import PathLike, enclosing, fingerprint
 from gapkit.runs.progress import Progress
 
@@ -58,6 +58,7 @@ class Material:
         validation: Folders,
         task: str | None,
         classes: Sequence[str],
+        progress: Progress,
     ) -> None:
         pools = [find_images(folder, prefer_linear=False) for folder in real]
         domain_names = names.domain_names([pool.root for pool in pools])
@@ -72,7 +73,7 @@ class Material:
             for group in groups
         ]
         sets = [renders, *([*group.values()] for group in with_labels if group)]
-        self._labelled = labelled = read_examples(sets, task, classes)
+        self._labelled = labelled = read_examples(sets, task, classes, progress)
         self.task, self.classes = labelled.task, labelled.classes
         self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
         self.renders = next(examples := iter(labelled.examples))
@@ -85,15 +86,15 @@ class Material:
             )
             for typed, name, group, own in zip(real, domain_names, groups, with_labels, strict=True)
         ]
-        self.prints: dict[Path, Print] = {}
+        self.prints: dict[Path, ImageSignature] = {}
         self._digests: dict[Path, str] = {}
 
     def _read(
         self, lists: Sequence[list[Example]], size: int, progress: Progress
-    ) -> Iterator[Print]:
+    ) -> Iterator[ImageSignature]:
         """Decodes every image, and drops from its list each that cannot be."""
         paths = list({example.sample.path: None for examples in lists for example in examples})
-        for found in progress.track("checking", leaks.prints(paths, size), len(paths)):
+        for found in progress.track("checking", signatures(paths, size), len(paths)):
             if isinstance(found, BadFile):
                 self.skipped.append(str(found))
                 progress.say(f"skipped {found}")
@@ -127,16 +128,16 @@ class Material:
 
     def unlabelled(
         self, samples: Sequence[Sample], tests: Iterable[Example], size: int, most: int
-    ) -> dict[Sample, str]:
-        """Those that may get pseudo-labels, with their digests: readable, and no test image."""
+    ) -> dict[Sample, ImageSignature]:
+        """Those that may get pseudo-labels: readable, and no test image."""
         if self.task != BOXES:
             raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
         chosen = {sample.path: sample for sample in spaced(samples, most)}
-        found = [one for one in leaks.prints(chosen, size) if isinstance(one, Print)]
+        found = [one for one in signatures(chosen, size) if isinstance(one, ImageSignature)]
         copies = {copy.path for _, copy in leaks.twins(self.prints_of(tests), found)}
-        return {chosen[one.path]: one.digest for one in found if one.path not in copies}
+        return {chosen[one.path]: one for one in found if one.path not in copies}
 
-    def prints_of(self, examples: Iterable[Example]) -> list[Print]:
+    def prints_of(self, examples: Iterable[Example]) -> list[ImageSignature]:
         return [self.prints[example.sample.path] for example in examples]
 
     def identity(self, examples: Iterable[Example]) -> str:

@@ -28,7 +28,6 @@ from gapkit.runs.files import (
     PathLike,
     as_path,
     check_outside,
-    file_digest,
     file_states,
     fingerprint,
     write_whole,
@@ -116,7 +115,7 @@ class _Job:
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
         write = sparing(partial(self._write, loaded, stage))
         if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
-            with one_thread_a_worker():
+            with one_thread_a_worker(loaded.model.device):
                 results = list(
                     progress.track(
                         "predicting", parallel_map(write, self.samples), len(self.samples)
@@ -172,18 +171,16 @@ def predict(
     check_between("confidence", confidence, 0, 1)
     if size is not None:
         check_size(size)
-    checkpoint, source, out = Checkpoint(as_path(model), evaluator), as_path(images), as_path(out)
+    checkpoint, source, out = Checkpoint(model, evaluator), as_path(images), as_path(out)
     if source.is_file() and source.suffix.lower() in IMAGE_SUFFIXES:
         samples, read_only = [Sample(source, source.stem, holds_linear(source))], []
     else:
         folder = find_images(images, prefer_linear=False)
         samples, read_only = folder.samples, folder.read_only
     check_outside(out, read_only)
-    tile = bool((checkpoint.header or {}).get("tile")) if tile is None else tile
+    tile = bool(checkpoint.stored and checkpoint.stored.tile) if tile is None else tile
     states = file_states(sample.path for sample in samples)
-    identity = fingerprint(
-        __version__, file_digest(checkpoint.path), size, confidence, states, *["tiles"] * tile
-    )
+    identity = fingerprint(__version__, checkpoint.identity(), size, confidence, states, tile)
     if finished := _finished(out, identity):
         return finished
     job = _Job(checkpoint, samples, size, confidence, device, tile)

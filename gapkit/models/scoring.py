@@ -12,6 +12,7 @@ from gapkit.data.resizing import Size, nearest, size_of
 from gapkit.models.course import shown
 from gapkit.models.evaluator import Model
 from gapkit.models.metrics import Score, score_boxes, score_masks
+from gapkit.runs.progress import Progress
 
 
 def answer(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.ndarray:
@@ -31,7 +32,9 @@ def answer(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.ndarray:
     return classes
 
 
-def score(model: Model, examples: Iterable[Example], long_side: int, classes: int) -> Score:
+def score(
+    model: Model, examples: Iterable[Example], long_side: int, classes: int, progress: Progress
+) -> Score:
     """A long side of 0 stands for each image's own."""
     examples = list(examples)
 
@@ -41,4 +44,4 @@ def score(model: Model, examples: Iterable[Example], long_side: int, classes: in
         return truth.moved(size) if isinstance(truth, Boxes) else truth.draw(size), found
 
     scorer = score_boxes if isinstance(examples[0].truth, Boxes) else score_masks
-    return scorer(map(pair, examples), classes)
+    return scorer(progress.track("scoring", map(pair, examples), len(examples)), classes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 
 from gapkit.data.labels.truth import Boxes
 from gapkit.data.resizing import nearest, resize, size_of, working_size
@@ -11,7 +12,7 @@ from gapkit.data.windows import Window, cut, windows
 from gapkit.models.evaluator import Model
 
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
-EDGE_PX, MOST_BOXES = 2, 3000
+EDGE_PX, BOXES_A_QUERY = 2, 4096
 
 
 def _merged(found: Sequence[tuple[Window, Boxes]], frame: tuple[int, int]) -> Boxes:
@@ -22,18 +23,22 @@ def _merged(found: Sequence[tuple[Window, Boxes]], frame: tuple[int, int]) -> Bo
         inner = np.not_equal(window, (0, 0, *frame))
         cuts.append((((boxes.corners - window) * [1, 1, -1, -1] < EDGE_PX) & inner).any(1))
     every, tile = Boxes.joined(parts), np.repeat(range(len(parts)), list(map(len, parts)))
-    order = np.argsort(-every.scores * np.where(np.concatenate(cuts), 0.5, 1))[:MOST_BOXES]
+    order = np.argsort(-every.scores * np.where(np.concatenate(cuts), 0.5, 1), kind="stable")
     every, tile, kept = every[order], tile[order], np.ones(len(order), bool)
-    areas = every.sides.prod(1)
-    for n, box in enumerate(every.corners):
-        if kept[n]:
-            shared = np.minimum(every.corners[:, 2:], box[2:]) - np.maximum(
-                every.corners[:, :2], box[:2]
-            )
-            same = shared.clip(0).prod(1) > SAME_OBJECT * np.minimum(areas, areas[n])
-            kept[n + 1 :] &= ~(same & (every.classes == every.classes[n]) & (tile != tile[n]))[
-                n + 1 :
-            ]
+    shapes, areas = shapely.box(*every.corners.T), every.sides.prod(1)
+    index = shapely.STRtree(shapes)
+    for start in range(0, len(shapes), BOXES_A_QUERY):
+        block, later = index.query(shapes[start : start + BOXES_A_QUERY])
+        first = block + start
+        rivals = (first < later) & (tile[first] != tile[later])
+        rivals &= every.classes[first] == every.classes[later]
+        first, later = first[rivals], later[rivals]
+        ours, theirs = every.corners[first], every.corners[later]
+        shared = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
+        same = shared.prod(1) > SAME_OBJECT * np.minimum(areas[first], areas[later])
+        # The pairs come in the order of their first box, which is the order of rank.
+        for winner, loser in zip(first[same].tolist(), later[same].tolist(), strict=True):
+            kept[loser] &= not kept[winner]
     return every[kept]
 
 

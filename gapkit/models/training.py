@@ -18,6 +18,7 @@ from gapkit.models.course import Course
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
 from gapkit.models.lesson import Lesson, check_settings, mixing_named
 from gapkit.models.material import Folders, Material
+from gapkit.models.starting import Pretrained
 from gapkit.runs.executor import worker_count
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.folders import open_run
@@ -67,13 +68,20 @@ def train(
     """Write a model to `out/model.safetensors`. The same call again resumes, or finds it done."""
     check_settings(steps, batch_size, learning_rate)
     check_between("seed", seed, 0, 2**62)
-    mixing, weights = mixing_named(mixing), as_path(pretrained) if pretrained else None
-    loaded = None if recipe is None else Recipe.load(recipe)
-    size = working_size_of([loaded] if loaded else [], size)
-    tile = tile or bool(loaded and loaded.tile)
+    mixing, start = mixing_named(mixing), Pretrained.of(pretrained)
+    evaluator, weights = evaluator or start.evaluator, start.weights
+    loaded = None if recipe is None else Recipe.load(recipe, progress)
+    size = (
+        working_size_of([loaded], size)
+        if loaded
+        else working_size_of([], start.size if size is None else size)
+    )
+    tile = tile or (loaded.tile if loaded else start.tile)
     chosen = find_evaluator(evaluator, weights) if evaluator else None
     renders = loaded.renders(synthetic) if loaded else find_images(synthetic)
-    material = Material([renders], real, test, validation, chosen.task if chosen else task, classes)
+    material = Material(
+        [renders], real, test, validation, chosen.task if chosen else task, classes, progress
+    )
     chosen = chosen or find_evaluator(DEFAULTS[material.task], weights)
     if type(chosen).state is Evaluator.state:
         raise GapkitError(f"{chosen.label} cannot save a model, as it has no state()")
@@ -86,10 +94,11 @@ def train(
     every_test = [example for examples in tests.values() for example in examples]
     leaks.refuse_twins(material.prints_of(every_test), material.prints_of(pool + chosen_by))
     material.check_renders(every_test, size, progress)
+    start.check(material.classes, material.prints_of(every_test), progress)
+    provenance = Provenance.of([] if recipe is None else [recipe], progress if tests else SILENT)
+    leaks.refuse_searched(material.prints_of(every_test), provenance)
     if recipe is None:
         progress.say("No recipe is given, so the renders are not augmented")
-    else:
-        leaks.refuse_searched(material.prints_of(every_test), Provenance.of(recipe), size)
     for hint in [] if tile else tiling_hints(pool, material.classes, size):
         progress.say(hint)
 
@@ -123,12 +132,15 @@ def train(
     identity = fingerprint(
         chosen.identity(),
         schedule,
-        loaded,
+        loaded and loaded.settings(),
         material.classes,
         contents,
-        [*tests, *unlabelled.values(), *["tiles"] * tile],
+        {name: material.identity(examples) for name, examples in by_camera.items()},
+        [*tests, *(image.digest for image in unlabelled.values()), tile],
     )
-    with open_run(as_path(out) if out else RUNS / f"train-{identity[:8]}", identity) as run:
+    with open_run(
+        as_path(out) if out else RUNS / f"train-{identity[:8]}", identity, progress
+    ) as run:
         record = run.state / "result.json"
         if not (record.exists() and (run.state / FILE_NAME).exists()):
             sources = f"{counts['renders']} renders and {len(pool)} labelled real images"
@@ -152,8 +164,10 @@ def train(
             with Worker() as worker:
                 outcome = worker.call(lesson.run, progress=progress)
             assert outcome.state
+            seen = [*material.prints_of(pool + chosen_by), *unlabelled.values()]
+            seen += [*provenance.searched, *start.trained_on]
             content = checkpoint_bytes(
-                outcome.state, chosen.name, material.task, material.classes, size, tile
+                outcome.state, chosen.name, material.task, material.classes, size, tile, seen
             )
             run.publish(FILE_NAME, content)
             result = {"version": 1, "task": material.task, "classes": material.classes}

@@ -49,10 +49,7 @@ def _map(sets: Mapping[str, Features]) -> dict[str, list]:
 
 
 def _worst_covered(renders: Features, real: Features) -> list[Shot]:
-    ours, theirs = (
-        renders.embeddings[:2048],
-        real.embeddings[:: len(real.embeddings) // real.images],
-    )
+    ours, theirs = renders.embeddings[:2048], real.embeddings
     nearest = (np.square(ours).sum(1) - 2 * theirs @ ours.T).min(1) + np.square(theirs).sum(1)
     return [real.shots[n] for n in np.argsort(-nearest)]
 
@@ -63,7 +60,10 @@ def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[
     (renders, real), seen = last.features, {name: gap.features[0] for name, gap in gaps.items()}
     # The photographs come first, so that they have one colour in every figure.
     sets = {REAL: real} | seen
-    rows = {name: _thumbnails(one.shots, size) for name, one in (seen | {REAL: real}).items()}
+    rows = {
+        name: _thumbnails(one.shots, size)
+        for name, one in (seen | {REAL: last.examples if last.examples.images else real}).items()
+    }
     yield Section(f"Side by side{where}", "A sample of each set.", PICTURES, {"rows": rows})
     terms = {"floor": last.term_floors} | {name: gap.terms for name, gap in gaps.items()}
     radii = {name: [own[term] for term in TERMS] for name, own in terms.items()}
@@ -81,9 +81,10 @@ def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[
     yield Section(f"Each statistic{where}", text, "distributions", {"panels": panels})
     text = "Images that the backbone finds alike lie together. What a camera leaves is content."
     yield Section(f"The embedding map{where}", text, "scatter", {"series": _map(sets)})
-    text = "These lie furthest from their nearest render. Render more like them, or label them."
-    worst = {"rows": {"": _thumbnails(_worst_covered(renders, real), size)}}
-    yield Section(f"The real images that are covered worst{where}", text, PICTURES, worst)
+    if last.examples.images:
+        text = "These lie furthest from their nearest render. Render more like them, or label them."
+        worst = {"rows": {"": _thumbnails(_worst_covered(renders, last.examples), size)}}
+        yield Section(f"The real images that are covered worst{where}", text, PICTURES, worst)
 
 
 def _by_domain(sets: Mapping[str, Measurement]) -> Iterator[Section]:

@@ -58,7 +58,7 @@ class Page:
                 raise BadFile(path, f"version {version}; this gapkit reads {VERSION}")
             sections = [Section(**section) for section in stored.pop("sections")]
             return cls(sections=sections, **stored)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise BadFile(path, "not a gapkit report, or a damaged one") from error
 
     def write(self, folder: Path) -> Path:

@@ -1,15 +1,19 @@
 """Where torch runs, and at what precision."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import numpy as np
 import torch
 
-from gapkit.errors import GapkitError
+from gapkit.errors import GapkitError, unknown
+from gapkit.runs.executor import serial
+
+PRECISIONS = ("float32", "bfloat16")
 
 
 @cache
@@ -25,6 +29,10 @@ def pick_device(name: str = "auto") -> torch.device:
 
 def fastest_precision(device: torch.device) -> str:
     """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    if chosen := os.environ.get("GAPKIT_PRECISION", "").lower():
+        if chosen not in PRECISIONS:
+            raise unknown("GAPKIT_PRECISION", chosen, PRECISIONS)
+        return chosen
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -32,11 +40,27 @@ def fastest_precision(device: torch.device) -> str:
     return "bfloat16" if native else "float32"
 
 
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels last is faster on CPUs and CUDA. MPS has had wrong gradients and updates in it."""
+    return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
+
+
+def has_fused_optimiser(device: torch.device) -> bool:
+    return device.type in ("cpu", "cuda")
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray) -> torch.Tensor:
     """The batch at once, or in as many parts as the device has memory for."""
     try:
         return function(batch)
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         if len(batch) == 1:
             raise GapkitError("out of device memory for one image; try --device cpu") from None
     # Outside the handler, whose traceback would keep the memory.
@@ -52,13 +76,17 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def one_thread_a_worker() -> Iterator[None]:
-    """Whole images on each core beat one image split over all, and sum in a fixed order."""
+def one_thread_a_worker(device: torch.device) -> Iterator[None]:
+    """Whole images on each core beat one image split over all, and sum in a fixed order.
+
+    MPS has one command buffer, which threads cannot share, so its work stays on this thread.
+    """
     _keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with serial() if device.type == "mps" else nullcontext():
+            yield
     finally:
         torch.set_num_threads(threads)
 

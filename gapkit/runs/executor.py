@@ -5,6 +5,8 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -14,6 +16,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_DEFAULT_WORKERS = 16
+
+_serial = ContextVar("serial", default=False)
 
 
 def worker_count() -> int:
@@ -25,10 +29,22 @@ def worker_count() -> int:
     return min(cores or 1, MAX_DEFAULT_WORKERS)
 
 
+@contextmanager
+def serial() -> Iterator[None]:
+    """Inside it, `parallel_map` works on the calling thread."""
+    token = _serial.set(True)
+    try:
+        yield
+    finally:
+        _serial.reset(token)
+
+
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, workers: int = 0
 ) -> Iterator[Result]:
     """Results in order. Work starts at once, and stays a bounded way ahead of the reader."""
+    if _serial.get():
+        return map(function, items)
     workers, remaining = workers or worker_count(), iter(items)
     pool = ThreadPoolExecutor(workers)
     first = islice(remaining, max(ahead, 3 * workers))

@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -66,8 +67,20 @@ def file_states(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
     return [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
 
 
+def _values(part: Any) -> Any:
+    """Never a `repr`, which changes with a class's name and abridges arrays."""
+    if isinstance(part, os.PathLike):
+        return os.fspath(part)
+    if is_dataclass(part):
+        return [getattr(part, field.name) for field in fields(part)]
+    if hasattr(part, "tolist"):
+        return part.tolist()
+    raise TypeError(f"a {type(part).__name__} has no explicit values to hash")
+
+
 def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:32]
+    """A hash of JSON values, paths, arrays, and the field values of dataclasses."""
+    return hashlib.sha256(json.dumps(parts, default=_values).encode()).hexdigest()[:32]
 
 
 def enclosing(path: Path, folders: Iterable[Path]) -> Path | None:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from gapkit.errors import GapkitError
 from gapkit.runs.files import write_whole
+from gapkit.runs.progress import Progress
 
 LOCK = ".gapkit-lock"
 # Marks a folder as gapkit's output, so that it is never read back as part of an input.
@@ -24,7 +25,7 @@ def write_receipt(stage: Path, job: str, facts: dict) -> None:
 
 def read_receipt(out: Path, job: str) -> dict | None:
     """The facts that this very job left in `out`."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
             return receipt
     return None
@@ -50,25 +51,42 @@ class Run:
 
     folder: Path
     state: Path
+    progress: Progress
+
+    def _is_foreign(self, path: Path, name: str, content: bytes) -> bool:
+        """Whether overwriting `path` would lose something of which no study holds a copy."""
+        if not path.exists() or (present := path.read_bytes()) == content:
+            return False
+        return all(copy.read_bytes() != present for copy in self.state.parent.glob(f"*/{name}"))
 
     def publish(self, name: str, result: str | bytes) -> Path:
-        """Write a result under its name, or beside it if a person wrote or edited that file."""
-        content = result.encode() if isinstance(result, str) else result
-        ours = {content, *(path.read_bytes() for path in self.state.parent.glob(f"*/{name}"))}
+        """Write a result under its name. A file that would be lost by that is renamed first."""
+        content, path = result.encode() if isinstance(result, str) else result, self.folder / name
+        foreign = self._is_foreign(path, name, content)
         write_whole(self.state / name, content)
-        path, numbers = self.folder / name, count(2)
-        while path.exists() and path.read_bytes() not in ours:
-            path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
+        if foreign:
+            names = (path.with_stem(f"{path.stem}-old-{number}") for number in count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            self.progress.say(f"The earlier {path} is now {kept.name}")
         write_whole(path, content)
+        return path
+
+    def publish_editable(self, name: str, text: str) -> Path:
+        """Write a file that people edit: under its name, or beside it if that one was edited."""
+        path, numbers = self.folder / name, count(2)
+        while self._is_foreign(path, name, text.encode()):
+            path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
+        write_whole(self.state / name, text)
+        write_whole(path, text)
         return path
 
 
 @contextmanager
-def open_run(folder: Path, job: str) -> Iterator[Run]:
+def open_run(folder: Path, job: str, progress: Progress) -> Iterator[Run]:
     with locked(folder, folder):
         state = folder / "studies" / job[:12]
         state.mkdir(parents=True, exist_ok=True)
-        yield Run(folder, state)
+        yield Run(folder, state, progress)
 
 
 @contextmanager

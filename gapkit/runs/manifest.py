@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gapkit.errors import BadFile, GapkitError
-from gapkit.runs.files import enclosing, write_whole
+from gapkit.runs.files import as_path, enclosing, write_whole
 
 RUNS = Path("gapkit-runs")
-MANIFEST = RUNS / "manifest.json"
+MANIFEST = RUNS / "manifest.json"  # the last search's, or before any search the last command's
+SINCE_SEARCH = RUNS / "since-search.json"  # the last command's, where a search holds the manifest
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,26 @@ class Manifest:
     version: int = 1
 
     @classmethod
-    def load(cls) -> "Manifest":
-        if not MANIFEST.exists():
+    def load(cls, path: Path = MANIFEST) -> "Manifest":
+        if not path.exists():
             raise GapkitError("name the folders, SYNTH and REAL, or run `gapkit measure` first")
         try:
-            return cls(**json.loads(MANIFEST.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise BadFile(MANIFEST, "not a gapkit manifest; name the folders instead") from error
+            return cls(**json.loads(path.read_bytes()))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise BadFile(path, "not a gapkit manifest; name the folders instead") from error
 
-    def save(self) -> None:
-        if folder := enclosing(MANIFEST, map(Path, [self.synthetic, *self.real, *self.test])):
+    def save(self, path: Path = MANIFEST) -> None:
+        if folder := enclosing(path, map(Path, [self.synthetic, *self.real, *self.test])):
             raise GapkitError(f"the working folder lies inside the input folder {folder}")
-        write_whole(MANIFEST, json.dumps(asdict(self), indent=2))
+        write_whole(path, json.dumps(asdict(self), indent=2))
+
+    def has_folders_of(self, other: "Manifest") -> bool:
+        ours, theirs = (
+            [as_path(f).resolve() for f in (m.synthetic, *m.real)] for m in (self, other)
+        )
+        return ours == theirs
+
+    def reaches_tests_of(self, other: "Manifest") -> bool:
+        """Whether a real folder holds, or lies in, one of the other's test folders."""
+        real, tests = list(map(as_path, self.real)), list(map(as_path, other.test))
+        return any(enclosing(f, tests) for f in real) or any(enclosing(f, real) for f in tests)

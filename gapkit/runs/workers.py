@@ -65,6 +65,8 @@ class Worker:
         """Runs `function(*arguments, progress)` there, and waits for it."""
         # loky would take decoded pictures for a leak, and restart the process.
         keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+        # Some backbones need a gradient that MPS has no kernel for.
+        keep["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"
         self._executor = self._executor or ProcessPoolExecutor(
             1, initializer=_start, initargs=(self._outbox, os.getpid()), env=keep
         )

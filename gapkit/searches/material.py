@@ -10,8 +10,9 @@ import numpy as np
 
 from gapkit.augment.frames import load
 from gapkit.augment.tiling import one_tile_each, some_tiles
-from gapkit.data import splits
+from gapkit.data import duplicates, splits
 from gapkit.data.copies import working_copy
+from gapkit.data.duplicates import ImageSignature
 from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.data.images import upright_size
 from gapkit.data.labels import pairing
@@ -21,6 +22,7 @@ from gapkit.data.metadata import Key
 from gapkit.data.names import in_test_folder, natural_order
 from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.executor import parallel_map, sparing
+from gapkit.runs.files import file_digest
 from gapkit.runs.progress import Progress
 
 # Pictures stay in memory, so a folder gives at most this many, and fewer at a large size.
@@ -28,7 +30,7 @@ FEWEST_PICTURES, MOST_PICTURES, MOST_PIXELS = 24, 400, 2**26
 HELD_OUT_RENDERS, TILES = 32, 96
 
 Read = TypeVar("Read")
-Spared = tuple[Sample, np.ndarray]  # a held-out image, known only by its thumbnail
+Spared = tuple[Sample, bytes]  # a held-out image, known only by its perceptual hash
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,14 @@ class Picture:
 
     @cached_property
     def thumbnail(self) -> np.ndarray:
-        return splits.thumbnail(self.pixels)
+        return duplicates.thumbnail(self.pixels)
+
+    @cached_property
+    def signature(self) -> ImageSignature:
+        digest = file_digest(self.sample.path)
+        return ImageSignature(
+            self.sample.path, digest, duplicates.perceptual_hash(self.thumbnail, digest)
+        )
 
 
 @dataclass(frozen=True)
@@ -62,8 +71,13 @@ def searched_tiles(examples: Sequence[Example], side: int) -> list[Example]:
     return some_tiles(examples, side, TILES, np.random.default_rng(0))
 
 
-def _thumbnails(pictures: Sequence[Picture]) -> list[np.ndarray]:
-    return [picture.thumbnail for picture in pictures]
+def hashes_of(pictures: Sequence[Picture]) -> list[bytes]:
+    return [picture.signature.hash for picture in pictures]
+
+
+def _without(pictures: Sequence[Picture], hashes: Sequence[bytes]) -> list[Picture]:
+    copies = dict(duplicates.near_duplicates(hashes_of(pictures), hashes))
+    return [picture for row, picture in enumerate(pictures) if row not in copies]
 
 
 class Reader:
@@ -90,7 +104,7 @@ class Reader:
         return Picture(sample, working_copy(sample.path, self.size))
 
     def _spared(self, sample: Sample) -> Spared:
-        return sample, self._picture(sample).thumbnail
+        return sample, self._picture(sample).signature.hash
 
     def renders(self, folder: ImageFolder) -> Split:
         # Linear pictures take four times the memory.
@@ -98,9 +112,7 @@ class Reader:
         pictures = self._read(replace(folder, samples=drawn), self._picture)
         count = min(HELD_OUT_RENDERS, len(pictures) // 4)
         held, rest = pictures[:count], pictures[count:]
-        twins = splits.has_twin(_thumbnails(held), _thumbnails(rest))
-        unseen = [picture.sample for picture, twin in zip(held, twins, strict=True) if not twin]
-        return Split(rest, unseen)
+        return Split(rest, [picture.sample for picture in _without(held, hashes_of(rest))])
 
     def _pictures(self, folder: ImageFolder, with_labels: set[str]) -> list[Picture]:
         """In name order. Labelled images get up to half of the places, as tests come from them."""
@@ -124,23 +136,19 @@ class Reader:
             return pictures, self._read(test, self._spared)
         names = [one.sample.name for one in pictures]
         keys = [self.together[one.sample] for one in pictures if self.together]
-        groups = splits.scene_groups(names, _thumbnails(pictures), keys)
+        groups = splits.scene_groups(
+            names, hashes_of(pictures), (p.thumbnail for p in pictures), keys
+        )
         aside = splits.hold_out(groups, np.isin(names, [*labelled]), at_any_share=bool(keys))
-        return pictures, [(one.sample, one.thumbnail) for one in compress(pictures, aside)]
+        return pictures, [(one.sample, one.signature.hash) for one in compress(pictures, aside)]
 
     def domains(self, real: Sequence[ImageFolder], test: Sequence[ImageFolder]) -> list[Split]:
         """No domain searches on a picture that any domain holds out, under whatever name."""
         read = [self._domain(folder, own) for folder, own in zip_longest(real, test)]
         spared = [pair for _, held in read for pair in held]
-        paths = {sample.path.resolve() for sample, _ in spared}
         result = []
         for folder, (pictures, held) in zip(real, read, strict=True):
-            twins = splits.has_twin(_thumbnails(pictures), [thumbnail for _, thumbnail in spared])
-            clear = [
-                picture
-                for picture, twin in zip(pictures, twins, strict=True)
-                if not twin and picture.sample.path.resolve() not in paths
-            ]
+            clear = _without(pictures, [code for _, code in spared])
             if not clear:
                 raise GapkitError(f"{folder.root}: every image is a test image too")
             if (copies := len(pictures) - len(clear)) and test:

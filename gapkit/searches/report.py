@@ -8,7 +8,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.data.folders import ImageFolder, Sample, shuffled
 from gapkit.gap.features import Describer, Shot
 from gapkit.gap.results import Measurement
-from gapkit.gap.terms import MIN_FOR_VERDICT
+from gapkit.gap.terms import Features
 from gapkit.runs.progress import Progress
 from gapkit.searches.material import Split
 
@@ -25,21 +25,24 @@ def before_and_after(
     folder: ImageFolder,
     renders: Split,
     domains: dict[str, tuple[str, Split]],
+    searched: dict[str, Features],
     describer: Describer,
     seed: int,
     progress: Progress,
 ) -> tuple[Measurement, Measurement]:
-    """`domains` holds each folder's camera name and split, under the folder as it was typed."""
+    """`domains` holds each folder's camera name and split, under the folder as it was typed.
+
+    `searched` holds the photographs that the report may show, which are never held-out ones.
+    """
     samples = _reported(renders)
     plain = describer.features([Shot.plain(sample) for sample in samples], progress)
     before, after = {}, {}
     for typed, (name, split) in domains.items():
-        few = len(photographs := _reported(split)) < MIN_FOR_VERDICT
-        real = describer.features([Shot.plain(sample, few) for sample in photographs], progress)
+        real = describer.features(list(map(Shot.plain, _reported(split))), progress, real=True)
         shots = Shot.through(
             recipe.for_domain(name, Path(typed)), folder, samples, seed, apart=True
         )
         before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
     tone_mapping = TONE_MAPPING if recipe.linear else None
-    first = replace(Measurement.of(before, recipe.size), tone_mapping=tone_mapping)
-    return first, Measurement.of(after, recipe.size)
+    first = replace(Measurement.of(before, recipe.size, searched), tone_mapping=tone_mapping)
+    return first, Measurement.of(after, recipe.size, searched)

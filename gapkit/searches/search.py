@@ -110,8 +110,8 @@ def search(
         if scenes
     }
     labels = [sorted(scenes), *(cast.identity() for cast in casts.values())] if scenes else []
-    labels += ["tiles"] * tile
-    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used, *labels)
+    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used, labels, tile)
+    searched_on = [picture.signature for split in splits for picture in split.searched]
     if tile:
         renders, splits = renders.tiles(size), [split.tiles(size) for split in splits]
         casts = {name: cast.tiles() for name, cast in casts.items()}
@@ -123,7 +123,7 @@ def search(
 
     database = open_database(storage) if storage else None
     run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
-    with open_run(run_folder, identity) as run, one_thread_a_worker():
+    with open_run(run_folder, identity, progress) as run, one_thread_a_worker(describer.device):
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
         run.publish(provenance.SPLIT, recorded)
         job = methods.Job(
@@ -145,13 +145,15 @@ def search(
             database=database,
         )
         cameras, losses = getattr(methods, method)(job)
-        recipe = Recipe(cameras, size, folder.linear, tile)
-        path = run.publish("recipe.yaml", recipe.to_yaml())
-        provenance.remember(recipe, recorded)
+        recipe = Recipe(cameras, size, folder.linear, tile, searched_on)
+        path = run.publish_editable("recipe.yaml", recipe.to_yaml())
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
-        before, after = before_and_after(recipe, folder, renders, named, describer, seed, progress)
+        shown = {typed: job.targets[name].examples for typed, (name, _) in named.items()}
+        before, after = before_and_after(
+            recipe, folder, renders, named, shown, describer, seed, progress
+        )
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(
             recipe, path, run.folder, losses, before, after, held_out, reader.skipped

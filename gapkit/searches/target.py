@@ -9,14 +9,15 @@ from scipy.special import ndtri
 from gapkit.augment.camera import plain_camera
 from gapkit.augment.develop import photograph
 from gapkit.augment.stages import Stage
+from gapkit.data.duplicates import distinct
 from gapkit.gap.distances import units
-from gapkit.gap.features import Describer, Shot
+from gapkit.gap.features import Describer, Shot, checked
 from gapkit.gap.statistics import picture_statistics
 from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features, views
 from gapkit.runs.executor import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.searches.compression import jpeg_stage, on_grid
-from gapkit.searches.material import Picture
+from gapkit.searches.material import Picture, hashes_of
 from gapkit.searches.mosaic import cut
 
 EMBEDDED = 40
@@ -28,23 +29,28 @@ class Target:
     units: np.ndarray
     mosaics: np.ndarray  # (n, H, W, 3) uint8: a sample of each image's colours
     jpeg: Stage | None  # the compression that shows at the working size
+    examples: Features  # of the embedded images
 
     @classmethod
     def of(cls, pictures: list[Picture], describer: Describer, progress: Progress) -> "Target":
-        few = len(pictures) < MIN_FOR_VERDICT
+        # Each tile of an image counts, as a search may have no other image.
+        count = len(distinct(hashes_of(pictures)))
+        few = count < MIN_FOR_VERDICT
         spaced = np.unique(np.linspace(0, len(pictures) - 1, EMBEDDED).round().astype(int))
-        shots = [Shot.plain(pictures[index].sample, cropped=few) for index in spaced]
-        embeddings = describer.features(shots, progress).embeddings
+        shots = [Shot.plain(pictures[index].sample) for index in spaced]
+        described = dict(zip(shots, checked(describer.describe(shots, progress)), strict=True))
+        embedded = describer.pooled(described, True, progress)
+        embeddings, examples = embedded.embeddings, embedded.only(lambda _: True)
         shown = [_shown(picture, describer.device) for picture in pictures]
         jpeg = jpeg_stage(list(map(on_grid, shown, (one.sample.window for one in pictures))))
         shown = [view for pixels in shown for view in views(pixels)] if few else shown
         statistics = np.stack(
             list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
         )
-        unit = units(Features(statistics, embeddings, len(pictures)))
+        unit = units(Features(statistics, embeddings, count))
         statistics = _widened(statistics, unit[: len(STATISTICS)]) if few else statistics
         mosaics = np.stack([cut(pixels, str(index)) for index, pixels in enumerate(shown)])
-        return cls(Features(statistics, embeddings, len(pictures)), unit, mosaics, jpeg)
+        return cls(Features(statistics, embeddings, count), unit, mosaics, jpeg, examples)
 
 
 def _shown(picture: Picture, device: torch.device) -> np.ndarray:

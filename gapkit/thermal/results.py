@@ -55,7 +55,7 @@ class Alignment:
                 raise BadFile(out / cls.FILE, f"version {version}; this gapkit reads {VERSION}")
             classes = {int(number): name for number, name in stored.pop("classes").items()}
             return cls(out, classes=classes, **stored)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise BadFile(out / cls.FILE, "not an alignment, or a damaged one") from error
 
 

@@ -139,7 +139,7 @@ def _bounds(wet: float | None, dry: float | None, references: PathLike | None) -
 
 
 def _digests_in(record: Path) -> list[str]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         return list(json.loads(record.read_bytes())["tables"])
     return []
 

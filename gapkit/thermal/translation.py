@@ -114,7 +114,7 @@ class _Job:
             return Sample(path, sample.name, False)
 
         generator.to(pick_device(self.device))
-        with one_thread_a_worker():
+        with one_thread_a_worker(pick_device(self.device)):
             made = list(
                 self.progress.track("translating", parallel_map(sparing(write), rgb), len(rgb))
             )
@@ -262,7 +262,7 @@ def translate(
             seen = ([one for one in side if one not in held] for side in (photographs, frames))
             generator = generator or _load(job.train(next(seen), next(seen), steps, seed))[0]
             fakes = job.run(generator, photographs)
-        with one_thread_a_worker():
+        with one_thread_a_worker(scorer.device):
             rows = [
                 {"group": name} | row
                 for name, sides in progress.track("scoring", groups.items(), len(groups))

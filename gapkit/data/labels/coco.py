@@ -14,9 +14,10 @@ from pycocotools import mask as rle
 
 from gapkit.data.folders import Sample
 from gapkit.data.labels.frames import Tile, scale_to
+from gapkit.data.limits import check_pixel_count
 from gapkit.data.names import splits_in
 from gapkit.data.resizing import Size
-from gapkit.data.text import read_text
+from gapkit.data.text import parse_json, read_text
 from gapkit.errors import BadFile
 
 Record = dict[str, Any]
@@ -83,6 +84,8 @@ class CocoFile:
         with self.checked():
             for annotation in document["annotations"]:
                 self._by_image[str(annotation["image_id"])].append(annotation)
+                if isinstance(runs := annotation.get("segmentation"), dict):
+                    check_pixel_count(path, *map(int, runs["size"][::-1]))
             best: dict[str, tuple[int, ...]] = {}
             for record in document["images"]:
                 named = PurePosixPath(record["file_name"].replace("\\", "/").casefold())
@@ -101,10 +104,7 @@ class CocoFile:
         text = read_text(path)
         if '"images"' not in text and '"annotations"' not in text:
             return None
-        try:
-            document = json.loads(text)
-        except json.JSONDecodeError as error:
-            raise BadFile(path, f"line {error.lineno}: {error.msg}") from error
+        document = parse_json(text, path)
         is_coco = isinstance(document, dict) and {"images", "annotations"} <= document.keys()
         return cls(path, document, samples) if is_coco else None
 
@@ -140,7 +140,9 @@ class CocoFile:
     def drawn_on(self, sample: Sample, source: Size) -> Size:
         record = self.records[sample.name]
         with self.checked():
-            return int(record.get("width") or source[0]), int(record.get("height") or source[1])
+            size = int(record.get("width") or source[0]), int(record.get("height") or source[1])
+        check_pixel_count(self.path, *size)
+        return size
 
     def tiled(self, sample: Sample, source: Size, tile: Tile) -> list[Record]:
         scale_to(source, drawn_on := self.drawn_on(sample, source), self.path)

@@ -15,6 +15,7 @@ from gapkit.data.labels.truth import BOXES, MASKS
 from gapkit.data.labels.values import Decoding
 from gapkit.data.resizing import Size
 from gapkit.errors import BadFile
+from gapkit.runs.progress import SILENT, Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,8 @@ class Drawing:
 class Drawn:
     """Reads a folder's labels. An image whose header cannot be read is left to be named later."""
 
-    def __init__(self, folder: ImageFolder) -> None:
+    def __init__(self, folder: ImageFolder, progress: Progress = SILENT) -> None:
+        self.progress = progress
         self.folder, self.coco = folder, pairing.coco_files(folder)
         self.masks: dict[str, list[tuple[str | None, Path]]] = {}
         by_class = pairing.class_masks(folder)
@@ -47,7 +49,7 @@ class Drawn:
     @cached_property
     def _sizes(self) -> dict[str, Size]:
         sizes = {}
-        for sample in self.folder.samples:
+        for sample in self.progress.track("reading", self.folder.samples, len(self.folder.samples)):
             try:
                 sizes[sample.name] = upright_size(sample.path)
             except BadFile as error:
@@ -61,7 +63,8 @@ class Drawn:
         numbered = {entry.number: Kind(entry.name, (str(entry.number),)) for entry in legend}
         categories = {coco: shapes.coco_kinds(coco) for coco in self.coco}
         drawings, listed = [], dict[Kind, None]()
-        for sample in (one for one in self.folder.samples if one.name in self._sizes):
+        readable = [one for one in self.folder.samples if one.name in self._sizes]
+        for sample in self.progress.track("reading labels", readable, len(readable)):
             size, found = self._sizes[sample.name], None
             files = {p.suffix.lower(): p for p in sample.labels if not pairing.is_mask(p)}
             if not (".txt" in files and numbered):

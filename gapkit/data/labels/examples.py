@@ -12,6 +12,7 @@ from gapkit.data.labels.values import Decoding
 from gapkit.data.resizing import Size
 from gapkit.errors import BadFile, GapkitError, unknown
 from gapkit.runs.files import file_digest, fingerprint
+from gapkit.runs.progress import SILENT, Progress
 
 TASKS = {BOXES: BOXES, "detect": BOXES, "detection": BOXES}
 TASKS |= {MASKS: MASKS, "segment": MASKS, "segmentation": MASKS}
@@ -87,10 +88,13 @@ def _example(drawing: Drawing, task: str, index: dict[Kind, int], decoding: Deco
 
 
 def read_examples(
-    groups: Sequence[Sequence[ImageFolder]], task: str | None = None, classes: Sequence[str] = ()
+    groups: Sequence[Sequence[ImageFolder]],
+    task: str | None = None,
+    classes: Sequence[str] = (),
+    progress: Progress = SILENT,
 ) -> Labelled:
     """Reads and checks every label. A group is one data set, such as a domain and its tests."""
-    drawn = [[Drawn(folder) for folder in group] for group in groups]
+    drawn = [[Drawn(folder, progress) for folder in group] for group in groups]
     everyone = [one for group in drawn for one in group]
     task = _pick_task(everyone, task)
     read = [[one.read(task) for one in group] for group in drawn]

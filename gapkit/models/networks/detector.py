@@ -1,5 +1,6 @@
 """A one-level detector on any timm backbone, made to learn in few steps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from torchvision.ops import batched_nms, box_iou
 
 from gapkit.augment.frames import Frame
 from gapkit.data.labels.truth import Boxes
-from gapkit.models.networks.loop import Network
+from gapkit.models.metrics import CONFIDENT
+from gapkit.models.networks.loop import Network, with_outputs
 
 STRIDE, WIDTH = 16, 64
 SPREAD = 0.2  # of an object's sides: how far from its centre a cell still answers for it
 BOX_WEIGHT = 2
 FAINTEST, MOST_CANDIDATES, MOST_BOXES = 0.02, 3000, 1000
 SAME_OBJECT, VOTES_FROM = 0.4, 0.6  # overlaps
+# What frees each timm family of transformers from the input size that it was trained at.
+DYNAMIC, WINDOWED = {"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}
+ANY_SIZE = {"vision_transformer": DYNAMIC, "deit": DYNAMIC, "eva": DYNAMIC}
+ANY_SIZE |= {"swin_transformer": WINDOWED, "swin_transformer_v2": WINDOWED}
 
 
 def _layer(inputs: int, side: int) -> list[nn.Module]:
@@ -26,8 +32,10 @@ def _layer(inputs: int, side: int) -> list[nn.Module]:
 
 def _backbone(name: str, options: dict[str, Any]) -> Any:
     """Up to its last level at the stride: the rest costs time and finds no more."""
-    if timm.models.is_model_in_modules(name, ["vision_transformer"]):
-        options, level = options | {"dynamic_img_size": True, "dynamic_img_pad": True}, -1
+    family = next((f for f in ANY_SIZE if timm.models.is_model_in_modules(name, [f])), None)
+    options = options | (ANY_SIZE[family] if family else {})
+    if "dynamic_img_size" in options:  # All of its levels have one stride.
+        level = -1
     else:
         whole: Any = timm.create_model(name, features_only=True)
         strides = whole.feature_info.reduction()
@@ -99,6 +107,10 @@ class CentreNet(Network):
     def pretrained_part(self) -> nn.Module:
         return self.backbone
 
+    def keep_classes(self, sources: Sequence[int | None]) -> None:
+        out: Any = self.head[-1]
+        self.head[-1] = with_outputs(out, [*sources, *range(out.out_channels)[-4:]])
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (B, C, h, w), and the box (B, 4, h, w) that each cell sees."""
         grid = [side // self.stride for side in images.shape[2:]]
@@ -140,11 +152,18 @@ class CentreNet(Network):
         mirrored[::2] = images.shape[3] - mirrored[::2]
         scores = ((logits[0] + logits[1].flip(2)) / 2).flatten().sigmoid().cpu()
         corners = ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
-        scores, places = scores.topk(min(MOST_CANDIDATES, int((scores > FAINTEST).sum())))
+        # The limits spare time and drop only faint boxes, however crowded the picture is.
+        faint, confident = (int((scores >= least).sum()) for least in (FAINTEST, CONFIDENT))
+        scores, places = scores.topk(min(faint, max(MOST_CANDIDATES, confident)))
         classes, corners = places // len(corners), corners[places % len(corners)]
-        kept = batched_nms(corners, scores, classes, SAME_OBJECT)[:MOST_BOXES]
-        # Every cell that sees the same object has a say in its box.
-        alike = (box_iou(corners[kept], corners) > VOTES_FROM) & (classes[kept, None] == classes)
-        votes = alike * scores.square()
-        voted = votes @ corners / votes.sum(1, keepdim=True).clamp_min(1e-9)
-        return Boxes.of(voted.numpy(), classes[kept].numpy(), scores[kept].numpy())
+        kept = batched_nms(corners, scores, classes, SAME_OBJECT)
+        kept = kept[: max(MOST_BOXES, int((scores[kept] >= CONFIDENT).sum()))]
+
+        def voted(some: Tensor) -> Tensor:
+            """Every cell that sees the same object has a say in its box."""
+            alike = box_iou(corners[some], corners) > VOTES_FROM
+            votes = (alike & (classes[some, None] == classes)) * scores.square()
+            return votes @ corners / votes.sum(1, keepdim=True).clamp_min(1e-9)
+
+        boxes = torch.cat([voted(some) for some in kept.split(MOST_BOXES)])
+        return Boxes.of(boxes.numpy(), classes[kept].numpy(), scores[kept].numpy())

@@ -1,5 +1,6 @@
 """Segmentation through segmentation-models-pytorch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from gapkit.augment.frames import Frame
 from gapkit.data.labels.truth import UNLABELLED
-from gapkit.models.networks.loop import Network
+from gapkit.models.networks.loop import Network, with_outputs
 
 SIDE_MULTIPLE = 32
 QUICK_ZOOM = 1.6  # An FPN answers at a quarter of its input's size, too coarse for thin leaves.
@@ -38,6 +39,10 @@ class Segmenter(Network):
 
     def pretrained_part(self) -> nn.Module:
         return self.model.encoder
+
+    def keep_classes(self, sources: Sequence[int | None]) -> None:
+        head = self.model.segmentation_head
+        head[0] = with_outputs(head[0], sources)
 
     def forward(self, images: Tensor) -> Tensor:
         images, sides = (images - self.mean) / self.std, images.shape[2:]

@@ -1,7 +1,7 @@
 """Models that a user trained with segmentation-models-pytorch. No code in their files is run."""
 
-import json
 import pkgutil
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from timm.models import FeatureInfo
 
-from gapkit.data.text import read_text
+from gapkit.data.text import read_json
 from gapkit.errors import BadFile, unknown
 from gapkit.gap.pretrained import check_known
 from gapkit.models.networks.segmenter import Segmenter
@@ -51,7 +51,7 @@ def _built(config: dict[str, Any], weights: dict[str, torch.Tensor]) -> Any:
 
 
 def _model(path: Path, architecture: str | None) -> Any:
-    saved: Any = load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
+    saved: Any = _unpickled(path) if zipfile.is_zipfile(path) else load_file(path)
     if isinstance(saved, smp.base.SegmentationModel):
         saved.segmentation_head[-1] = torch.nn.Identity()
         return saved.float()
@@ -64,7 +64,7 @@ def _model(path: Path, architecture: str | None) -> Any:
         raise BadFile(
             path, "it holds weights alone; name the network, as in --evaluator unet:resnet34"
         )
-    return _built(json.loads(read_text(config)), saved)
+    return _built(read_json(config), saved)
 
 
 class UsersSegmenter:

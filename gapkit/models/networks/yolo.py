@@ -4,34 +4,56 @@ Importing ultralytics patches cv2, PIL and torch, so this module is for child pr
 """
 
 import os
+import re
+from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from packaging.version import Version
 from torch import Tensor
 
 from gapkit.augment.frames import Frame
 from gapkit.data.labels.classes import plain
 from gapkit.data.labels.truth import BOXES, MASKS, Boxes
+from gapkit.data.text import read_text
 from gapkit.errors import BadFile, GapkitError
-from gapkit.models.networks.loop import Network
-from gapkit.runs import cache
+from gapkit.models.networks.loop import Network, with_outputs
+from gapkit.runs.cache import folder as cache_folder
 
 FAINTEST, SAME_OBJECT, MOST_BOXES = 0.005, 0.7, 1000
+OLDEST_SAFE = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested
+
+
+@cache
+def _check_ultralytics() -> None:
+    """Its version is read from its source, as importing an old one already goes online."""
+    if not ((spec := find_spec("ultralytics")) and spec.origin):
+        raise GapkitError('YOLO needs an extra: pip install ".[yolo]" in gapkit\'s folder')
+    found = re.search(r"""__version__ = ["'](\d+(\.\d+)*)""", read_text(Path(spec.origin)))
+    if not found or Version(found[1]) < Version(OLDEST_SAFE):
+        raise GapkitError(
+            f"ultralytics {found[1] if found else 'as installed'} may run code from a checkpoint "
+            f"and go online; upgrade it to {OLDEST_SAFE} or later"
+        )
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
+    os.environ.update(ULTRALYTICS_SAFE_LOAD="1", YOLO_CONFIG_DIR=str(cache_folder() / "yolo"))
+    settings = import_module("ultralytics.utils")
+    if getattr(settings, "ONLINE", True) or not getattr(settings, "SAFE_LOAD", False):
+        raise GapkitError(
+            "ultralytics is not offline with safe loading; it must not be imported before gapkit "
+            "sets ULTRALYTICS_SAFE_LOAD and YOLO_OFFLINE"
+        )
 
 
 def _ultralytics(module: str) -> Any:
     """Offline, which also stops its telemetry, and with no code run from a weights file."""
-    os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
-    os.environ.update(ULTRALYTICS_SAFE_LOAD="1", YOLO_CONFIG_DIR=str(cache.folder() / "yolo"))
-    try:
-        return import_module(f"ultralytics.{module}")
-    except ModuleNotFoundError as error:
-        raise GapkitError(
-            'YOLO needs an extra: pip install ".[yolo]" in gapkit\'s folder'
-        ) from error
+    _check_ultralytics()
+    return import_module(f"ultralytics.{module}")
 
 
 def _weights_file(source: str) -> Path:
@@ -42,7 +64,7 @@ def _weights_file(source: str) -> Path:
     if name not in downloads.GITHUB_ASSETS_NAMES:
         raise GapkitError(f"{source}: no such file, and not the name of a YOLO model")
     try:
-        return Path(downloads.attempt_download_asset(cache.folder() / "yolo" / name)).resolve(True)
+        return Path(downloads.attempt_download_asset(cache_folder() / "yolo" / name)).resolve(True)
     except OSError as error:
         advice = f"give its file, or train {Path(name).stem}.yaml from nothing"
         raise GapkitError(f"cannot fetch the weights {name}; {advice}") from error
@@ -92,7 +114,33 @@ class Yolo(Network):
             return cls(pretrained, classes)
         network = cls.of(pretrained.yaml, classes)
         network.model.load(pretrained, verbose=False)
+        given, head = pretrained.state_dict(), f"model.{len(network.model.model) - 1}."
+        missing = [
+            k for k in network.model.state_dict() if k not in given and not k.startswith(head)
+        ]
+        if missing:
+            raise BadFile(Path(source), f"it lacks {missing[0]}; give an unfused checkpoint")
         return network
+
+    def _class_branches(self) -> list[torch.nn.Sequential]:
+        head = self.model.model[-1]
+        return [*head.cv3, *(getattr(head, "one2one_cv3", None) or [])]
+
+    def keep_classes(self, sources: Sequence[int | None]) -> None:
+        for branch in self._class_branches():
+            branch[-1] = with_outputs(branch[-1], sources)  # type: ignore[arg-type]
+        head, count = self.model.model[-1], len(sources)
+        head.no += count - head.nc
+        head.nc = self.model.yaml["nc"] = count
+        self.model.names, self.own = {n: str(n) for n in range(count)}, np.arange(count)
+
+    def restored(self, arrays: dict[str, np.ndarray], device: str) -> Self:
+        """The class branches are as wide as in the checkpoint that the model started from."""
+        last = f"model.model.{len(self.model.model) - 1}.cv3.0.2.weight"
+        if (width := arrays[last].shape[1]) != self._class_branches()[0][-1].in_channels:
+            donor = self.of(self.model.yaml, list(map(str, range(width))))
+            self.model.load(donor.model, verbose=False)
+        return super().restored(arrays, device)
 
     def to_device(self, device: str) -> Self:
         for layer in self.modules():

@@ -1,6 +1,7 @@
 """The Fréchet Inception distance."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import timm
 import torch
 
 from gapkit.data.resizing import resize
-from gapkit.gap.pretrained import loading
+from gapkit.gap.pretrained import load_pretrained
+from gapkit.runs.devices import memory_format
 from gapkit.runs.executor import chunks, parallel_map
 
 INCEPTION = "inception_v3.tv_in1k"
@@ -27,9 +29,12 @@ def frechet(first: np.ndarray, second: np.ndarray) -> float:
 
 class Scorer:
     def __init__(self, backbone: str, weights: Path | None, device: torch.device) -> None:
-        with loading(backbone, weights) as options:
-            model: Any = timm.create_model(backbone, pretrained=True, features_only=True, **options)
-        self.model, self.device = model.eval().to(device, memory_format=torch.channels_last), device
+        create = partial(timm.create_model, backbone, pretrained=True, features_only=True)
+        model: Any = load_pretrained(backbone, weights, create)
+        self.model, self.device = (
+            model.eval().to(device, memory_format=memory_format(device)),
+            device,
+        )
         self.mean, self.std = (
             torch.tensor(model.pretrained_cfg[key], device=device).view(3, 1, 1)
             for key in ("mean", "std")
@@ -41,7 +46,7 @@ class Scorer:
         squares = np.stack([resize(picture, size) for picture in batch])
         grey = torch.from_numpy(squares).to(self.device)[:, None] / 255
         levels = self.model((grey - self.mean) / self.std)
-        return [levels[n].mean((2, 3)).double().cpu().numpy() for n in LEVELS]
+        return [levels[n].mean((2, 3)).cpu().double().numpy() for n in LEVELS]
 
     def features(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Of (H, W) uint8 pictures, at each of the levels."""

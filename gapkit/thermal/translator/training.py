@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import l1_loss
 
 from gapkit.data.resizing import Size, size_of
+from gapkit.runs.devices import has_fused_optimiser, memory_format
 from gapkit.runs.files import write_whole
 from gapkit.runs.progress import Progress
 from gapkit.thermal.translator.networks import (
@@ -38,7 +39,8 @@ def _shape(picture: np.ndarray) -> Size:
 
 def _tensor(pictures: Sequence[np.ndarray], shape: Size, device: torch.device) -> Tensor:
     batch = np.stack([np.atleast_3d(cv2.resize(one, shape)) for one in pictures])
-    return torch.from_numpy(batch).to(device).permute(0, 3, 1, 2) / 127.5 - 1
+    planes = torch.from_numpy(batch).to(device).permute(0, 3, 1, 2)
+    return planes.contiguous(memory_format=memory_format(device)) / 127.5 - 1
 
 
 def _stretched(picture: np.ndarray) -> np.ndarray:
@@ -111,9 +113,9 @@ def train(
     """It resumes from `saved`."""
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        game = _Game().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        game = _Game().to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     weights = [*game.makers, *game.critics.parameters()]
-    optimiser = torch.optim.Adam(weights, RATE, (0.5, 0.99), fused=device.type != "mps")
+    optimiser = torch.optim.Adam(weights, RATE, (0.5, 0.99), fused=has_fused_optimiser(device))
     start, shape, last_saved = 0, _shape(thermal[0]), time.monotonic()
     rgb = list(map(_stretched, rgb))
     kept: list[Any] = [game, optimiser]

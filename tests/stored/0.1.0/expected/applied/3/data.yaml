@@ -1,0 +1,3 @@
+train: "images"
+val: "images"  # point this at real images
+names: ["fruit"]
