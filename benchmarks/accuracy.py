@@ -17,17 +17,17 @@ from harness import DOMAINS, searched
 from published import adapted
 
 from gapkit import Recipe
-from gapkit.augment.camera import plain_camera
-from gapkit.data.folders import find_images
+from gapkit.augment.camera.camera import plain_camera
+from gapkit.datasets.training_data import TrainingData
 from gapkit.episodes import runner
 from gapkit.episodes.conditions import Condition
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.recipes import hand_set
+from gapkit.formats.files import find_images
 from gapkit.models.evaluator import DEFAULTS, find_evaluator
-from gapkit.models.lesson import Lesson
-from gapkit.models.material import Material
 from gapkit.runs.progress import SILENT
+from gapkit.training.job import TrainingJob
 
 SIZE, SHOTS = 416, (0, 1, 5)
 PUBLISHED = {"histogram matching": "histogram", "Fourier adaptation": "fourier"}
@@ -42,7 +42,7 @@ def without(part: str, camera, linear: bool):
 
 
 @dataclass(frozen=True)
-class Ablated(Lesson):
+class Ablated(TrainingJob):
     """The part goes after the scene has been fitted to the episode's labels."""
 
     part: str = ""
@@ -58,22 +58,24 @@ class Bench:
 
     def __init__(self, domain: str, renders: dict[str, Path], device: str) -> None:
         real, folders = DOMAINS[domain][1], [find_images(one) for one in renders.values()]
-        self.material = material = Material(folders, [real / "train"], real / "valid", (), None, ())
-        material.check_real(SIZE, SILENT)
-        [self.domain] = material.domains
-        material.check_renders(self.domain.test, SIZE, SILENT)
+        self.data = data = TrainingData(folders, [real / "train"], real / "valid", (), None, ())
+        data.check_real(SIZE, SILENT)
+        [self.domain] = data.domains
+        data.check_renders(self.domain.test, SIZE, SILENT)
         self.fold = Fold(self.domain.pool, {"": self.domain.test}, self.domain.folder)
-        model = find_evaluator(DEFAULTS[material.task])
+        model = find_evaluator(DEFAULTS[data.task])
         names = ("steps", "batch_size", "learning_rate")
         schedule = {"size": SIZE} | {name: getattr(model, name) for name in names}
-        examples = dict(zip(renders, material.renders, strict=True))
-        self.plan = Plan(material, examples, {"": model}, {"": schedule}, None, 0, device)
+        examples = dict(zip(renders, data.renders, strict=True))
+        self.plan = Plan(data, examples, {"": model}, {"": schedule}, None, 0, device)
 
-    def lesson(self, arm: str, shots, seed: int, recipe=None, renders="own") -> tuple[str, Lesson]:
+    def job(
+        self, arm: str, shots, seed: int, recipe=None, renders="own"
+    ) -> tuple[str, TrainingJob]:
         self.plan.recipe_for = lambda *_: recipe
         kind = None if "real" in arm else renders
         self.plan.add(Condition("", arm, shots, "", kind), self.domain, self.fold, seed)
-        return (key := self.plan.episodes[-1].key), self.plan.lessons[key]
+        return (key := self.plan.episodes[-1].key), self.plan.jobs[key]
 
 
 def planned(domain: str, seeds: int, work: Path, device: str):
@@ -84,12 +86,12 @@ def planned(domain: str, seeds: int, work: Path, device: str):
     renders = {name: adapted(domain, method, work) for name, method in methods.items()}
     bench = Bench(domain, {"own": DOMAINS[domain][0]} | renders, device)
     for seed, shots in product(range(seeds), SHOTS):
-        arms = {"real only": bench.lesson("real", shots, seed)} if shots else {}
-        arms["unaugmented renders"] = bench.lesson("synthetic", shots, seed)
+        arms = {"real only": bench.job("real", shots, seed)} if shots else {}
+        arms["unaugmented renders"] = bench.job("synthetic", shots, seed)
         jitter = hand_set(None, recipe.linear, SIZE)
-        arms["generic jitter"] = bench.lesson("recipe", shots, seed, jitter)
-        arms |= {name: bench.lesson("synthetic", shots, seed, None, name) for name in methods}
-        arms["gapkit"] = key, whole = bench.lesson("recipe", shots, seed, recipe)
+        arms["generic jitter"] = bench.job("recipe", shots, seed, jitter)
+        arms |= {name: bench.job("synthetic", shots, seed, None, name) for name in methods}
+        arms["gapkit"] = key, whole = bench.job("recipe", shots, seed, recipe)
         for part in ("camera", "scale", "objects"):
             # Without labels, no objects are fitted, and there may be no scale either.
             idle = (
@@ -99,11 +101,11 @@ def planned(domain: str, seeds: int, work: Path, device: str):
             )
             less = f"{key}-{part}", Ablated(**vars(whole), part=part)
             arms[f"gapkit less its {part}"] = (key, whole) if idle else less
-        if bench.material.task == "boxes" and shots < 5:
-            arms["gapkit with pseudo-labels"] = bench.lesson("pseudo-labels", shots, seed, recipe)
-        for name, lesson in arms.items():
-            yield name, shots, seed, *lesson
-        yield "all real", "all", seed, *bench.lesson("all-real", "all", seed)
+        if bench.data.task == "boxes" and shots < 5:
+            arms["gapkit with pseudo-labels"] = bench.job("pseudo-labels", shots, seed, recipe)
+        for name, job in arms.items():
+            yield name, shots, seed, *job
+        yield "all real", "all", seed, *bench.job("all-real", "all", seed)
 
 
 def print_table(domain: str, rows: list, done: dict) -> None:
@@ -139,12 +141,12 @@ def main() -> None:
     )
     plans = {domain: list(planned(domain, *settings)) for domain in arguments.domains}
     every = sorted((row for rows in plans.values() for row in rows), key=lambda row: row[2])
-    lessons = {key: lesson for *_, key, lesson in every}
+    jobs = {key: job for *_, key, job in every}
     if not arguments.report:
-        _, failed = runner.run_lessons(lessons, work / "episodes", Bars())
+        _, failed = runner.run_jobs(jobs, work / "episodes", Bars())
         print(*failed.values(), sep="\n")
     for domain, rows in plans.items():
-        print_table(domain, rows, runner.finished(lessons, work / "episodes"))
+        print_table(domain, rows, runner.finished(jobs, work / "episodes"))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import rigs
 from harness import GAPKIT, SHARED, once, timed
 
 from gapkit import Alignment
-from gapkit.thermal.matching.warp import Warp, through
+from gapkit.thermal.registration.warp import Warp, through
 
 PLAIN = runpy.run_path(str(SHARED / "yardstick/template_match.py"))
 

@@ -16,8 +16,8 @@ from apply import STAGES, kornia_chain
 from harness import DOMAINS, GAPKIT, timed
 
 import gapkit
-from gapkit.data.folders import find_images
-from gapkit.data.images import read_image
+from gapkit.formats.files import find_images
+from gapkit.formats.images.reading import read_image
 from gapkit.runs.devices import pick_device
 
 BATCH, SECONDS = 16, 5

@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from harness import DOMAINS, SHARED, once, timed, yardstick
 
-from gapkit.data.encoding import png_bytes
-from gapkit.data.folders import find_images
-from gapkit.data.images import read_image
-from gapkit.data.resizing import resize, size_of
-from gapkit.runs.executor import parallel_map
-from gapkit.runs.files import write_whole
+from gapkit.annotations.geometry import size_of
+from gapkit.formats.files import find_images
+from gapkit.formats.images.encoding import png_bytes
+from gapkit.formats.images.reading import read_image
+from gapkit.formats.images.resizing import resize
+from gapkit.runs.files import atomic_write
+from gapkit.runs.parallel import parallel_map
 
 SIZE = 416
 FOURIER_BAND = 0.01  # of the frequencies along each side
@@ -66,9 +67,9 @@ def adapted(domain: str, method: str, work: Path) -> Path:
         sample, rng = renders.samples[number], np.random.default_rng(number)
         photograph = read_image(real.samples[rng.integers(len(real.samples))].path, SIZE)
         pixels = change(read_image(sample.path, SIZE), photograph, rng).clip(0, 255).round()
-        write_whole(draft / f"images/{sample.name}.png", png_bytes(pixels.astype(np.uint8)))
+        atomic_write(draft / f"images/{sample.name}.png", png_bytes(pixels.astype(np.uint8)))
         for label in sample.labels:
-            write_whole(draft / label.parent.name / label.name, label.read_bytes())
+            atomic_write(draft / label.parent.name / label.name, label.read_bytes())
 
     list(parallel_map(write, range(len(renders.samples))))
     return shutil.move(draft, out)

@@ -16,7 +16,7 @@ from harness import DOMAINS, once
 from scipy import stats
 
 import gapkit
-from gapkit.data.folders import find_images, shuffled
+from gapkit.formats.files import find_images, shuffled
 
 SHOTS, EPISODES, DRAWS = (1, 5), 6, ("random", "select")
 NAMES = ("day", "night", "peanut-jpg")

@@ -21,8 +21,8 @@ import OpenEXR
 from harness import DOMAINS, GAPKIT, once, searched, timed
 
 from gapkit import Recipe
-from gapkit.data.folders import find_images
 from gapkit.episodes.recipes import hand_set
+from gapkit.formats.files import find_images
 
 SMALL, LARGE, PICTURES = (640, 480), (5472, 3648), 40
 KINDS = {
@@ -32,7 +32,7 @@ KINDS = {
     "large-exr": (LARGE, "exr"),
 }
 CALL = """
-import json, sys, time, gapkit, gapkit.gap.backbone, gapkit.searches.methods
+import json, sys, time, gapkit, gapkit.features.backbone, gapkit.searches.methods
 name, arguments, options = json.loads(sys.argv[1])
 function, start = getattr(gapkit, name), time.perf_counter()
 function(*arguments, **options)

@@ -19,23 +19,23 @@ from scipy.optimize import nnls
 from scipy.stats import spearmanr, zscore
 
 from gapkit import Camera, Recipe
-from gapkit.augment.frames import load
-from gapkit.augment.objects import Build, Look
-from gapkit.augment.scenes import Scene
+from gapkit.annotations.frame import load
+from gapkit.augment.fitting import render_frame
+from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.augment.scene.objects import ColourStats, SizeStats
+from gapkit.augment.scene.scene import Scene
 from gapkit.augment.stages import Stage
-from gapkit.augment.staging import shoot
-from gapkit.augment.studio import Studio
-from gapkit.data.folders import spaced
 from gapkit.episodes.recipes import JITTER
-from gapkit.episodes.runner import run_lessons
+from gapkit.episodes.runner import run_jobs
+from gapkit.features.extractor import FeatureExtractor, ImageView
+from gapkit.features.patches import Patches, PatchFeatures
+from gapkit.formats.files import spaced
 from gapkit.gap.distances import raw_terms, units
-from gapkit.gap.features import Describer, Shot
 from gapkit.gap.terms import DEFAULT_BACKBONE, Features
 from gapkit.runs.devices import one_thread_a_worker
-from gapkit.runs.executor import parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT
-from gapkit.searches.spotting import answers, look_where, spot
-from gapkit.searches.transfer import Patches, Transfer
+from gapkit.searches.linear_probe import answers, look_where, spot
 
 NAMES = ("day", "night", "peanut-jpg")
 FREE, LABELLED = (
@@ -70,23 +70,27 @@ def probe(learnt: Patches, wanted: np.ndarray, asked: Patches, right: np.ndarray
 
 
 def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) -> dict:
-    material, pool = bench.material, bench.domain.pool
-    studio, five = Studio(material.renders[0], material.classes, SIZE), spaced(pool, 5)
-    describer, classes = Describer(SIZE, DEFAULT_BACKBONE, None, device), studio.categories
-    real = describer.features([Shot.plain(one.sample) for one in spaced(pool, 40)], SILENT)
-    side = Build.of([load(one, SIZE) for one in five], classes[0]).side
-    with one_thread_a_worker(describer.device):
-        transfer, rows = Transfer(studio, pool, describer, 0), []
+    data, pool = bench.data, bench.domain.pool
+    compositor, five = SceneCompositor(data.renders[0], data.classes, SIZE), spaced(pool, 5)
+    extractor, classes = (
+        FeatureExtractor(SIZE, DEFAULT_BACKBONE, None, device),
+        compositor.categories,
+    )
+    real = extractor.features([ImageView.plain(one.sample) for one in spaced(pool, 40)], SILENT)
+    side = SizeStats.of([load(one, SIZE) for one in five], classes[0]).side
+    with one_thread_a_worker(extractor.device):
+        transfer, rows = PatchFeatures(compositor, pool, extractor, 0), []
         labelled = transfer.photographs(five, on_objects=True)
-        [searched_camera] = material.fitting(found).cameras.values()
+        [searched_camera] = data.fitting(found).cameras.values()
         category, likeness = next(iter(spot(transfer, searched_camera).items()))
         wanted = look_where(transfer.real, likeness).difference
         for recipe in recipes:
-            [camera] = material.fitting(recipe).cameras.values()
+            [camera] = data.fitting(recipe).cameras.values()
             frames = [
-                shoot(studio, one, camera, one.sample.name) for one in spaced(studio.renders, 12)
+                render_frame(compositor, one, camera, one.sample.name)
+                for one in spaced(compositor.renders, 12)
             ]
-            described = parallel_map(describer.rows, ([frame.pixels] for frame in frames))
+            described = parallel_map(extractor.rows, ([frame.pixels] for frame in frames))
             patches = transfer.patches(camera)
             objects, half = patches.shares(classes), len(patches.crops) // 2
             cut = half * patches.grid**2
@@ -95,10 +99,10 @@ def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) ->
             row = {
                 "gap": (raw_terms(Features.from_rows(list(described)), real) / units(real)).mean(),
                 "hidden": probe(first, objects[:cut], second, objects[cut:]),
-                "look": np.linalg.norm(Look.of(frames, category).difference - wanted),
+                "look": np.linalg.norm(ColourStats.of(frames, category).difference - wanted),
                 "spotted probe": probe(patches, objects, transfer.real, likeness.clip(0.25, 1)),
                 "probe": probe(patches, objects, labelled, labelled.shares(classes)),
-                "size": abs(np.log(Build.of(frames, classes[0]).side / side)),
+                "size": abs(np.log(SizeStats.of(frames, classes[0]).side / side)),
             }
             rows.append(row | transfer.terms(patches))
     return {name: [float(row[name]) for row in rows] for name in FREE + LABELLED}
@@ -121,21 +125,21 @@ def main() -> None:
     parser.add_argument("--only", choices=["trainings", "terms"])
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
-    work, device, lessons, terms = arguments.work.resolve(), arguments.device, {}, {}
+    work, device, jobs, terms = arguments.work.resolve(), arguments.device, {}, {}
     for name in NAMES:
         bench = Bench(name, {"own": DOMAINS[name][0]}, device)
         found = Recipe.load(searched(name, work))
         recipes = varied(found, arguments.recipes)
-        lessons[name] = dict(bench.lesson("recipe", 0, 0, recipe) for recipe in recipes)
+        jobs[name] = dict(bench.job("recipe", 0, 0, recipe) for recipe in recipes)
         if arguments.only != "trainings":
             record = work / f"terms-{name}-{len(recipes)}.json"
             terms[name] = once(record, partial(terms_of, bench, found, recipes, device))
     if arguments.only != "terms":
-        every = {key: lesson for own in lessons.values() for key, lesson in own.items()}
-        done, _ = run_lessons(every, work / "episodes", Bars())
+        every = {key: job for own in jobs.values() for key, job in own.items()}
+        done, _ = run_jobs(every, work / "episodes", Bars())
     if arguments.only:
         return
-    scores = {name: [done[key].scores[""].headline for key in lessons[name]] for name in NAMES}
+    scores = {name: [done[key].scores[""].headline for key in jobs[name]] for name in NAMES}
     rows = {
         term: [spearmanr(terms[d][term], scores[d]).statistic for d in NAMES]
         for term in FREE + LABELLED

@@ -16,11 +16,11 @@ from .options import (
     Json,
     KeepTogether,
     Metadata,
+    Placement,
     Ray,
     Run,
     Seed,
     Size,
-    Tile,
     Weights,
     only_given,
 )
@@ -80,7 +80,7 @@ def evaluate(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
-    tile: Tile = False,
+    tile: Placement = False,
     seed: Seed = 0,
     out: Run = None,
     backbone: Backbone = None,
@@ -90,7 +90,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Say how many real labels the renders and the recipe save."""
-    from gapkit.models.leaks import SearchedOn
+    from gapkit.datasets.leaks import SearchedOn
 
     from . import console, inputs, scores
 
@@ -168,7 +168,7 @@ def train(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
-    tile: Tile = False,
+    tile: Placement = False,
     seed: Seed = 0,
     out: Run = None,
     device: Device = "auto",

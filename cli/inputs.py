@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gapkit.augment.recipe import Recipe
-from gapkit.data.limits import DEFAULT_SIZE
 from gapkit.errors import GapkitError
+from gapkit.formats.limits import DEFAULT_SIZE
 from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.runs.manifest import MANIFEST, SINCE_SEARCH, Manifest
 from gapkit.runs.progress import Progress

@@ -13,7 +13,9 @@ Seed = Annotated[int, typer.Option(help="Fixes the result.")]
 Size = Annotated[
     int | None, typer.Option(help="The long side in pixels, as the model will see it (416).")
 ]
-Tile = Annotated[bool, typer.Option("--tile", help="Use tiles of --size at native resolution.")]
+Placement = Annotated[
+    bool, typer.Option("--tile", help="Use tiles of --size at native resolution.")
+]
 Backbone = Annotated[str | None, typer.Option(help="Any timm model (DINOv2-S).")]
 Weights = Annotated[
     str | None, typer.Option(metavar="FILE", help="Local weights for the backbone.")

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from gapkit.data.names import natural_order
 from gapkit.episodes.conditions import varying
+from gapkit.formats.names import natural_order
 
 from .console import table
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gapkit.data.encoding import jpeg_bytes, png_bytes
-from gapkit.data.labels.yolo import Row, as_text
-from gapkit.runs.files import write_whole
+from gapkit.formats.images.encoding import jpeg_bytes, png_bytes
+from gapkit.formats.labels.yolo import Row, as_text
+from gapkit.runs.files import atomic_write
 
 SIZE = 192
 DRAWN_PX = 2 * SIZE
@@ -47,13 +47,13 @@ def make_scenes(folder: Path, renders: int = 64, photographs: int = 50) -> tuple
     """Write the two labelled sets under `folder`, and give their folders."""
     rng = np.random.default_rng(0)
     for kind, count in (("renders", renders), ("photographs", photographs)):
-        write_whole(folder / kind / "classes.txt", "fruit\n")
+        atomic_write(folder / kind / "classes.txt", "fruit\n")
         for number in range(count):
             picture, boxes = scene(rng)
-            write_whole(folder / kind / f"labels/{number:03}.txt", as_text(boxes))
+            atomic_write(folder / kind / f"labels/{number:03}.txt", as_text(boxes))
             if kind == "renders":
-                write_whole(folder / kind / f"images/{number:03}.png", png_bytes(picture))
+                atomic_write(folder / kind / f"images/{number:03}.png", png_bytes(picture))
             else:
                 content = jpeg_bytes(_cheap_camera(picture, rng), quality=92)
-                write_whole(folder / kind / f"images/{number:03}.jpg", content)
+                atomic_write(folder / kind / f"images/{number:03}.jpg", content)
     return folder / "renders", folder / "photographs"

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from gapkit.thermal.matching.warp import Warp, lattice, pixel_grid, through
+from gapkit.thermal.registration.warp import Warp, lattice, pixel_grid, through
 
 RGB, THERMAL = (400, 300), (160, 120)
 SOIL_C, LEAF_C = 40, 25

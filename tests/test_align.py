@@ -27,11 +27,11 @@ from PIL import Image
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.data.folders import Sample
-from gapkit.thermal import aligner
-from gapkit.thermal.matching.warp import Warp, lattice, through
-from gapkit.thermal.reading import clock
-from gapkit.thermal.reading.files import RGB_WORDS, by_name
+from gapkit.formats.files import Sample
+from gapkit.thermal.io import clock
+from gapkit.thermal.io.files import RGB_WORDS, by_name
+from gapkit.thermal.registration import aligner
+from gapkit.thermal.registration.warp import Warp, lattice, through
 
 NOON = datetime(2025, 7, 13, 12, 30, 45, tzinfo=UTC).timestamp()
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import save, texture
 
-from gapkit.data import copies
-from gapkit.data.images import read_image
+from gapkit.datasets import images as copies
+from gapkit.formats.images.reading import read_image
 from gapkit.runs import cache, files
 
 

@@ -8,13 +8,13 @@ from helpers import texture
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gapkit.augment import sensor
-from gapkit.augment.camera import Camera
-from gapkit.augment.catalogue import STAGES
-from gapkit.augment.develop import develop, photograph
-from gapkit.augment.pixels import to_linear
-from gapkit.augment.stages import Dice, Stage
-from gapkit.data.encoding import through_jpeg
+from gapkit.augment.camera import sensor
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.pipeline import apply_camera, apply_camera_batch
+from gapkit.augment.camera.pixels import to_linear
+from gapkit.augment.camera.registry import STAGES
+from gapkit.augment.stages import KeyedRandom, Stage
+from gapkit.formats.images.encoding import through_jpeg
 from gapkit.searches.space import Space
 
 CPU = torch.device("cpu")
@@ -27,7 +27,7 @@ def camera(**stages):
 
 
 def shoot(picture, key="", **stages):
-    return photograph(picture, camera(**stages), key, CPU)
+    return apply_camera(picture, camera(**stages), key, CPU)
 
 
 def widest_camera(convert=float):
@@ -114,8 +114,8 @@ def test_jpeg_is_the_real_codec():
 
 def test_probability_is_the_share_of_images_changed():
     sometimes = camera(exposure={"probability": 0.3, "stops": 1})
-    developed = develop(
-        torch.full((1000, 3, 2, 2), 0.18), sometimes, Dice([*map(str, range(1000))])
+    developed = apply_camera_batch(
+        torch.full((1000, 3, 2, 2), 0.18), sometimes, KeyedRandom([*map(str, range(1000))])
     )
     assert (developed[:, 0, 0, 0] > 0.5).float().mean() == pytest.approx(0.3, abs=0.04)
 
@@ -133,9 +133,9 @@ def test_no_stage_moves_a_pixel(stage):
 
 def test_an_image_does_not_depend_on_its_batch():
     pictures, keys = np.stack([texture(seed=seed) for seed in range(4)]), list("abcd")
-    batch = develop(to_linear(pictures, CPU), widest_camera(), Dice(keys)) * 255
+    batch = apply_camera_batch(to_linear(pictures, CPU), widest_camera(), KeyedRandom(keys)) * 255
     for picture, key, together in zip(pictures, keys, batch, strict=True):
-        alone = photograph(picture, widest_camera(), key, CPU)
+        alone = apply_camera(picture, widest_camera(), key, CPU)
         assert np.abs(together.permute(1, 2, 0).numpy() - alone).mean() < 0.2
 
 
@@ -149,7 +149,9 @@ def test_gradients_are_finite_on_black_and_blinding_renders(seed, black_rows, sc
 
     light = to_linear(texture(seed=seed)[None], CPU) * scale
     light[:, :, :black_rows] = 0
-    developed = develop(light.requires_grad_(), widest_camera(leaf), Dice([str(seed)]))
+    developed = apply_camera_batch(
+        light.requires_grad_(), widest_camera(leaf), KeyedRandom([str(seed)])
+    )
     gradients = torch.autograd.grad(developed.square().mean(), [light, *leaves], allow_unused=True)
     assert developed.isfinite().all()
     assert all(gradient.isfinite().all() for gradient in gradients if gradient is not None)
@@ -160,7 +162,9 @@ def test_gradients_reach_every_parameter_through_jpeg(stage):
     settings = GOLDEN[stage]["settings"]
     ends = {name: torch.tensor(float(v), requires_grad=True) for name, v in settings.items()}
     stages = {stage: Stage({name: (end, end) for name, end in ends.items()}), "jpeg": Stage()}
-    developed = develop(to_linear(texture()[None], CPU), Camera(stages), Dice(["a"]))
+    developed = apply_camera_batch(
+        to_linear(texture()[None], CPU), Camera(stages), KeyedRandom(["a"])
+    )
     assert ends.keys() == STAGES[stage].keys()
     assert all(torch.autograd.grad(developed.square().mean(), list(ends.values())))
 
@@ -169,12 +173,14 @@ def test_no_stage_leaves_its_device():
     # The meta device holds no values, so any copy to the host would raise.
     stages = {name: stage for name, stage in widest_camera().stages.items() if name != "jpeg"}
     light = torch.empty(2, 3, 32, 32, device="meta")
-    assert develop(light, Camera(stages), Dice(["a", "b"])).device == light.device
+    assert apply_camera_batch(light, Camera(stages), KeyedRandom(["a", "b"])).device == light.device
 
 
 @pytest.mark.parametrize("device", GPUS)
 def test_a_gpu_gives_the_cpu_picture(device):
     if not GPUS[device]:
         pytest.skip(f"no {device} device")
-    on_gpu = photograph(texture(), widest_camera(), "a", torch.device(device))
-    assert np.abs(on_gpu.astype(int) - photograph(texture(), widest_camera(), "a", CPU)).mean() < 1
+    on_gpu = apply_camera(texture(), widest_camera(), "a", torch.device(device))
+    assert (
+        np.abs(on_gpu.astype(int) - apply_camera(texture(), widest_camera(), "a", CPU)).mean() < 1
+    )

@@ -19,7 +19,7 @@ from helpers import tree
 import gapkit
 from gapkit import Camera, GapkitError, Recipe
 from gapkit.errors import BadFile
-from gapkit.runs.cluster import spread
+from gapkit.runs.cluster import distributed_map
 
 QUICK = {"size": 48, "rounds": 1, "trials": 1, "stages": ["exposure"]}
 
@@ -58,10 +58,11 @@ def test_both_nodes_work_and_errors_come_back_as_they_were(on_ray):
 
     with on_ray():
         assert (
-            list(spread(node, range(4))) == [0, 1, 2, 3] and len(list(Path().glob("*.node"))) == 2
+            list(distributed_map(node, range(4))) == [0, 1, 2, 3]
+            and len(list(Path().glob("*.node"))) == 2
         )
         with pytest.raises(BadFile, match=r"^a\.png: no good$"):
-            list(spread(refuse, [0]))
+            list(distributed_map(refuse, [0]))
 
 
 def test_every_command_gives_what_it_gives_alone(on_ray, scenes, tiny, blobs, monkeypatch):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gapkit import Boxes, Camera, Course, Frame, Recipe
 from gapkit.augment import jitter
-from gapkit.data.folders import find_images
-from gapkit.data.labels.examples import read_examples
+from gapkit.datasets.examples import read_examples
+from gapkit.formats.files import find_images
 
 
 @pytest.fixture
@@ -83,14 +83,14 @@ def test_masks_follow_their_object(rng, augment):
 
 @pytest.mark.parametrize("tile", [False, True])
 def test_images_past_the_memory_come_in_shares_that_reach_them_all(tile, monkeypatch):
-    from gapkit.augment import frames
-    from gapkit.models.stock import Stock
+    from gapkit.annotations import frame as frames
+    from gapkit.training.sampler import ShardSampler
 
     for n in range(100):
         save(f"set/images/{n}.png", np.full((40, 64, 3), n, np.uint8))
         save(f"set/labels/{n}.txt", "0 .5 .5 .2 .2")
     [[examples]] = read_examples([[find_images("set")]]).examples
-    stock, decoded, read = Stock(examples, ["0"], 16, tile, 0, 0), [], frames.read_image
+    stock, decoded, read = ShardSampler(examples, ["0"], 16, tile, 0, 0), [], frames.read_image
     monkeypatch.setattr(frames, "read_image", lambda path: decoded.append(path) or read(path))
     first = stock.after(0).renders
     assert len(first) == 32 and stock.after(127).renders == first

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit import GapkitError
-from gapkit.data import duplicates, splits
-from gapkit.data.folders import find_images
-from gapkit.data.images import read_image
-from gapkit.data.names import domain_names
-from gapkit.data.resizing import resize
+from gapkit.datasets import duplicates, splits
+from gapkit.formats.files import find_images
+from gapkit.formats.images.reading import read_image
+from gapkit.formats.images.resizing import resize
+from gapkit.formats.names import domain_names
 
 MASK = np.pad(np.ones((16, 24), np.uint8), ((8, 8), (12, 12)))
 DEPTH = texture()[..., 0]

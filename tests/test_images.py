@@ -10,16 +10,16 @@ import torch
 from helpers import orientation, save, texture
 from PIL import Image, ImageOps
 
-from gapkit.augment.camera import Camera
-from gapkit.augment.develop import photograph
-from gapkit.data.images import read_image, upright_size
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.pipeline import apply_camera
 from gapkit.errors import BadFile
+from gapkit.formats.images.reading import read_image, upright_size
 
 COLOUR = (0.5, 0.18, 0.02)
 
 
 def shown(path):
-    return photograph(read_image(path), Camera(), "", torch.device("cpu"))
+    return apply_camera(read_image(path), Camera(), "", torch.device("cpu"))
 
 
 def planes(names, colour=COLOUR, dtype="f"):

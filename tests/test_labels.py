@@ -14,8 +14,8 @@ from pycocotools.coco import COCO
 
 import gapkit
 from gapkit import GapkitError, Recipe
-from gapkit.data.labels.yolo import as_text, read_rows
-from gapkit.data.text import read_yaml
+from gapkit.formats.labels.yolo import as_text, read_rows
+from gapkit.formats.text import read_yaml
 
 HALF = Recipe(size=24)  # of the 48x32 test images
 BOXES = [(0, [0.5, 0.25, 0.1, 0.2]), (1, [0.75, 0.5, 0.25, 0.125])]

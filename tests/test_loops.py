@@ -19,8 +19,8 @@ from torchvision.ops import box_convert as convert
 
 import gapkit
 from gapkit import Camera, GapkitError, Recipe
-from gapkit.augment.pixels import linear_from_srgb
-from gapkit.data.images import read_image
+from gapkit.augment.camera.pixels import linear_from_srgb
+from gapkit.formats.images.reading import read_image
 
 EXAMPLE = Path(__file__).parents[1] / "examples/training_loops.py"
 LOOPS = runpy.run_path(str(EXAMPLE))

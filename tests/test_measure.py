@@ -17,9 +17,9 @@ from scipy.stats import wasserstein_distance
 
 import gapkit
 from gapkit import Camera, GapkitError, Recipe
-from gapkit.gap import backbone
+from gapkit.features import backbone
+from gapkit.features.statistics import picture_statistics
 from gapkit.gap.distances import compare, interval, wasserstein
-from gapkit.gap.statistics import picture_statistics
 from gapkit.gap.terms import TERMS, Features
 
 CPU = torch.device("cpu")

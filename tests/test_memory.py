@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from gapkit import Frame, GapkitError
-from gapkit.models.networks import loop
 from gapkit.runs.devices import in_halves
+from gapkit.training import loop
 
 
 def with_room_for(most, function):

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.data.folders import Sample
-from gapkit.data.metadata import Metadata
-from gapkit.data.tables import csv_text, read_table
+from gapkit.datasets.metadata import Metadata
 from gapkit.episodes.regimes import regimes
+from gapkit.formats.files import Sample
+from gapkit.formats.tables import csv_text, read_table
 
 SAMPLES = [Sample(Path(f"field/images/{n:03}.jpg"), f"{n:03}", False) for n in range(1, 5)]
 CLEAN = "image,genotype,year\n001.jpg,A,2022\n002.jpg,A,2023\n003.jpg,B,2022\n004.jpg,B,2023\n"

@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 from sklearn import metrics
 
 from gapkit import Boxes
-from gapkit.models.metrics import class_mean, score_boxes, score_masks
+from gapkit.tasks.metrics import class_mean, score_boxes, score_masks
 
 seeds = st.integers(0, 2**32)
 
@@ -21,10 +21,10 @@ def detections(seed, images=5):
         classes = rng.integers(3, size=count)
         picks = rng.integers(count, size=rng.integers(not image, 12)) if count else []
         found = corners[picks] + rng.uniform(-4.9, 4.9, (len(picks), 4))
-        guessed = np.where(rng.random(len(picks)) < 0.8, classes[picks], 0)
+        pseudo_labelled = np.where(rng.random(len(picks)) < 0.8, classes[picks], 0)
         counted = (rng.random(count) < 0.9) | (image == 0)
         truth = Boxes.of(corners, classes, counted)
-        pairs.append((truth, Boxes.of(found, guessed, rng.random(len(picks)))))
+        pairs.append((truth, Boxes.of(found, pseudo_labelled, rng.random(len(picks)))))
     return pairs
 
 

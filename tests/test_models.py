@@ -18,13 +18,13 @@ from safetensors.torch import save_file
 
 import gapkit
 from gapkit import Course, GapkitError
-from gapkit.data.folders import find_images
-from gapkit.data.labels.examples import read_examples
+from gapkit.datasets.examples import read_examples
+from gapkit.formats.files import find_images
 from gapkit.models.checkpoint import checkpoint_bytes
 from gapkit.models.evaluator import find_evaluator
-from gapkit.models.metrics import score_boxes
-from gapkit.models.networks import loop
 from gapkit.models.networks.segmenter import dice_loss
+from gapkit.tasks.metrics import score_boxes
+from gapkit.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -247,7 +247,7 @@ def test_a_users_ultralytics_checkpoint_is_run_and_trained_from(scenes, tmp_path
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_norms_are_folded_only_where_they_follow_their_convolution(norm_first):
     from gapkit.models.networks.folding import folded
-    from gapkit.models.networks.loop import Network
+    from gapkit.training.loop import Network
 
     class Pair(Network):
         def __init__(self):

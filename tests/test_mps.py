@@ -17,14 +17,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gapkit import Course, Progress, Recipe
-from gapkit.augment.develop import develop
-from gapkit.augment.stages import Dice
-from gapkit.gap.backbone import Backbone
-from gapkit.gap.statistics import picture_statistics
+from gapkit.augment.camera.pipeline import apply_camera_batch
+from gapkit.augment.stages import KeyedRandom
+from gapkit.features.backbone import Backbone
+from gapkit.features.statistics import picture_statistics
 from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.devices import in_halves, one_thread_a_worker
-from gapkit.runs.executor import parallel_map, serial
-from gapkit.thermal.translator import fid, training
+from gapkit.runs.parallel import parallel_map, serial
+from gapkit.thermal.translation import fid, training
 
 META = torch.device("meta")
 aten = torch.ops.aten
@@ -85,7 +85,7 @@ def test_a_training_step(name, masked):
     [renders] = examples(STORED / "renders" if name == "detector" else masked[1])
     evaluator = find_evaluator(f"{name}:test_efficientnet", weights("test_efficientnet"))
     [model] = evaluator.fit(Course(["a", "b"], renders, [], None, 64, 0, 2, 1e-3))
-    from gapkit.models.networks.loop import fit
+    from gapkit.training.loop import fit
 
     with LikeMps():
         [model] = fit(
@@ -100,8 +100,8 @@ def test_embeddings_statistics_and_the_camera(tiny):
         assert backbone.embed([texture()]).shape == (1, 64)
         assert picture_statistics(texture(), META).shape == (5,)
         light = torch.ones(2, 3, 32, 32, device=META, requires_grad=True)
-        develop(
-            light, Recipe.load(STORED / "recipes/1.yaml").cameras["field"], Dice("ab")
+        apply_camera_batch(
+            light, Recipe.load(STORED / "recipes/1.yaml").cameras["field"], KeyedRandom("ab")
         ).sum().backward()
     assert light.grad.shape == light.shape
 

@@ -11,9 +11,9 @@ from pycocotools import mask as rle
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.data.folders import find_images
-from gapkit.data.labels.examples import read_examples
-from gapkit.data.labels.pairing import labelled
+from gapkit.datasets.examples import read_examples
+from gapkit.formats.files import find_images
+from gapkit.formats.labels.pairing import labelled
 
 SIZE = 64, 32
 OBJECTS = [("pod", [8, 4, 24, 20]), ("flower", [32, 8, 56, 28])]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit import Camera, GapkitError, Recipe
-from gapkit.augment.catalogue import STAGES
+from gapkit.augment.camera.registry import STAGES
 from gapkit.augment.stages import Stage
 from gapkit.searches.space import Space
 

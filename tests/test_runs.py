@@ -17,7 +17,7 @@ from test_stored_files import STORED
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.data import duplicates
+from gapkit.datasets import duplicates
 from gapkit.runs.files import fingerprint
 
 QUICK = {"rounds": 1, "trials": 0, "stages": ["exposure"], "size": 64}

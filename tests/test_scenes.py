@@ -25,13 +25,13 @@ from test_reading_labels import (
 
 import gapkit
 from gapkit import Camera, GapkitError, Recipe
-from gapkit.augment.frames import load
-from gapkit.augment.objects import Build, Look
-from gapkit.augment.scenes import Scene
-from gapkit.augment.staging import shoot, with_labels
-from gapkit.augment.studio import Studio
-from gapkit.data.folders import find_images
-from gapkit.data.labels.frames import Tile
+from gapkit.annotations.frame import load
+from gapkit.annotations.placement import Placement
+from gapkit.augment.fitting import fit_scene, render_frame
+from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.augment.scene.objects import ColourStats, SizeStats
+from gapkit.augment.scene.scene import Scene
+from gapkit.formats.files import find_images
 from gapkit.searches.zoom import OCTAVES, scale_from
 
 
@@ -88,7 +88,7 @@ def test_labels_in_every_format_follow_a_scene(files, task, zoom):
 
 
 def test_keypoints_move_with_their_tile_or_become_unseen():
-    tile = Tile((-10, 4), (40, 20), (64, 32))
+    tile = Placement((-10, 4), (40, 20), (64, 32))
     moved = tile.keypoints([0.5, 0.5, 2, 0.1, 0.5, 2, 0.5, 0.5, 0], 1)
     assert moved.tolist() == [[10, 14, 2], [0, 0, 0], [0, 0, 0]]
 
@@ -96,9 +96,9 @@ def test_keypoints_move_with_their_tile_or_become_unseen():
 @given(st.floats(0.1, 8), st.floats(0.25, 4), st.text(max_size=3))
 def test_tiles_fill_the_frame_once(scenes, zoom, stretch, key):
     scaled = recipe(48, scale={"zoom": zoom, "stretch": stretch})
-    studio, _ = Studio.of(find_images(scenes[0]), scaled)
-    sample, counts = studio.renders[3].sample, np.zeros((48, 48), int)
-    layout = studio.layout(sample, scaled.cameras["a"].scene, key)
+    compositor, _ = SceneCompositor.of(find_images(scenes[0]), scaled)
+    sample, counts = compositor.renders[3].sample, np.zeros((48, 48), int)
+    layout = compositor.layout(sample, scaled.cameras["a"].scene, key)
     for _, tile in layout:
         tile.lay(np.ones(tile.size[::-1], int), own := np.zeros_like(counts))
         counts += own
@@ -141,11 +141,11 @@ def test_recolouring_changes_the_object_and_not_the_rest_of_its_box(scenes, line
         f"renders/images/000.{'exr' if linear else 'png'}",
         (picture / 255) ** 2.2 * 30 if linear else picture,
     )
-    studio, own = Studio.of(
+    compositor, own = SceneCompositor.of(
         find_images("renders"), recipe(192, linear, objects={"x": {"blue": 0.4}})
     )
-    before = load(studio.renders[0], 192).pixels
-    after = studio.stage(studio.renders[0].sample, own.cameras["a"].scene, "").pixels
+    before = load(compositor.renders[0], 192).pixels
+    after = compositor.stage(compositor.renders[0].sample, own.cameras["a"].scene, "").pixels
     changed, fruit = after[..., 2] > 1.5 * before[..., 2], picture[..., 0] > 150
     assert (changed & fruit).sum() / (changed | fruit).sum() > 0.7
     assert np.allclose(after[..., :2], before[..., :2], rtol=1e-3)
@@ -160,14 +160,16 @@ def unlike(scenes):
 
 def test_a_few_labels_give_the_objects_size_and_colour(scenes, unlike):
     [[renders], [real]] = read(scenes[0], unlike).examples
-    studio = Studio(renders, ["fruit"], 192)
-    camera = with_labels(Camera(labelled_scene=Scene()), studio, real[:3])
+    compositor = SceneCompositor(renders, ["fruit"], 192)
+    camera = fit_scene(Camera(labelled_scene=Scene()), compositor, real[:3])
     always = replace(camera, labelled_scene=replace(camera.labelled_scene, probability=1))
-    ours = [shoot(studio, one, always, one.sample.name) for one in renders]
+    ours = [render_frame(compositor, one, always, one.sample.name) for one in renders]
     theirs = [load(one, 192) for one in real[3:]]
-    assert Build.of(ours, 0).side == pytest.approx(Build.of(theirs, 0).side, rel=0.2)
-    assert Look.of(ours, 0).difference == pytest.approx(Look.of(theirs, 0).difference, abs=0.12)
-    assert with_labels(camera, studio, []).labelled_scene == Scene()
+    assert SizeStats.of(ours, 0).side == pytest.approx(SizeStats.of(theirs, 0).side, rel=0.2)
+    assert ColourStats.of(ours, 0).difference == pytest.approx(
+        ColourStats.of(theirs, 0).difference, abs=0.12
+    )
+    assert fit_scene(camera, compositor, []).labelled_scene == Scene()
 
 
 def test_measure_says_what_to_change_in_the_renderer(scenes, unlike, tiny):

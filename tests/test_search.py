@@ -11,10 +11,10 @@ from PIL import Image
 
 import gapkit
 from gapkit import GapkitError, Progress, Recipe
-from gapkit.augment.camera import Camera
-from gapkit.data.encoding import through_jpeg
+from gapkit.augment.camera.camera import Camera
+from gapkit.formats.images.encoding import through_jpeg
 from gapkit.searches.compression import jpeg_quality
-from gapkit.searches.mosaic import Mosaics, whole_statistics
+from gapkit.searches.patch_grid import PatchGrid, whole_statistics
 from gapkit.searches.study import open_journal
 
 
@@ -63,9 +63,9 @@ def test_mosaics_follow_the_whole_pictures(scenes):
         Camera.from_dict({"stages": {"blur": {"sigma_px": v}, "exposure": {"stops": v}}})
         for v in (0.5, 0.6)
     )
-    exposures = exposures[: Mosaics.BATCH]
-    [mosaics] = Mosaics.batches(exposures, near, whole_statistics(exposures, near, cpu), cpu)
-    ratios = mosaics.develop(moved)[1].numpy() / whole_statistics(exposures, moved, cpu)
+    exposures = exposures[: PatchGrid.BATCH]
+    [mosaics] = PatchGrid.batches(exposures, near, whole_statistics(exposures, near, cpu), cpu)
+    ratios = mosaics.apply_camera_batch(moved)[1].numpy() / whole_statistics(exposures, moved, cpu)
     assert np.abs(ratios - 1).mean(0).max() < 0.02
 
 

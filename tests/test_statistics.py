@@ -7,7 +7,7 @@ import gapkit
 from gapkit.episodes import verdicts
 from gapkit.episodes.effects import Observation, anova, welch
 from gapkit.episodes.resampling import Resampled, paired_difference
-from gapkit.models.metrics import Score
+from gapkit.tasks.metrics import Score
 
 
 def series(overlaps):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.thermal.reading.degrees import Reader
-from gapkit.thermal.summaries import Tally, described
+from gapkit.thermal.io.degrees import Reader
+from gapkit.thermal.temperature.summaries import Tally, described
 
 SCENE = np.random.default_rng(0).uniform(-2, 35, (12, 20)).round(2).astype(np.float32)
 COUNTS = ((SCENE + 273.15) * 100).round().astype(np.uint16)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gapkit
 from gapkit import Boxes, Camera, Progress, Recipe
-from gapkit.data.windows import windows
+from gapkit.annotations.geometry import windows
 from gapkit.models.tiles import Tiled
 
 

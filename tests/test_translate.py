@@ -14,8 +14,8 @@ from scipy.linalg import sqrtm
 
 import gapkit
 from gapkit import GapkitError, Progress
-from gapkit.thermal.translator import training
-from gapkit.thermal.translator.fid import frechet
+from gapkit.thermal.translation import training
+from gapkit.thermal.translation.fid import frechet
 
 
 @pytest.fixture

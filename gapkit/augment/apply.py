@@ -6,34 +6,33 @@ from functools import cache, partial
 from pathlib import Path
 
 from gapkit import __version__
-from gapkit.augment import frames
+from gapkit.annotations import frame as frames
+from gapkit.annotations.geometry import Size, cut, extent, working_size
+from gapkit.annotations.placement import Placement
 from gapkit.augment.recipe import Recipe, copy_key
-from gapkit.augment.studio import Studio
-from gapkit.augment.tiling import every_tile
-from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.images import read_image, upright_size
-from gapkit.data.labels.carry import Carried, Labels
-from gapkit.data.labels.frames import Tile
-from gapkit.data.resizing import Size, working_size
-from gapkit.data.windows import cut, extent
+from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.datasets.tiles import every_tile
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
-from gapkit.runs.cluster import spread
-from gapkit.runs.executor import sparing
+from gapkit.formats.files import ImageFolder, Sample
+from gapkit.formats.images.reading import read_image, upright_size
+from gapkit.formats.labels.carry import Carried, Labels
+from gapkit.runs.cluster import distributed_map
 from gapkit.runs.files import (
     PathLike,
     as_path,
+    atomic_write,
     check_outside,
     file_states,
     fingerprint,
-    write_whole,
 )
-from gapkit.runs.folders import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.parallel import catch_bad_file
 from gapkit.runs.progress import SILENT, Progress
 
 FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
 MAX_COPIES = 10_000
 
-Part = tuple[Sample, Size, Tile]  # with the size of its file, and its place in the frame
+Part = tuple[Sample, Size, Placement]  # with the size of its file, and its place in the frame
 Written = tuple[str, Size, Carried]  # an image's file name, its size and its labels
 
 
@@ -81,7 +80,7 @@ class _Job:
 
     def _alone(self, sample: Sample, source: Size) -> Part:
         size = extent(sample.window) if sample.window else working_size(source, self.recipe.size)
-        return sample, source, Tile.whole(size)
+        return sample, source, Placement.whole(size)
 
     def _carried(self, parts: Iterable[Part], name: str) -> Carried:
         placed = [(one, source, tile.showing(one.window, source)) for one, source, tile in parts]
@@ -90,62 +89,70 @@ class _Job:
     def _check(self, sample: Sample) -> None:
         self._carried([self._alone(sample, upright_size(sample.path))], sample.name)
 
-    def _studio(self, progress: Progress) -> tuple[Studio, Recipe]:
+    def _studio(self, progress: Progress) -> tuple[SceneCompositor, Recipe]:
         """Renders with bad labels are found first, so that they fill no other's frame."""
         samples = self.source.samples
-        faults = progress.track("checking", spread(sparing(self._check), samples, 64), len(samples))
+        faults = progress.track(
+            "checking", distributed_map(catch_bad_file(self._check), samples, 64), len(samples)
+        )
         good = [sample for sample, fault in zip(samples, faults, strict=True) if not fault]
-        return Studio.of(replace(self.source, samples=good), self.recipe)
+        return SceneCompositor.of(replace(self.source, samples=good), self.recipe)
 
     def _copies(
-        self, render: Sample, studio: Studio | None, recipe: Recipe, stage: Path, device: str
+        self,
+        render: Sample,
+        compositor: SceneCompositor | None,
+        recipe: Recipe,
+        stage: Path,
+        device: str,
     ) -> Iterator[Written]:
-        from gapkit.augment.develop import photograph_file
+        from gapkit.augment.camera.pipeline import encode_through_camera
         from gapkit.runs.devices import pick_device
 
-        if studio and render not in studio:
+        if compositor and render not in compositor:
             self._check(render)
         source = upright_size(render.path)
         samples = every_tile(render, recipe.size) if recipe.tile else [render]
-        studio, tiled = studio and studio.around(samples[0]), bool(samples[0].window)
+        compositor, tiled = compositor and compositor.around(samples[0]), bool(samples[0].window)
         whole = cache(partial(read_image, render.path, None if tiled else recipe.size))
         for sample in samples:
             for copy, name in enumerate(self._names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
                 scene, path = camera.scene_for(key), stage / "images" / name
-                if studio:
-                    laid = studio.parts(sample, scene, key)
+                if compositor:
+                    laid = compositor.parts(sample, scene, key)
                     parts = [(one.sample, one.whole or one.size, tile) for one, _, tile in laid]
                 else:
                     parts = [self._alone(sample, source)]
                 carried = self._carried(parts, name)
                 if not path.exists():
                     pixels = (
-                        studio.stage(sample, scene, key).pixels
-                        if studio
+                        compositor.stage(sample, scene, key).pixels
+                        if compositor
                         else cut(whole(), sample.window)
                     )
                     as_jpeg = self.suffix == "jpg"
-                    write_whole(
-                        path, photograph_file(pixels, camera, key, pick_device(device), as_jpeg)
+                    atomic_write(
+                        path,
+                        encode_through_camera(pixels, camera, key, pick_device(device), as_jpeg),
                     )
                 for file, content in carried.files.items():
-                    write_whole(stage / file, content)
+                    atomic_write(stage / file, content)
                 yield name, parts[0][2].frame, carried
 
     def write(self, stage: Path, device: str, progress: Progress) -> Applied:
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
         samples, target = self.source.samples, pick_device(device)
-        studio, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
+        compositor, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
 
         def write_render(render: Sample) -> list[Written]:
-            return list(self._copies(render, studio, recipe, stage, device))
+            return list(self._copies(render, compositor, recipe, stage, device))
 
         images, labelled, skipped = 0, 0, []
         batch = 1 if recipe.tile else max(16 // self.copies, 1)
         with one_thread_a_worker(target):
-            results = spread(sparing(write_render), samples, batch, device)
+            results = distributed_map(catch_bad_file(write_render), samples, batch, device)
             tracked = progress.track("applying", results, len(samples))
             for sample, result in zip(samples, tracked, strict=True):
                 if isinstance(result, BadFile):
@@ -162,7 +169,7 @@ class _Job:
         if not images:
             raise GapkitError(f"no render could be used; {skipped[0]}")
         for name, content in self.labels.shared_files().items():
-            write_whole(stage / name, content)
+            atomic_write(stage / name, content)
         return Applied(stage, images, labelled, skipped)
 
 
@@ -205,6 +212,6 @@ def apply(
     with staged(out, identity) as stage:
         applied = job.write(stage, device, progress)
         counts = {key: value for key, value in applied.to_dict().items() if key != "out"}
-        write_whole(stage / "recipe.yaml", recipe.to_yaml())
+        atomic_write(stage / "recipe.yaml", recipe.to_yaml())
         write_receipt(stage, identity, {"seed": seed} | counts)
     return replace(applied, out=out)

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from gapkit.augment.frames import Frame
-from gapkit.data.labels.truth import Boxes
-from gapkit.data.resizing import Size
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.frame import Frame
+from gapkit.annotations.geometry import Size
 
 Jitter = Callable[[Frame, Size, Generator], Frame]
 

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from ruamel.yaml import YAML
 
-from gapkit.augment.camera import Camera
-from gapkit.augment.scenes import Scene
-from gapkit.augment.stages import Dice
-from gapkit.data.duplicates import ImageSignature, parse_signatures
-from gapkit.data.folders import ImageFolder, find_images
-from gapkit.data.labels.examples import Labelled
-from gapkit.data.limits import DEFAULT_SIZE, check_size
-from gapkit.data.names import words
-from gapkit.data.text import fields, mapping, number, plain_key, read_yaml, switch, within
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.scene.scene import Scene
+from gapkit.augment.stages import KeyedRandom
+from gapkit.datasets.duplicates import ImageSignature, parse_signatures
+from gapkit.datasets.examples import Labelled
 from gapkit.errors import GapkitError, unknown
-from gapkit.runs.files import PathLike, as_path, write_whole
+from gapkit.formats.files import ImageFolder, find_images
+from gapkit.formats.limits import DEFAULT_SIZE, check_size
+from gapkit.formats.names import words
+from gapkit.formats.text import fields, mapping, number, plain_key, read_yaml, switch, within
+from gapkit.runs.files import PathLike, as_path, atomic_write
 from gapkit.runs.progress import SILENT, Progress
 
 VERSION = 4
@@ -104,7 +104,7 @@ class Recipe:
         return text.getvalue()
 
     def save(self, path: PathLike) -> None:
-        write_whole(as_path(path), self.to_yaml())
+        atomic_write(as_path(path), self.to_yaml())
 
     def only(self, name: str) -> "Recipe":
         """The same recipe with just one of its cameras."""
@@ -149,7 +149,9 @@ class Recipe:
         """The camera that the copy with this key draws, by weight."""
         cameras = list(self.cameras.values()) or [Camera()]
         edges = np.cumsum([camera.weight for camera in cameras])
-        return cameras[int(edges.searchsorted(Dice([key]).roll("camera")[0] * edges[-1], "right"))]
+        return cameras[
+            int(edges.searchsorted(KeyedRandom([key]).uniform("camera")[0] * edges[-1], "right"))
+        ]
 
     def renders(self, folder: PathLike) -> ImageFolder:
         """The renders in a folder, which must be of the kind that the recipe was made for."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gapkit.augment.catalogue import PROBABILITY, STAGES, Parameter
-from gapkit.data.text import fields, number, within
+from gapkit.augment.camera.registry import PROBABILITY, STAGES, Parameter
 from gapkit.errors import GapkitError, check_between
+from gapkit.formats.text import fields, number, within
 
 Range = tuple[float, float]
 
 
-class Dice:
+class KeyedRandom:
     """The random numbers of a batch: each a function of its image's key and its own name alone.
 
     So no worker count, batch, added stage or library version changes another draw.
@@ -23,7 +23,7 @@ class Dice:
         self.keys = keys
         self._rolled: dict[str, np.ndarray] = {}
 
-    def roll(self, name: str) -> np.ndarray:
+    def uniform(self, name: str) -> np.ndarray:
         """One number in [0, 1) for each image."""
         if name not in self._rolled:
             texts = (f"{key}/{name}".encode(errors="surrogateescape") for key in self.keys)
@@ -90,11 +90,11 @@ class Stage:
 
     def draw(self, known: Mapping[str, Parameter], key: str) -> dict[str, float] | None:
         """One image's values, or None where the stage does not run."""
-        dice, values = Dice([key]), {}
+        random, values = KeyedRandom([key]), {}
         for name, parameter in known.items():
             low, high = self.ranges.get(name, (parameter.default,) * 2)
-            share = float(dice.roll(name)[0])
+            share = float(random.uniform(name)[0])
             values[name] = (
                 low * (high / low) ** share if parameter.ratio else low + (high - low) * share
             )
-        return values if dice.roll("probability")[0] < self.probability else None
+        return values if random.uniform("probability")[0] < self.probability else None

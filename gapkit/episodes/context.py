@@ -5,14 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from gapkit.data.folders import spaced
-from gapkit.data.labels.examples import Example
-from gapkit.data.labels.truth import Boxes
+from gapkit.annotations.boxes import Boxes
+from gapkit.datasets.examples import Example
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.results import Row
 from gapkit.episodes.summary import Episode
+from gapkit.features.extractor import FeatureExtractor, ImageView
+from gapkit.formats.files import spaced
 from gapkit.gap.distances import compare
-from gapkit.gap.features import Describer, Shot
 from gapkit.gap.terms import DEFAULT_LIMIT, Features
 from gapkit.runs.progress import Progress
 
@@ -42,12 +42,14 @@ def labelled_amounts(episodes: Sequence[Episode], classes: list[str]) -> Iterato
         )
 
 
-def regime_gaps(folds: Sequence[Fold], describer: Describer, progress: Progress) -> dict[str, Row]:
+def regime_gaps(
+    folds: Sequence[Fold], extractor: FeatureExtractor, progress: Progress
+) -> dict[str, Row]:
     """From the training images to each regime's test images, in units of the former's spread."""
 
     def features(examples: list[Example]) -> Features:
-        shots = [Shot.plain(example.sample) for example in spaced(examples, DEFAULT_LIMIT)]
-        return describer.features(shots, progress, real=True)
+        shots = [ImageView.plain(example.sample) for example in spaced(examples, DEFAULT_LIMIT)]
+        return extractor.features(shots, progress, real=True)
 
     gaps = {}
     for name in folds[0].tests:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from gapkit.models.metrics import plain_number
+from gapkit.tasks.metrics import plain_number
 
 
 class Observation(NamedTuple):

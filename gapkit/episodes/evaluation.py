@@ -7,32 +7,32 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gapkit.augment.provenance import Provenance
 from gapkit.augment.recipe import Recipe, working_size_of
-from gapkit.data.labels.examples import Example
-from gapkit.data.metadata import read_metadata
+from gapkit.datasets import leaks
+from gapkit.datasets.examples import Example
+from gapkit.datasets.metadata import read_metadata
+from gapkit.datasets.provenance import Provenance
+from gapkit.datasets.training_data import Folders, TrainingData
 from gapkit.episodes import conditions, context, effects, recipes
 from gapkit.episodes.conditions import ALL, DEFAULT_SHOTS, Shots, listed
 from gapkit.episodes.folds import Fold, Splitter
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.regimes import regimes
 from gapkit.episodes.results import Evaluation
-from gapkit.episodes.runner import run_lessons
+from gapkit.episodes.runner import run_jobs
 from gapkit.episodes.summary import Summary
 from gapkit.errors import GapkitError, check_between, unknown
+from gapkit.features.extractor import FeatureExtractor
 from gapkit.gap.diagnosis import tiling_hints
-from gapkit.gap.features import Describer
 from gapkit.gap.selection import select_among
 from gapkit.gap.terms import DEFAULT_BACKBONE
-from gapkit.models import leaks
 from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
-from gapkit.models.lesson import Outcome, check_settings, mixing_named
-from gapkit.models.material import Folders, Material
-from gapkit.models.starting import Pretrained
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
-from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
+from gapkit.runs.outputs import open_run
 from gapkit.runs.progress import SILENT, Progress
+from gapkit.training.job import TrainingResult, check_settings, mixing_named
+from gapkit.training.pretrained import Pretrained
 
 MOST_EPISODES = 1000
 DRAWS = ("random", "select")
@@ -65,7 +65,7 @@ def _render_counts(typed: object, available: int) -> list[int]:
 
 
 def _refuse_leaks(
-    material: Material,
+    data: TrainingData,
     split: Split,
     provenance: Provenance,
     start: Pretrained,
@@ -73,37 +73,37 @@ def _refuse_leaks(
     progress: Progress,
 ) -> None:
     tested: dict[Example, None] = {}
-    for domain in material.domains:
+    for domain in data.domains:
         own = dict.fromkeys(example for fold in split[domain.typed] for example in fold.every_test)
-        chosen_by = material.prints_of(domain.validation)
-        leaks.refuse_twins(material.prints_of(own), chosen_by, "validation")
+        chosen_by = data.signatures_of(domain.validation)
+        leaks.refuse_test_copies(data.signatures_of(own), chosen_by, "validation")
         tested |= own
-    leaks.refuse_searched(material.prints_of(tested), provenance)
-    start.check(material.classes, material.prints_of(tested), progress)
-    material.check_renders(tested, size, progress)
+    leaks.refuse_searched(data.signatures_of(tested), provenance)
+    start.check(data.classes, data.signatures_of(tested), progress)
+    data.check_renders(tested, size, progress)
 
 
 def _concluded(
     plan: Plan,
-    done: dict[str, Outcome],
+    done: dict[str, TrainingResult],
     failed: dict[str, str],
     split: Split,
     gaps: dict,
     run: Path,
 ) -> Evaluation:
-    material = plan.material
+    data = plan.data
     finished = [(one, done[one.key]) for one in plan.episodes if one.key in done]
-    summary = Summary(finished, material.classes)
+    summary = Summary(finished, data.classes)
     observed = list(summary.observations())
     tested = {
         name: [[example.sample.name for example in fold.every_test] for fold in folds]
         for name, folds in split.items()
     }
-    checkpoint = "best on validation" if material.domains[0].validation else "last"
+    checkpoint = "best on validation" if data.domains[0].validation else "last"
     return Evaluation(
         run=run,
-        task=material.task,
-        classes=material.classes,
+        task=data.task,
+        classes=data.classes,
         settings={
             "evaluators": plan.schedules,
             "seed": plan.seed,
@@ -118,14 +118,14 @@ def _concluded(
         anova=[where | row for where, own in observed for row in effects.anova(own)],
         welch=[where | row for where, own in observed for row in effects.welch(own)],
         regimes=[row | gaps[row["domain"]][row["regime"]] for row in summary.regimes()],
-        labelled=list(context.labelled_amounts(plan.episodes, material.classes)),
+        labelled=list(context.labelled_amounts(plan.episodes, data.classes)),
         verdicts=list(summary.verdicts()),
         failed=[
             asdict(one.condition) | {"episode": one.number, "error": failed[one.key]}
             for one in plan.episodes
             if one.key in failed
         ],
-        skipped=material.skipped,
+        skipped=data.skipped,
         previews=[
             (asdict(one.condition), own.preview)
             for one, own in finished
@@ -200,25 +200,25 @@ def evaluate(
         recipes.render_folders(synthetic, listed(formats), given),
         chosen[0].task if chosen else task,
     )
-    material = Material([*folders.values()], real, test, validation, task, classes, progress)
-    chosen = chosen or [find_evaluator(DEFAULTS[material.task], start.weights)]
-    check_outside(as_path(out) if out else RUNS, material.read_only)
-    samples = [sample for domain in material.domains for sample in domain.folder.samples]
+    data = TrainingData([*folders.values()], real, test, validation, task, classes, progress)
+    chosen = chosen or [find_evaluator(DEFAULTS[data.task], start.weights)]
+    check_outside(as_path(out) if out else RUNS, data.read_only)
+    samples = [sample for domain in data.domains for sample in domain.folder.samples]
     table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
     together = table.keys(samples, keep_together) if table else {}
     named = regimes(table, samples, _several(unseen)) if table and unseen else {}
-    material.check_real(size, progress)
-    photographs = [one for own in material.domains for one in own.pool]
-    for hint in [] if tile else tiling_hints(photographs, material.classes, size):
+    data.check_real(size, progress)
+    photographs = [one for own in data.domains for one in own.pool]
+    for hint in [] if tile else tiling_hints(photographs, data.classes, size):
         progress.say(hint)
     provenance = Provenance.of(sources, progress)
     provenance.searched.extend(Provenance.of(_several(hand_set), SILENT).searched)
-    splitter = Splitter(material, size, provenance, together, named, folds, progress)
-    split = {domain.typed: splitter.folds(domain) for domain in material.domains}
+    splitter = Splitter(data, size, provenance, together, named, folds, progress)
+    split = {domain.typed: splitter.folds(domain) for domain in data.domains}
     counts = _shots(shots, arms, split)
-    _refuse_leaks(material, split, provenance, start, size, progress)
+    _refuse_leaks(data, split, provenance, start, size, progress)
 
-    examples = dict(zip(folders, material.renders, strict=True))
+    examples = dict(zip(folders, data.renders, strict=True))
     numbers = _render_counts(renders, min(map(len, examples.values())))
     evaluators = {one.label: one for one in chosen}
     typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
@@ -226,7 +226,7 @@ def evaluate(
         label: {"size": size} | {name: value or getattr(one, name) for name, value in typed.items()}
         for label, one in evaluators.items()
     }
-    pools = [material.identity(domain.pool) for domain in material.domains]
+    pools = [data.identity(domain.pool) for domain in data.domains]
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
     model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
     recipe_for = recipes.Recipes(
@@ -236,31 +236,31 @@ def evaluate(
         run_folder,
         model | {"tile": tile, "seed": seed, "progress": progress},
     )
-    describer = Describer(size, backbone, weights, device)
+    extractor = FeatureExtractor(size, backbone, weights, device)
 
     @cache
     def selected(fold: Fold, count: int) -> list[Example]:
-        picked, _ = select_among([one.sample for one in fold.pool], count, describer, progress)
+        picked, _ = select_among([one.sample for one in fold.pool], count, extractor, progress)
         return [example for example in fold.pool if example.sample in picked]
 
     select = selected if draw == "select" else None
-    plan = Plan(material, examples, evaluators, schedules, recipe_for, seed, device, tile, select)
+    plan = Plan(data, examples, evaluators, schedules, recipe_for, seed, device, tile, select)
     variants = list(product(folders, numbers, mixings))
     # Episode by episode, so that an interrupted run has whole comparisons.
-    for number, domain in product(range(episodes), material.domains):
+    for number, domain in product(range(episodes), data.domains):
         fold = split[domain.typed][number % len(split[domain.typed])]
         wanted = conditions.conditions(domain.typed, arms, counts, [*evaluators], variants)
         for condition in dict.fromkeys(wanted):
             plan.add(condition, domain, fold, number)
-    if not plan.lessons:
+    if not plan.jobs:
         raise GapkitError("nothing to train: the real arm needs at least one shot")
 
-    with open_run(run_folder, fingerprint([*plan.lessons]), progress) as run:
-        done, failed = run_lessons(plan.lessons, run_folder / "episodes", progress)
+    with open_run(run_folder, fingerprint([*plan.jobs]), progress) as run:
+        done, failed = run_jobs(plan.jobs, run_folder / "episodes", progress)
         gaps = {}
         if named:
             gaps = {
-                name: context.regime_gaps(own, describer, progress) for name, own in split.items()
+                name: context.regime_gaps(own, extractor, progress) for name, own in split.items()
             }
         evaluation = _concluded(plan, done, failed, split, gaps, run_folder)
         for name, content in evaluation.files().items():

@@ -7,20 +7,19 @@ from itertools import compress
 
 import numpy as np
 
-from gapkit.augment.provenance import Provenance
-from gapkit.data import splits
-from gapkit.data.duplicates import file_thumbnail
-from gapkit.data.folders import ImageFolder, Sample
-from gapkit.data.labels.examples import Example
-from gapkit.data.metadata import Key
-from gapkit.data.names import natural_order
+from gapkit.datasets import leaks, splits
+from gapkit.datasets.duplicates import file_thumbnail
+from gapkit.datasets.examples import Example
+from gapkit.datasets.holdout import Reader
+from gapkit.datasets.metadata import Key
+from gapkit.datasets.provenance import Provenance
+from gapkit.datasets.training_data import Domain, TrainingData
 from gapkit.episodes.regimes import SEEN
 from gapkit.errors import GapkitError
-from gapkit.models import leaks
-from gapkit.models.material import Domain, Material
-from gapkit.runs.executor import parallel_map
+from gapkit.formats.files import ImageFolder, Sample
+from gapkit.formats.names import natural_order
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
-from gapkit.searches.material import Reader
 
 FOLDS = 5
 FEWEST_TO_HOLD_OUT = 25  # with fewer labelled images, a fifth of them is too small a test
@@ -44,7 +43,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Splitter:
-    material: Material
+    data: TrainingData
     size: int
     provenance: Provenance
     together: Mapping[Sample, Key]
@@ -56,7 +55,7 @@ class Splitter:
         """Whether the search held each image out; None where it never read it."""
         sides = dict.fromkeys(self.provenance.held_out, True)
         sides |= {signature.digest: False for signature in self.provenance.searched}
-        return [sides.get(one.digest) for one in self.material.prints_of(examples)]
+        return [sides.get(one.digest) for one in self.data.signatures_of(examples)]
 
     def _computed(self, folder: ImageFolder, examples: list[Example]) -> list[bool | None]:
         """The same, as a search would decide it."""
@@ -77,7 +76,7 @@ class Splitter:
         return [e for e, a, b in both if not a and not b], [e for e, a, b in both if a and b]
 
     def _crossed(self, typed: str, examples: list[Example]) -> list[Parts]:
-        hashes = [signature.hash for signature in self.material.prints_of(examples)]
+        hashes = [signature.hash for signature in self.data.signatures_of(examples)]
         paths = (example.sample.path for example in examples)
         read = parallel_map(partial(file_thumbnail, size=self.size), paths)
         thumbnails = self.progress.track("splitting", read, len(examples))
@@ -119,7 +118,7 @@ class Splitter:
     ) -> Fold:
         """Where gapkit makes the split, a copy of a test image just stays out of training."""
         every = [example for test in tests.values() for example in test]
-        found = leaks.twins(self.material.prints_of(every), self.material.prints_of(pool))
+        found = leaks.test_copies(self.data.signatures_of(every), self.data.signatures_of(pool))
         gone = {copy.path for _, copy in found} | {example.sample.path for example in every}
         keys = {self.together[example.sample] for example in every if self.together}
         gone |= {one.path for one in folder.samples if self.together.get(one) in keys}

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from gapkit.augment.recipe import Recipe
-from gapkit.data.duplicates import ImageSignature
-from gapkit.data.folders import Sample
-from gapkit.data.labels.examples import Example
+from gapkit.datasets.duplicates import ImageSignature
+from gapkit.datasets.examples import Example
+from gapkit.datasets.training_data import Domain, TrainingData
 from gapkit.episodes.conditions import PRETRAINED, PSEUDO_LABELS, WITH_RENDERS, Condition
 from gapkit.episodes.folds import Fold, draw
 from gapkit.episodes.summary import Episode
-from gapkit.models.course import Course
+from gapkit.formats.files import Sample
 from gapkit.models.evaluator import Evaluator
-from gapkit.models.lesson import Lesson
-from gapkit.models.material import Domain, Material
 from gapkit.runs.files import fingerprint
+from gapkit.training.course import Course
+from gapkit.training.job import TrainingJob
 
 MOST_UNLABELLED = 64  # that an episode gives pseudo-labels to
 
 
 @dataclass
 class Plan:
-    material: Material
+    data: TrainingData
     renders: Mapping[str, list[Example]]  # by format
     evaluators: Mapping[str, Evaluator]
     schedules: Mapping[str, dict[str, Any]]  # for each evaluator: size, steps, batch size and rate
@@ -35,12 +35,12 @@ class Plan:
     tile: bool
     select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
-    lessons: dict[str, Lesson] = field(default_factory=dict)  # by all that decides their result
+    jobs: dict[str, TrainingJob] = field(default_factory=dict)  # by all that decides their result
     _searchable: dict[Fold, dict[Sample, ImageSignature]] = field(default_factory=dict)
 
     @cached_property
     def _identities(self) -> dict[str | None, str]:
-        found: dict = {kind: self.material.identity(own) for kind, own in self.renders.items()}
+        found: dict = {kind: self.data.identity(own) for kind, own in self.renders.items()}
         return found | {label: one.identity() for label, one in self.evaluators.items()}
 
     def _renders(self, condition: Condition, number: int) -> Sequence[Example]:
@@ -57,9 +57,7 @@ class Plan:
         if fold not in self._searchable:
             spared = fold.every_test + domain.validation
             samples = fold.searchable.samples
-            self._searchable[fold] = self.material.unlabelled(
-                samples, spared, size, MOST_UNLABELLED
-            )
+            self._searchable[fold] = self.data.unlabelled(samples, spared, size, MOST_UNLABELLED)
         shots = {example.sample for example in drawn}
         return {
             sample: one for sample, one in self._searchable[fold].items() if sample not in shots
@@ -77,28 +75,24 @@ class Plan:
         drawn = draw(fold.pool, condition.shots, self.seed, number)
         if self.select and 0 < len(drawn) < len(fold.pool):
             drawn = self.select(fold, len(drawn))
-        recipe = (found := self.recipe_for(condition, domain, fold)) and self.material.fitting(
-            found
-        )
+        recipe = (found := self.recipe_for(condition, domain, fold)) and self.data.fitting(found)
         guessing = condition.arm == PSEUDO_LABELS
         unlabelled = self._unlabelled(domain, fold, drawn, settings["size"]) if guessing else {}
         key = fingerprint(
             [self._identities.get(name) for name in (condition.evaluator, condition.format)],
-            list(map(self.material.identity, [drawn, domain.validation, *fold.tests.values()])),
+            list(map(self.data.identity, [drawn, domain.validation, *fold.tests.values()])),
             [
                 *fold.tests,
                 *(one.digest for one in unlabelled.values()),
-                *self.material.classes,
+                *self.data.classes,
                 condition.renders,
             ],
             [settings, recipe and recipe.settings()],
         )
         renders = self._renders(condition, number)
-        course = Course(
-            self.material.classes, renders, drawn, recipe, device=self.device, **settings
-        )
+        course = Course(self.data.classes, renders, drawn, recipe, device=self.device, **settings)
         evaluator = self.evaluators[condition.evaluator]
-        self.lessons[key] = Lesson(
+        self.jobs[key] = TrainingJob(
             evaluator, course, fold.tests, domain.validation, [*unlabelled], previewed=not number
         )
         self.episodes.append(Episode(condition, number, fold, drawn, key))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.data.metadata import plain_value
-from gapkit.data.tables import read_table
-from gapkit.data.text import number, within
+from gapkit.datasets.metadata import plain_value
 from gapkit.episodes.effects import Observation, anova, welch
 from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.formats.tables import read_table
+from gapkit.formats.text import number, within
 from gapkit.runs.files import PathLike, as_path
 
 APART = ("task", "metric", "evaluator", "regime", "renders", "mixing", "shots", "k")

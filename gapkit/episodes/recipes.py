@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gapkit.augment.camera import Camera, plain_camera
+from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import Stage
-from gapkit.data import names
-from gapkit.data.folders import ImageFolder, find_images
+from gapkit.datasets.training_data import Domain
 from gapkit.episodes.conditions import HAND_SET, WITH_RECIPE, Condition
 from gapkit.episodes.folds import Fold
 from gapkit.errors import GapkitError, unknown
-from gapkit.models.material import Domain
+from gapkit.formats import names
+from gapkit.formats.files import ImageFolder, find_images
 from gapkit.runs.files import PathLike
 from gapkit.searches.search import search
 

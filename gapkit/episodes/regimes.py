@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from gapkit.data.dates import YEAR_LAST
-from gapkit.data.folders import Sample
-from gapkit.data.metadata import Metadata, plain_value
-from gapkit.data.names import natural_order, words
-from gapkit.data.text import within
+from gapkit.datasets.metadata import Metadata, plain_value
 from gapkit.errors import BadFile, GapkitError, unknown
+from gapkit.formats.dates import YEAR_LAST
+from gapkit.formats.files import Sample
+from gapkit.formats.names import natural_order, words
+from gapkit.formats.text import within
 
 SEEN = "GsEs"
 GENOTYPE_WORDS = {"g", "geno", "genotype", "cultivar", "variety", "accession", "line", "hybrid"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from gapkit.models.metrics import Score, class_mean
+from gapkit.tasks.metrics import Score, class_mean
 
 DRAWS, LEVEL = 1000, 0.95
 # Larger test sets are resampled in runs of neighbours, which are alike in any case.

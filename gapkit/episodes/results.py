@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gapkit.data.tables import csv_text
+from gapkit.formats.tables import csv_text
 
 VERSION = 1
 

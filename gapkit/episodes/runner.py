@@ -16,13 +16,13 @@ import numpy as np
 import psutil
 
 from gapkit.errors import GapkitError
-from gapkit.models.lesson import Lesson, Outcome
-from gapkit.models.metrics import Score
-from gapkit.runs.cluster import on_cluster, spread
-from gapkit.runs.executor import worker_count
-from gapkit.runs.files import write_whole
+from gapkit.runs.cluster import distributed_map, on_cluster
+from gapkit.runs.files import atomic_write
+from gapkit.runs.parallel import worker_count
+from gapkit.runs.processes import ChildProcess, Crashed
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.runs.workers import Crashed, Worker
+from gapkit.tasks.metrics import Score
+from gapkit.training.job import TrainingJob, TrainingResult
 
 VERSION = 1
 BYTES_A_WORKER = 2 * 2**30
@@ -31,7 +31,7 @@ TIMED_SECONDS = 3
 HOPELESS_AFTER = 6  # failures, with nothing finished
 
 
-def _save(path: Path, outcome: Outcome) -> None:
+def _save(path: Path, outcome: TrainingResult) -> None:
     arrays = {
         f"{test}/{part}/{name}": values
         for test, score in outcome.scores.items()
@@ -41,10 +41,10 @@ def _save(path: Path, outcome: Outcome) -> None:
     arrays["preview"] = np.frombuffer(outcome.preview, np.uint8)
     facts = json.dumps({"version": VERSION} | outcome.facts)
     np.savez_compressed(content := io.BytesIO(), allow_pickle=False, facts=facts, **arrays)
-    write_whole(path, content.getvalue())
+    atomic_write(path, content.getvalue())
 
 
-def _load(path: Path) -> Outcome | None:
+def _load(path: Path) -> TrainingResult | None:
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         np.load(path) as file,
@@ -54,11 +54,15 @@ def _load(path: Path) -> Outcome | None:
             test, part, name = key.split("/")
             getattr(scores.setdefault(test, Score({}, {})), part)[name] = file[key]
         preview = file["preview"].tobytes() if "preview" in file else b""
-        return Outcome(scores, facts, None, preview) if facts.pop("version") == VERSION else None
+        return (
+            TrainingResult(scores, facts, None, preview)
+            if facts.pop("version") == VERSION
+            else None
+        )
     return None
 
 
-def finished(keys: Iterable[str], folder: Path) -> dict[str, Outcome]:
+def finished(keys: Iterable[str], folder: Path) -> dict[str, TrainingResult]:
     return {key: outcome for key in keys if (outcome := _load(folder / f"{key}.npz"))}
 
 
@@ -101,44 +105,42 @@ class _Estimate(Progress):
 
 
 def _attempts(
-    lessons: Mapping[str, Lesson], most: int, progress: Progress, unsaid: Lock
-) -> Iterator[tuple[str, Outcome | Exception] | None]:
+    jobs: Mapping[str, TrainingJob], most: int, progress: Progress, unsaid: Lock
+) -> Iterator[tuple[str, TrainingResult | Exception] | None]:
     """In the order in which they end, and None at least once a second."""
     with ExitStack() as stack:
-        first, cores = stack.enter_context(Worker()), worker_count()
-        device = next(iter(lessons.values())).course.device
+        first, cores = stack.enter_context(ChildProcess()), worker_count()
+        device = next(iter(jobs.values())).course.device
         on_gpu = 0 if device == "cpu" else first.call(_room_on_gpu, device, progress=SILENT)
         room = psutil.virtual_memory().available // BYTES_A_WORKER
         # On a GPU, each training has a second core to prepare its batches.
-        count = max(1, min(most, len(lessons), room, min(on_gpu, cores // 2) if on_gpu else cores))
-        idle, stopped = SimpleQueue[Worker](), Event()
+        count = max(1, min(most, len(jobs), room, min(on_gpu, cores // 2) if on_gpu else cores))
+        idle, stopped = SimpleQueue[ChildProcess](), Event()
         # Closed last, when the workers are gone and its threads have nothing to wait for.
         threads = ThreadPoolExecutor(count)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for worker in [first, *(stack.enter_context(Worker()) for _ in range(count - 1))]:
+        for worker in [first, *(stack.enter_context(ChildProcess()) for _ in range(count - 1))]:
             idle.put(worker)
         stack.callback(stopped.set)
-        steps = (
-            sum(one.course.steps * (1 + bool(one.unlabelled)) for one in lessons.values()) / count
-        )
+        steps = sum(one.course.steps * (1 + bool(one.unlabelled)) for one in jobs.values()) / count
 
-        def attempt(key: str) -> tuple[str, Outcome | Exception]:
+        def attempt(key: str) -> tuple[str, TrainingResult | Exception]:
             worker, estimate = idle.get(), _Estimate(steps, progress, unsaid)
             # One thread each, so that no result depends on the number of cores.
-            course = replace(lessons[key].course, loaders=cores // count - 1 if on_gpu else 0)
-            lesson = replace(lessons[key], course=course, threads=1)
+            course = replace(jobs[key].course, loaders=cores // count - 1 if on_gpu else 0)
+            job = replace(jobs[key], course=course, threads=1)
             try:
                 if stopped.is_set():
                     raise GapkitError("stopped")
-                outcome = worker.call(lesson.run, progress=estimate)
-                estimate.conclude(outcome.facts["seconds"] * len(lessons) / count)
+                outcome = worker.call(job.run, progress=estimate)
+                estimate.conclude(outcome.facts["seconds"] * len(jobs) / count)
                 return key, outcome
             except Exception as error:  # A user's evaluator may raise anything.
                 return key, error
             finally:
                 idle.put(worker)
 
-        running = {threads.submit(attempt, key) for key in lessons}
+        running = {threads.submit(attempt, key) for key in jobs}
         while running:
             ended, running = wait(running, 1, FIRST_COMPLETED)
             yield from (future.result() for future in ended)
@@ -146,46 +148,44 @@ def _attempts(
 
 
 def _on_cluster(
-    lessons: Mapping[str, Lesson], *_: object
-) -> Iterator[tuple[str, Outcome | Exception]]:
-    def attempt(key: str) -> tuple[str, Outcome | Exception]:
+    jobs: Mapping[str, TrainingJob], *_: object
+) -> Iterator[tuple[str, TrainingResult | Exception]]:
+    def attempt(key: str) -> tuple[str, TrainingResult | Exception]:
         try:
-            return key, replace(lessons[key], threads=1).run(SILENT)
+            return key, replace(jobs[key], threads=1).run(SILENT)
         except Exception as error:  # A user's evaluator may raise anything.
             return key, error
 
-    return spread(attempt, lessons, device=next(iter(lessons.values())).course.device)
+    return distributed_map(attempt, jobs, device=next(iter(jobs.values())).course.device)
 
 
-def run_lessons(
-    lessons: Mapping[str, Lesson], folder: Path, progress: Progress
-) -> tuple[dict[str, Outcome], dict[str, str]]:
+def run_jobs(
+    jobs: Mapping[str, TrainingJob], folder: Path, progress: Progress
+) -> tuple[dict[str, TrainingResult], dict[str, str]]:
     """What finished, now or before, and why each of the rest failed."""
-    done = finished(lessons, folder)
-    todo = {key: lesson for key, lesson in lessons.items() if key not in done}
-    progress.say(
-        f"{len(lessons)} trainings" + f", of which {len(done)} are already done" * bool(done)
-    )
+    done = finished(jobs, folder)
+    todo = {key: job for key, job in jobs.items() if key not in done}
+    progress.say(f"{len(jobs)} trainings" + f", of which {len(done)} are already done" * bool(done))
     failed: dict[str, str] = {}
-    unsaid, total, crashed = Lock(), len(todo), dict[str, Lesson]()
+    unsaid, total, crashed = Lock(), len(todo), dict[str, TrainingJob]()
     # What ran out of memory beside others gets another try alone.
     for some, most in ((todo, worker_count()), (crashed, 1)):
         attempts = _on_cluster if on_cluster() else _attempts
         for attempt in attempts(some, most, progress, unsaid) if some else []:
             if attempt is None:
-                progress.advance("trainings", total - len(lessons) + len(done) + len(failed), total)
+                progress.advance("trainings", total - len(jobs) + len(done) + len(failed), total)
                 continue
             key, result = attempt
-            if isinstance(result, Outcome):
+            if isinstance(result, TrainingResult):
                 _save(folder / f"{key}.npz", result)
                 done[key] = result
             elif isinstance(result, Crashed) and some is todo:
-                crashed[key] = lessons[key]
+                crashed[key] = jobs[key]
                 continue
             else:
                 kind = "" if isinstance(result, GapkitError) else f"{type(result).__name__}: "
                 failed[key] = f"{kind}{result}"
                 if not done and len(failed) >= min(HOPELESS_AFTER * worker_count(), total):
                     raise GapkitError(failed[key]) from result
-            progress.advance("trainings", total - len(lessons) + len(done) + len(failed), total)
+            progress.advance("trainings", total - len(jobs) + len(done) + len(failed), total)
     return done, failed

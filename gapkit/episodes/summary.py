@@ -8,8 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from gapkit.data.labels.examples import Example
-from gapkit.data.names import natural_order
+from gapkit.datasets.examples import Example
 from gapkit.episodes import verdicts
 from gapkit.episodes.conditions import ALL_REAL, REAL, SYNTHETIC, VARIANTS, Condition, varying
 from gapkit.episodes.effects import Observation
@@ -17,8 +16,9 @@ from gapkit.episodes.folds import Fold
 from gapkit.episodes.regimes import SEEN
 from gapkit.episodes.resampling import Resampled, Series, paired_difference
 from gapkit.episodes.results import Row
-from gapkit.models.lesson import Outcome
-from gapkit.models.metrics import class_mean, plain_number
+from gapkit.formats.names import natural_order
+from gapkit.tasks.metrics import class_mean, plain_number
+from gapkit.training.job import TrainingResult
 
 MEANS = {"recipe": "this recipe", "synthetic": "the renders", "hand-set": "the hand-set recipe"}
 MEANS |= {"pseudo-labels": "this recipe and pseudo-labels"}
@@ -47,9 +47,11 @@ def _where(cell: Cell) -> Row:
 
 
 class Summary:
-    def __init__(self, finished: Sequence[tuple[Episode, Outcome]], classes: list[str]) -> None:
+    def __init__(
+        self, finished: Sequence[tuple[Episode, TrainingResult]], classes: list[str]
+    ) -> None:
         self.classes = classes
-        self.cells: dict[Cell, list[tuple[Episode, Outcome]]] = defaultdict(list)
+        self.cells: dict[Cell, list[tuple[Episode, TrainingResult]]] = defaultdict(list)
         for episode, outcome in finished:
             for test in episode.fold.tests:
                 self.cells[episode.condition, test].append((episode, outcome))

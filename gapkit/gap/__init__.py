@@ -1,1 +1,1 @@
-"""Statistics, embeddings, distances and `measure`."""
+"""The domain gap: distances, the diagnosis, `measure` and `select`."""

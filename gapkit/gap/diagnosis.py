@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.augment.frames import Frame, load
-from gapkit.augment.objects import Build, Look
-from gapkit.augment.studio import Studio
-from gapkit.augment.tiling import one_tile_each, tile_of
-from gapkit.data.folders import ImageFolder, spaced
-from gapkit.data.labels import pairing
-from gapkit.data.labels.examples import Example, read_examples
-from gapkit.gap.features import Shot
-from gapkit.runs.executor import parallel_map, sparing
+from gapkit.annotations.frame import Frame, load
+from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.augment.scene.objects import ColourStats, SizeStats
+from gapkit.datasets.examples import Example, read_examples
+from gapkit.datasets.tiles import one_tile_each, tile_of
+from gapkit.features.extractor import ImageView
+from gapkit.formats.files import ImageFolder, spaced
+from gapkit.formats.labels import pairing
+from gapkit.runs.parallel import catch_bad_file, parallel_map
 
 MOST_IMAGES, HINTED_FROM = 24, 8
 FEW_PX = 8  # for a box; the parts of a mask may be half as wide
@@ -34,7 +34,7 @@ def _side(levels: float) -> str:
     return "as bright" if abs(levels) < LEAST_LEVELS / 2 else "brighter" if levels > 0 else "darker"
 
 
-def _appearance(ours: Look, theirs: Look) -> list[str]:
+def _appearance(ours: ColourStats, theirs: ColourStats) -> list[str]:
     said, (own, real) = [], (float(look.difference.mean()) for look in (ours, theirs))
     if abs(own - real) > LEAST_LEVELS and _side(own) != _side(real):
         than = "as" if _side(own) == "as bright" else "than"
@@ -51,7 +51,7 @@ def _appearance(ours: Look, theirs: Look) -> list[str]:
 def _of_class(
     renders: Sequence[Frame], real: Sequence[Frame], category: int
 ) -> tuple[dict, list[str]]:
-    ours, theirs = Build.of(renders, category), Build.of(real, category)
+    ours, theirs = SizeStats.of(renders, category), SizeStats.of(real, category)
     if not ours or not theirs:
         return {}, [] if ours is theirs else [
             f"missing from the sampled {'real images' if ours else 'renders'}"
@@ -67,7 +67,7 @@ def _of_class(
         _beyond(figures["tallness"], LEAST_RATIO, "tall", "wide"),
         _beyond(figures["count"], LEAST_COUNT_RATIO, *amounts),
     ]
-    if (own := Look.of(renders, category)) and (wanted := Look.of(real, category)):
+    if (own := ColourStats.of(renders, category)) and (wanted := ColourStats.of(real, category)):
         figures["against_surroundings"] = {
             "renders": own.difference.tolist(),
             "real": wanted.difference.tolist(),
@@ -97,41 +97,43 @@ def _compared(
 def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> list[str]:
     """For each class that the working size shrinks to a few pixels."""
     large = [one for one in spaced(real, HINTED_FROM) if max(one.size) > 1.5 * size]
-    read = parallel_map(sparing(partial(load, long_side=size)), large)
+    read = parallel_map(catch_bad_file(partial(load, long_side=size)), large)
     frames = [one for one in read if isinstance(one, Frame)]
     masks = bool(frames) and isinstance(frames[0].labels, np.ndarray)
     return [
         f"real objects of class {name} come out {build.side:.0f} pixels wide at size {size}; "
         "--tile keeps their own resolution"
         for category, name in list(enumerate(classes))[masks:]
-        if (build := Build.of(frames, category)) and build.side < FEW_PX / (1 + masks)
+        if (build := SizeStats.of(frames, category)) and build.side < FEW_PX / (1 + masks)
     ]
 
 
 def by_class(
-    renders: ImageFolder, shots: list[Shot], real: ImageFolder, size: int, tile: bool
+    renders: ImageFolder, shots: list[ImageView], real: ImageFolder, size: int, tile: bool
 ) -> dict[str, Any]:
     """Nothing without labels on both sides. With a recipe, of the renders as its scenes are."""
     if not (with_labels := pairing.labelled(real)) or not pairing.labelled(renders):
         return {}
     chosen = {shot.sample.path: shot for shot in shots[:MOST_IMAGES]}
-    if not any(shot.studio for shot in shots):  # A scene needs the other renders' labels too.
+    if not any(shot.compositor for shot in shots):  # A scene needs the other renders' labels too.
         renders = replace(renders, samples=[one for one in renders.samples if one.path in chosen])
     labelled = [sample for sample in real.samples if sample.name in with_labels]
     found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MOST_IMAGES)])]])
     [[ours], [theirs]] = found.examples
-    studio = Studio(ours, found.classes, size)
+    compositor = SceneCompositor(ours, found.classes, size)
 
     def staged(example: Example) -> Frame:
         shot = chosen[example.sample.path]
         scene = shot.camera.scene_for(shot.key).for_classes(found)
-        return studio.around(shot.sample).stage(shot.sample, scene, shot.key)
+        return compositor.around(shot.sample).stage(shot.sample, scene, shot.key)
 
-    rendered = parallel_map(sparing(staged), [one for one in ours if one.sample.path in chosen])
+    rendered = parallel_map(
+        catch_bad_file(staged), [one for one in ours if one.sample.path in chosen]
+    )
     if tile:
         tiles = one_tile_each([one.sample for one in theirs], size, 0)
         theirs = [tile_of(one, own.window) for one, own in zip(theirs, tiles, strict=True)]
-    photographed = parallel_map(sparing(partial(load, long_side=size)), theirs)
+    photographed = parallel_map(catch_bad_file(partial(load, long_side=size)), theirs)
     sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
     if not all(sides):
         return {}

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from gapkit.gap.terms import MIN_FOR_VERDICT, Features
-from gapkit.runs.executor import parallel_map
+from gapkit.runs.parallel import parallel_map
 
 # With a handful of images, spreads are drawn towards these shares of the typical value.
 PRIOR_STATISTIC_SHARE, PRIOR_EMBEDDING_SHARE, PRIOR_IMAGES = 0.15, 0.3, 3

@@ -6,16 +6,16 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from gapkit.augment import frames
-from gapkit.augment.camera import TONE_MAPPING
+from gapkit.annotations import frame as frames
+from gapkit.augment.camera.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe, working_size_of
-from gapkit.augment.tiling import one_tile_each
-from gapkit.data.folders import ImageFolder, Sample, find_images, shuffled
-from gapkit.data.metadata import Metadata, read_metadata
-from gapkit.data.names import domain_names, in_test_folder, only_images
+from gapkit.datasets.metadata import Metadata, read_metadata
+from gapkit.datasets.tiles import one_tile_each
 from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.features.extractor import FeatureExtractor, ImageView, distinct_views
+from gapkit.formats.files import ImageFolder, Sample, find_images, shuffled
+from gapkit.formats.names import domain_names, in_test_folder, only_images
 from gapkit.gap import diagnosis
-from gapkit.gap.features import Describer, Shot, distinct_shots
 from gapkit.gap.results import Measurement
 from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT
 from gapkit.runs.files import PathLike
@@ -43,7 +43,7 @@ def _grouped(
     return groups
 
 
-def _may_advise(shot: Shot, root: Path) -> bool:
+def _may_advise(shot: ImageView, root: Path) -> bool:
     """A report must not suggest labelling or imitating a test image."""
     inner = root.parent if only_images(root.name) else root
     return not in_test_folder(f"{inner.name}/{shot.sample.name}")
@@ -95,21 +95,21 @@ def measure(
         sets = []
         for root in (folder.root for folder in domains.values()):
             own = recipe.for_domain(names[root], root)
-            sets.append(Shot.through(own, renders, sampled(renders), seed))
+            sets.append(ImageView.through(own, renders, sampled(renders), seed))
             if len(recipe.cameras) > 1:
                 progress.say(f"{root}: against the camera {' and '.join(own.cameras)}")
     else:
-        sets = [[Shot.plain(sample) for sample in sampled(renders)]]
+        sets = [[ImageView.plain(sample) for sample in sampled(renders)]]
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)
     for samples in map(sampled, domains.values()):
-        sets.append([Shot.plain(sample) for sample in samples])
+        sets.append([ImageView.plain(sample) for sample in samples])
 
-    describer = Describer(size, backbone, weights, device)
-    described = iter(describer.describe([shot for shots in sets for shot in shots], progress))
+    extractor = FeatureExtractor(size, backbone, weights, device)
+    described = iter(extractor.describe([shot for shots in sets for shot in shots], progress))
     features, skipped = [], dict[str, None]()
     for number, (folder_name, shots) in enumerate(zip(folders, sets, strict=True)):
         results = [next(described) for _ in shots]
-        if not (kept := distinct_shots(shots, results)):
+        if not (kept := distinct_views(shots, results)):
             raise GapkitError(f"{folder_name}: no image could be read; {results[0]}")
         bad = [str(result) for result in results if isinstance(result, BadFile)]
         skipped |= dict.fromkeys(bad)
@@ -117,7 +117,7 @@ def measure(
             progress.say(
                 f"{folder_name}: {repeats} images repeat another picture, and are left out"
             )
-        features.append(describer.pooled(kept, number >= len(sets) - len(domains), progress))
+        features.append(extractor.pooled(kept, number >= len(sets) - len(domains), progress))
     for line in skipped:
         progress.say(f"skipped {line}")
 

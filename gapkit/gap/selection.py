@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.data.folders import Sample, find_images, spaced
-from gapkit.data.limits import DEFAULT_SIZE, check_size
 from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.features.extractor import Description, FeatureExtractor, ImageView
+from gapkit.formats.files import Sample, find_images, spaced
+from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.gap.distances import units
-from gapkit.gap.features import Describer, Description, Shot
 from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, STATISTICS, Features
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
@@ -56,10 +56,10 @@ def cover(features: Features, count: int) -> tuple[list[int], list[int]]:
 
 
 def select_among(
-    samples: Sequence[Sample], count: int, describer: Describer, progress: Progress
+    samples: Sequence[Sample], count: int, extractor: FeatureExtractor, progress: Progress
 ) -> tuple[dict[Sample, int], list[BadFile]]:
     some = spaced(samples, min(max(CANDIDATES_A_SHOT * count, DEFAULT_LIMIT), MOST_CANDIDATES))
-    rows = describer.describe([Shot.plain(sample) for sample in some], progress)
+    rows = extractor.describe([ImageView.plain(sample) for sample in some], progress)
     good = {
         sample: row.rows
         for sample, row in zip(some, rows, strict=True)
@@ -88,7 +88,9 @@ def select(
     folder = find_images(real, prefer_linear=False)
     tests = set(folder.own_tests)
     samples = [sample for sample in folder.samples if sample not in tests]
-    chosen, bad = select_among(samples, shots, Describer(size, backbone, weights, device), progress)
+    chosen, bad = select_among(
+        samples, shots, FeatureExtractor(size, backbone, weights, device), progress
+    )
     for error in bad:
         progress.say(f"skipped {error}")
     images = [{"path": str(one.path), "stands_for": count} for one, count in chosen.items()]

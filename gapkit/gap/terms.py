@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from gapkit.gap.features import Shot
+    from gapkit.features.extractor import ImageView
 
 STATISTICS = ("brightness", "contrast", "saturation", "sharpness", "noise")
 TERMS = (*STATISTICS, "embedding_w1", "centroid")
@@ -22,15 +22,15 @@ class Features:
     statistics: np.ndarray  # (n, 5), in 8-bit levels
     embeddings: np.ndarray  # (m, d)
     images: int  # fewer than the rows, where crops stand in for images
-    shots: Sequence["Shot"] = ()  # what each image was
+    shots: Sequence["ImageView"] = ()  # what each image was
 
     @classmethod
-    def from_rows(cls, rows: Sequence[np.ndarray], shots: Sequence["Shot"] = ()) -> "Features":
+    def from_rows(cls, rows: Sequence[np.ndarray], shots: Sequence["ImageView"] = ()) -> "Features":
         """From one array for each image, whose rows are statistics and then an embedding."""
         table = np.concatenate(rows)
         return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows), shots)
 
-    def only(self, wanted: Callable[["Shot"], bool]) -> "Features":
+    def only(self, wanted: Callable[["ImageView"], bool]) -> "Features":
         """Of some of the images, without any crops of them."""
         kept = [index for index, shot in enumerate(self.shots) if wanted(shot)]
         rows = np.array(kept, int) * (len(self.embeddings) // self.images)

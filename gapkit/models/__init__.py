@@ -1,1 +1,1 @@
-"""Evaluators, training, prediction and accuracy."""
+"""Networks, model files and prediction."""

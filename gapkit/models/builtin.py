@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gapkit.annotations.boxes import MASKS
+from gapkit.annotations.frame import load
 from gapkit.augment import jitter
-from gapkit.augment.frames import load
-from gapkit.data.folders import spaced
-from gapkit.data.labels.truth import MASKS
 from gapkit.errors import BadFile
+from gapkit.formats.files import spaced
 from gapkit.models.checkpoint import StoredModel, restoring
-from gapkit.models.course import Course
 from gapkit.models.evaluator import Evaluator, Model, State
+from gapkit.training.course import Course
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
@@ -60,9 +60,9 @@ class Detector(_Torch):
     crop_px = 192  # in the network's own pixels
 
     def _new(self, course: Course) -> Any:
-        from gapkit.gap.pretrained import check_known, load_pretrained
+        from gapkit.features.pretrained import check_known, load_pretrained
         from gapkit.models.networks.detector import CentreNet
-        from gapkit.models.networks.loop import check_any_size
+        from gapkit.training.loop import check_any_size
 
         check_known(backbone := self.variant or SMALL_BACKBONE)
         typical, large = self._object_sides(course)
@@ -76,11 +76,11 @@ class Detector(_Torch):
         return load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
 
     def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.models.networks import loop
+        from gapkit.training import loop
 
         loop.seed(course.seed)
         network = self._continued(course, self.variant) or self._new(course)
-        if not course.real and not course.guessed:
+        if not course.real and not course.pseudo_labelled:
             # Renders alone would only wear away what the backbone knows of photographs.
             network.keeps_statistics, network.pretrained_rate = True, 0.1
         side = round(self.crop_px / network.zoom)
@@ -91,14 +91,14 @@ class Detector(_Torch):
         """A typical side and a large one in working pixels, from real labels if there are any."""
         frames = [load(one, course.size) for one in spaced(course.photographs(), SIZED_ON)]
         if not any(len(frame.boxes) for frame in frames):
-            numbers = spaced(range(len(course.studio().renders)), SIZED_ON // 2)
+            numbers = spaced(range(len(course.compositor().renders)), SIZED_ON // 2)
             frames = [course.render(number, f"size/{number}") for number in numbers]
         sides = np.concatenate([[], *(np.sqrt(frame.boxes.sides.prod(1)) for frame in frames)])
         typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
         return typical, large
 
     def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
-        from gapkit.gap.pretrained import check_known
+        from gapkit.features.pretrained import check_known
         from gapkit.models.networks.detector import CentreNet
 
         settings, arrays = state
@@ -132,7 +132,7 @@ class _Smp(_Torch):
     def _network(self, encoder: str, classes: int, **options: Any) -> Any:
         import segmentation_models_pytorch as smp
 
-        from gapkit.gap.pretrained import check_known
+        from gapkit.features.pretrained import check_known
         from gapkit.models.networks.segmenter import Segmenter
 
         check_known(encoder)
@@ -141,9 +141,9 @@ class _Smp(_Torch):
         return Segmenter(model, {"encoder": encoder}, self.quick)
 
     def _new(self, course: Course) -> Any:
-        from gapkit.gap.pretrained import load_pretrained
-        from gapkit.models.networks.loop import check_any_size
+        from gapkit.features.pretrained import load_pretrained
         from gapkit.models.networks.segmenter import Segmenter
+        from gapkit.training.loop import check_any_size
 
         create = partial(self._network, self.encoder(), len(course.classes))
         if self.variant:
@@ -152,7 +152,7 @@ class _Smp(_Torch):
         return load_pretrained(self.encoder(), self.weights, pretrained, Segmenter.pretrained_part)
 
     def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.models.networks import loop
+        from gapkit.training import loop
 
         loop.seed(course.seed)
         network = self._continued(course, self.encoder()) or self._new(course)
@@ -199,7 +199,8 @@ class Yolo(_Torch):
     needs_own_process = True
 
     def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.models.networks import loop, yolo
+        from gapkit.models.networks import yolo
+        from gapkit.training import loop
 
         loop.seed(course.seed)
         source = str(self.weights or self.variant or "yolo11n.pt")

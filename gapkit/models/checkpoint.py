@@ -11,12 +11,12 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from gapkit.data.duplicates import ImageSignature, parse_signatures
-from gapkit.data.labels.classes import plain
-from gapkit.data.labels.truth import MASKS
-from gapkit.data.limits import check_size
-from gapkit.data.text import parse_json, within
+from gapkit.annotations.boxes import MASKS
+from gapkit.datasets.classes import plain
+from gapkit.datasets.duplicates import ImageSignature, parse_signatures
 from gapkit.errors import BadFile, GapkitError, first_line
+from gapkit.formats.limits import check_size
+from gapkit.formats.text import parse_json, within
 from gapkit.models.evaluator import Evaluator, Model, State, find_evaluator, installed
 from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
 

@@ -12,10 +12,10 @@ from typing import Any, Protocol
 import cloudpickle
 import numpy as np
 
-from gapkit.data.labels.truth import BOXES, MASKS, Boxes
+from gapkit.annotations.boxes import BOXES, MASKS, Boxes
 from gapkit.errors import GapkitError, unknown
-from gapkit.models.course import Course
 from gapkit.runs.files import file_digest, fingerprint
+from gapkit.training.course import Course
 
 GROUP = "gapkit.evaluators"
 DEFAULTS = {BOXES: "detector", MASKS: "segmenter"}

@@ -11,30 +11,30 @@ from pathlib import Path
 import numpy as np
 
 from gapkit import __version__
-from gapkit.data.folders import IMAGE_SUFFIXES, Sample, find_images
-from gapkit.data.images import holds_linear, read_image, upright_size
-from gapkit.data.labels import yolo
-from gapkit.data.labels.palettes import mask_png
-from gapkit.data.labels.truth import BOXES, Boxes
-from gapkit.data.limits import DEFAULT_SIZE, check_size
-from gapkit.data.resizing import Size
+from gapkit.annotations.boxes import BOXES, Boxes
+from gapkit.annotations.geometry import Size
 from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.formats.files import IMAGE_SUFFIXES, Sample, find_images
+from gapkit.formats.images.reading import holds_linear, read_image, upright_size
+from gapkit.formats.labels import yolo
+from gapkit.formats.labels.palettes import mask_png
+from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.models.checkpoint import Checkpoint, Loaded
 from gapkit.models.evaluator import Evaluator
-from gapkit.models.metrics import CONFIDENT
 from gapkit.models.tiles import Tiled
-from gapkit.runs.executor import parallel_map, sparing
 from gapkit.runs.files import (
     PathLike,
     as_path,
+    atomic_write,
     check_outside,
     file_states,
     fingerprint,
-    write_whole,
 )
-from gapkit.runs.folders import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.parallel import catch_bad_file, parallel_map
+from gapkit.runs.processes import ChildProcess
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.runs.workers import Worker
+from gapkit.tasks.metrics import CONFIDENT
 
 LARGEST_UNKNOWN_SIZE = 2048
 FINISHED = ".finished"  # a file for each image, from which an interrupted call resumes
@@ -86,34 +86,34 @@ class _Job:
     tile: bool
 
     def _write(self, loaded: Loaded, stage: Path, sample: Sample) -> None:
-        from gapkit.models.scoring import answer
+        from gapkit.models.inference import predict_image
 
         if (finished := stage / FINISHED / f"{sample.name}.json").exists():
             return
         size = upright_size(sample.path)
         side = None if self.tile else loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE)
         model = Tiled(loaded.model, loaded.size or DEFAULT_SIZE) if self.tile else loaded.model
-        found, rows = answer(model, read_image(sample.path, side), size), []
+        found, rows = predict_image(model, read_image(sample.path, side), size), []
         if isinstance(found, Boxes):
             text = _yolo_text(found[found.scores >= self.confidence], size)
-            write_whole(stage / "labels" / f"{sample.name}.txt", text)
+            atomic_write(stage / "labels" / f"{sample.name}.txt", text)
             columns = [found.classes, found.scores, found.corners[:, :2], found.sides]
             rows = np.column_stack(columns).round(5).tolist()
         else:
-            write_whole(
+            atomic_write(
                 stage / "masks" / f"{sample.name}.png",
                 mask_png(found, dict(enumerate(loaded.classes))),
             )
         name = sample.name + sample.path.suffix
         record = {"file_name": name, "width": size[0], "height": size[1], "boxes": rows}
-        write_whole(finished, json.dumps(record))
+        atomic_write(finished, json.dumps(record))
 
     def run(self, stage: Path, progress: Progress) -> Predicted:
-        from gapkit.models.networks.loop import Network
         from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.training.loop import Network
 
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
-        write = sparing(partial(self._write, loaded, stage))
+        write = catch_bad_file(partial(self._write, loaded, stage))
         if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
             with one_thread_a_worker(loaded.model.device):
                 results = list(
@@ -134,8 +134,8 @@ class _Job:
         if loaded.task == BOXES:
             paths = (stage / FINISHED / f"{sample.name}.json" for sample in done)
             records = (json.loads(path.read_bytes()) for path in paths)
-            write_whole(stage / "detections.json", _coco_text(records, loaded.classes))
-        write_whole(
+            atomic_write(stage / "detections.json", _coco_text(records, loaded.classes))
+        atomic_write(
             stage / "classes.txt", "".join(f"{' '.join(n.split())}\n" for n in loaded.classes)
         )
         shutil.rmtree(stage / FINISHED)
@@ -184,7 +184,7 @@ def predict(
     if finished := _finished(out, identity):
         return finished
     job = _Job(checkpoint, samples, size, confidence, device, tile)
-    with staged(out, identity) as stage, Worker() as worker:
+    with staged(out, identity) as stage, ChildProcess() as worker:
         if checkpoint.needs_own_process:
             result = worker.call(job.run, stage, progress=progress)
         else:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from gapkit.data.labels.truth import Boxes
-from gapkit.data.resizing import nearest, resize, size_of, working_size
-from gapkit.data.windows import Window, cut, windows
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.geometry import Window, cut, nearest, size_of, windows, working_size
+from gapkit.formats.images.resizing import resize
 from gapkit.models.evaluator import Model
 
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off

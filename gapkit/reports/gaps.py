@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from gapkit.augment.camera import Camera
-from gapkit.gap.features import Shot
+from gapkit.augment.camera.camera import Camera
+from gapkit.features.extractor import ImageView
 from gapkit.gap.results import DomainGap, Measurement
 from gapkit.gap.terms import STATISTICS, TERMS, Features
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
-from gapkit.runs.executor import parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.searches.results import SearchResult
 
 SHOWN, MOST_POINTS, MOST_DOMAINS = 6, 300, 6
@@ -22,18 +22,18 @@ def polygon_area(radii: Sequence[float]) -> float:
     return float(np.sin(2 * np.pi / len(radii)) / 2 * np.dot(radii, np.roll(radii, 1)))
 
 
-def _thumbnail(shot: Shot, size: int) -> dict[str, str]:
+def _thumbnail(shot: ImageView, size: int) -> dict[str, str]:
     pixels = shot.read(size)
     if shot.camera.stages or pixels.dtype != np.uint8:
         import torch
 
-        from gapkit.augment.develop import photograph
+        from gapkit.augment.camera.pipeline import apply_camera
 
-        pixels = photograph(pixels, shot.camera, shot.key, torch.device("cpu"))
+        pixels = apply_camera(pixels, shot.camera, shot.key, torch.device("cpu"))
     return picture(pixels, shot.sample.path.name)
 
 
-def _thumbnails(shots: Sequence[Shot], size: int) -> list[dict[str, str]]:
+def _thumbnails(shots: Sequence[ImageView], size: int) -> list[dict[str, str]]:
     return list(parallel_map(partial(_thumbnail, size=size), shots[:SHOWN]))
 
 
@@ -48,7 +48,7 @@ def _map(sets: Mapping[str, Features]) -> dict[str, list]:
     }
 
 
-def _worst_covered(renders: Features, real: Features) -> list[Shot]:
+def _worst_covered(renders: Features, real: Features) -> list[ImageView]:
     ours, theirs = renders.embeddings[:2048], real.embeddings
     nearest = (np.square(ours).sum(1) - 2 * theirs @ ours.T).min(1) + np.square(theirs).sum(1)
     return [real.shots[n] for n in np.argsort(-nearest)]

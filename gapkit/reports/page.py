@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from gapkit import __version__
-from gapkit.data.encoding import jpeg_bytes
-from gapkit.data.resizing import resize, size_of, working_size
+from gapkit.annotations.geometry import size_of, working_size
 from gapkit.errors import BadFile
-from gapkit.runs.files import write_whole
+from gapkit.formats.images.encoding import jpeg_bytes
+from gapkit.formats.images.resizing import resize
+from gapkit.runs.files import atomic_write
 
 VERSION = 1
 DATA, HTML, FIGURES = "report.json", "report.html", "figures"
@@ -75,12 +76,12 @@ class Page:
             if section.kind not in (TABLE, PICTURES):
                 formats = drawn(section.kind, section.data)
                 for suffix, content in formats.items():
-                    write_whole(folder / FIGURES / f"{number:02}-{section.kind}.{suffix}", content)
+                    atomic_write(folder / FIGURES / f"{number:02}-{section.kind}.{suffix}", content)
                 figures[number] = encoded(formats["svg"])
         template = files(__package__).joinpath("page.html").read_text("utf-8")
         shown = Environment(autoescape=True).from_string(template)
         # A file's name need not be valid Unicode.
         text = shown.render(page=self, figures=figures, version=__version__)
-        write_whole(page, text.encode(errors="replace"))
-        write_whole(folder / DATA, json.dumps({"version": VERSION} | asdict(self)))
+        atomic_write(page, text.encode(errors="replace"))
+        atomic_write(folder / DATA, json.dumps({"version": VERSION} | asdict(self)))
         return page

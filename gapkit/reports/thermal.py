@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gapkit.data.folders import spaced
-from gapkit.data.images import read_image
+from gapkit.formats.files import spaced
+from gapkit.formats.images.reading import read_image
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.thermal.results import Alignment, Temperatures, Translation
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from gapkit.runs.files import write_whole
+from gapkit.runs.files import atomic_write
 
 CHECKSUM_BYTES = 32
 TRIMS = 16  # while a store's worth is written
@@ -38,7 +38,7 @@ def fetch(key: str, place: Path | None = None) -> bytes | None:
 def store(key: str, content: bytes, place: Path | None = None) -> None:
     # A full or read-only cache costs time, never a result.
     with suppress(OSError):
-        write_whole(_entry(key, place), hashlib.sha256(content).digest() + content)
+        atomic_write(_entry(key, place), hashlib.sha256(content).digest() + content)
 
 
 def fetch_array(key: str, place: Path | None = None) -> np.ndarray | None:

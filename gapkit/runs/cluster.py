@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gapkit.errors import GapkitError
-from gapkit.runs.executor import chunks, parallel_map
+from gapkit.runs.parallel import chunks, parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -99,7 +99,7 @@ def _remotely(function: Callable, items: Iterable, batch: int, device: str) -> I
             ray.cancel(unwanted, force=True)
 
 
-def spread(
+def distributed_map(
     function: Callable[[Item], Result], items: Iterable[Item], batch: int = 1, device: str = "cpu"
 ) -> Iterator[Result]:
     """Results in order. A task has `batch` items, and is run again if its worker dies."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gapkit.errors import GapkitError, unknown
-from gapkit.runs.executor import serial
+from gapkit.runs.parallel import serial
 
 PRECISIONS = ("float32", "bfloat16")
 

@@ -22,7 +22,7 @@ def as_path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
-def write_whole(path: Path, content: bytes | str | Iterator[str]) -> None:
+def atomic_write(path: Path, content: bytes | str | Iterator[str]) -> None:
     """Readers see the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
@@ -39,7 +39,7 @@ def write_whole(path: Path, content: bytes | str | Iterator[str]) -> None:
 def once(record: Path, compute: Callable[[], Any]) -> Any:
     """A result that JSON can hold, computed unless an interrupted run left it in `record`."""
     if not record.exists():
-        write_whole(record, json.dumps(compute()))
+        atomic_write(record, json.dumps(compute()))
     return json.loads(record.read_bytes())
 
 

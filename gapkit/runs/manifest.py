@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gapkit.errors import BadFile, GapkitError
-from gapkit.runs.files import as_path, enclosing, write_whole
+from gapkit.runs.files import as_path, atomic_write, enclosing
 
 RUNS = Path("gapkit-runs")
 MANIFEST = RUNS / "manifest.json"  # the last search's, or before any search the last command's
@@ -37,7 +37,7 @@ class Manifest:
     def save(self, path: Path = MANIFEST) -> None:
         if folder := enclosing(path, map(Path, [self.synthetic, *self.real, *self.test])):
             raise GapkitError(f"the working folder lies inside the input folder {folder}")
-        write_whole(path, json.dumps(asdict(self), indent=2))
+        atomic_write(path, json.dumps(asdict(self), indent=2))
 
     def has_folders_of(self, other: "Manifest") -> bool:
         ours, theirs = (

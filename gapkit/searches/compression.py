@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gapkit.annotations.geometry import Window
 from gapkit.augment.stages import Stage
-from gapkit.data.encoding import through_jpeg
-from gapkit.data.windows import Window
-from gapkit.runs.executor import parallel_map
+from gapkit.formats.images.encoding import through_jpeg
+from gapkit.runs.parallel import parallel_map
 
 QUALITIES = np.arange(20, 100)
 BLOCK_PX, PATCH_PX, MOST_PICTURES = 16, 96, 24

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapkit.augment.camera import Camera
-from gapkit.runs.executor import parallel_map
-from gapkit.runs.files import write_whole
+from gapkit.augment.camera.camera import Camera
+from gapkit.runs.files import atomic_write
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
-from gapkit.searches.knobs import Knobs
 from gapkit.searches.loss import Loss
-from gapkit.searches.mosaic import Mosaics, draw_exposures, whole_statistics
+from gapkit.searches.parameters import CameraParameters
+from gapkit.searches.patch_grid import PatchGrid, draw_exposures, whole_statistics
 from gapkit.searches.space import Limits, rounded
 from gapkit.searches.target import Target
 
@@ -43,10 +43,10 @@ def fit(
     checkpoint: Path,
     progress: Progress,
 ) -> Camera:
-    knobs, loss = Knobs(start, limits, target.jpeg, device), Loss(target, device)
-    values = knobs.initial()
-    if not knobs.names:
-        return rounded(knobs.camera(values))
+    parameters, loss = CameraParameters(start, limits, target.jpeg, device), Loss(target, device)
+    values = parameters.initial()
+    if not parameters.names:
+        return rounded(parameters.camera(values))
     optimiser = torch.optim.Adam([values], betas=(0.8, 0.95))
     measured: list[tuple[Tensor, Tensor]] = []  # each round's values, and whole statistics
     if checkpoint.exists():
@@ -55,26 +55,26 @@ def fit(
         optimiser.load_state_dict(state)
 
     def exposures(number: int) -> list:
-        return draw_exposures(renders, BATCHES * Mosaics.BATCH, seed, number)
+        return draw_exposures(renders, BATCHES * PatchGrid.BATCH, seed, number)
 
-    def mosaics(number: int) -> list[Mosaics]:
+    def mosaics(number: int) -> list[PatchGrid]:
         then, whole = measured[number]
-        return Mosaics.batches(exposures(number), knobs.camera(then), whole.numpy(), device)
+        return PatchGrid.batches(exposures(number), parameters.camera(then), whole.numpy(), device)
 
-    def gradient(step: int, batches: list[Mosaics], place: int) -> Tensor:
+    def gradient(step: int, batches: list[PatchGrid], place: int) -> Tensor:
         torch.set_flush_denormal(True)  # For this worker alone: tiny gradients are slow.
         own = values.clone().requires_grad_()
         rng = np.random.default_rng([seed, step, place])
-        total = loss(*batches[place].develop(knobs.camera(own)), rng)
+        total = loss(*batches[place].apply_camera_batch(parameters.camera(own)), rng)
         # Of cameras that fit alike, the mildest: no blur that sharpening must undo.
         total = total + RESTRAINT * (
-            (own[:, 0] - knobs.rest).abs().sum() + own[:, 1].square().sum()
+            (own[:, 0] - parameters.rest).abs().sum() + own[:, 1].square().sum()
         )
         return torch.autograd.grad(total, own)[0]
 
     recent = [mosaics(number) for number in range(len(measured))[-REPLAYED:]]
     for number in range(len(measured), rounds):
-        whole = whole_statistics(exposures(number), knobs.camera(values), device)
+        whole = whole_statistics(exposures(number), parameters.camera(values), device)
         measured.append((values.clone(), torch.from_numpy(whole)))
         recent = [*recent, mosaics(number)][-REPLAYED:]
         replayed = recent if 2 * number >= rounds else recent[-1:]
@@ -84,8 +84,8 @@ def fit(
             cooling = (1 + math.cos(math.pi * step / (rounds * STEPS_A_ROUND))) / 2
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * cooling**2
             optimiser.step()
-            values.copy_(knobs.confined(values))
+            values.copy_(parameters.confined(values))
         torch.save([values, optimiser.state_dict(), measured], content := io.BytesIO())
-        write_whole(checkpoint, content.getvalue())
+        atomic_write(checkpoint, content.getvalue())
         progress.advance("fitting", number + 1, rounds)
-    return rounded(knobs.camera(values))
+    return rounded(parameters.camera(values))

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapkit.augment.pixels import from_pictures, luma
+from gapkit.augment.camera.pixels import from_pictures, luma
 from gapkit.gap.terms import STATISTICS, TERMS
-from gapkit.searches.mosaic import TILE_PX
+from gapkit.searches.patch_grid import TILE_PX
 from gapkit.searches.target import Target
 
 # POT starts every framework that it finds, and JAX then takes most of the GPU's memory.

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.augment.camera import Camera
-from gapkit.augment.develop import photograph
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.pipeline import apply_camera
+from gapkit.features.extractor import FeatureExtractor
 from gapkit.gap.distances import combine, raw_terms, wasserstein
-from gapkit.gap.features import Describer
 from gapkit.gap.terms import STATISTICS, TERMS, Features
-from gapkit.runs.cluster import spread
+from gapkit.runs.cluster import distributed_map
 from gapkit.runs.devices import pick_device
-from gapkit.runs.executor import chunks, parallel_map
-from gapkit.searches.mosaic import Exposure, Mosaics, whole_statistics
+from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.searches.patch_grid import Exposure, PatchGrid, whole_statistics
 from gapkit.searches.target import Target
 
 
@@ -32,12 +32,12 @@ class GapObjective:
         exposures: Sequence[Exposure],
         embedded: int,
         targets: Sequence[Target],
-        describer: Describer,
+        extractor: FeatureExtractor,
     ) -> None:
         self.exposures, self.embedded = exposures, embedded
-        self.targets, self.describer, self.device = targets, describer, describer.device
+        self.targets, self.extractor, self.device = targets, extractor, extractor.device
         self._whole: dict[str, np.ndarray] = {}
-        self._mosaics: tuple[Camera, list[Mosaics]] | None = None
+        self._mosaics: tuple[Camera, list[PatchGrid]] | None = None
 
     def _statistics(self, camera: Camera) -> np.ndarray:
         if (key := str(camera.to_dict())) not in self._whole:
@@ -46,13 +46,15 @@ class GapObjective:
 
     def foresee(self, cameras: Sequence[Camera]) -> None:
         """Takes the statistics of many trials side by side."""
-        exposures, device = self.exposures, self.describer.device_name
+        exposures, device = self.exposures, self.extractor.device_name
 
         def statistics(camera: Camera) -> np.ndarray:
             return whole_statistics(exposures, camera, pick_device(device))
 
         keys = (str(camera.to_dict()) for camera in cameras)
-        self._whole.update(zip(keys, spread(statistics, cameras, device=device), strict=True))
+        self._whole.update(
+            zip(keys, distributed_map(statistics, cameras, device=device), strict=True)
+        )
 
     def _loss(self, statistics: np.ndarray, content: Sequence[float]) -> float:
         terms = [
@@ -69,23 +71,25 @@ class GapObjective:
         """The loss if the embeddings stayed as they are: from mosaics, then from whole pictures."""
         if self._mosaics is None or self._mosaics[0] != best.camera:
             whole = self._statistics(best.camera)
-            mosaics = Mosaics.batches(self.exposures, best.camera, whole, self.device)
+            mosaics = PatchGrid.batches(self.exposures, best.camera, whole, self.device)
             self._mosaics = best.camera, mosaics
-        rough = parallel_map(lambda one: one.develop(camera)[1].cpu().numpy(), self._mosaics[1])
+        rough = parallel_map(
+            lambda one: one.apply_camera_batch(camera)[1].cpu().numpy(), self._mosaics[1]
+        )
         yield self._loss(np.concatenate(list(rough)), best.content)
         yield self._loss(self._statistics(camera), best.content)
 
     def score(self, camera: Camera) -> Scored:
-        describer = self.describer
-        _ = describer.backbone  # It is loaded once, before the workers want it.
+        extractor = self.extractor
+        _ = extractor.backbone  # It is loaded once, before the workers want it.
 
         def embed(batch: list[Exposure]) -> np.ndarray:
-            pictures = [photograph(one, camera, key, describer.device) for one, key in batch]
-            return describer.backbone.embed(pictures)
+            pictures = [apply_camera(one, camera, key, extractor.device) for one, key in batch]
+            return extractor.backbone.embed(pictures)
 
-        batches = chunks(self.exposures[: self.embedded], self.describer.batch_size)
+        batches = chunks(self.exposures[: self.embedded], self.extractor.batch_size)
         statistics = self._statistics(camera)
-        embeddings = np.vstack(list(spread(embed, batches, device=describer.device_name)))
+        embeddings = np.vstack(list(distributed_map(embed, batches, device=extractor.device_name)))
         ours = Features(statistics, embeddings, len(statistics))
         content = [
             float((raw_terms(ours, one.features) / one.units)[len(STATISTICS) :].sum() / len(TERMS))

@@ -2,7 +2,7 @@
 
 from optuna import Trial
 
-from gapkit.augment.camera import Camera
+from gapkit.augment.camera.camera import Camera
 from gapkit.augment.stages import Range, Stage
 from gapkit.searches.space import Limits, rounded
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gapkit.augment.camera import TONE_MAPPING
+from gapkit.augment.camera.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
-from gapkit.data.folders import ImageFolder, Sample, shuffled
-from gapkit.gap.features import Describer, Shot
+from gapkit.datasets.holdout import Split
+from gapkit.features.extractor import FeatureExtractor, ImageView
+from gapkit.formats.files import ImageFolder, Sample, shuffled
 from gapkit.gap.results import Measurement
 from gapkit.gap.terms import Features
 from gapkit.runs.progress import Progress
-from gapkit.searches.material import Split
 
 MOST_REPORTED = 64
 
@@ -26,7 +26,7 @@ def before_and_after(
     renders: Split,
     domains: dict[str, tuple[str, Split]],
     searched: dict[str, Features],
-    describer: Describer,
+    extractor: FeatureExtractor,
     seed: int,
     progress: Progress,
 ) -> tuple[Measurement, Measurement]:
@@ -35,14 +35,14 @@ def before_and_after(
     `searched` holds the photographs that the report may show, which are never held-out ones.
     """
     samples = _reported(renders)
-    plain = describer.features([Shot.plain(sample) for sample in samples], progress)
+    plain = extractor.features([ImageView.plain(sample) for sample in samples], progress)
     before, after = {}, {}
     for typed, (name, split) in domains.items():
-        real = describer.features(list(map(Shot.plain, _reported(split))), progress, real=True)
-        shots = Shot.through(
+        real = extractor.features(list(map(ImageView.plain, _reported(split))), progress, real=True)
+        shots = ImageView.through(
             recipe.for_domain(name, Path(typed)), folder, samples, seed, apart=True
         )
-        before[typed], after[typed] = (plain, real), (describer.features(shots, progress), real)
+        before[typed], after[typed] = (plain, real), (extractor.features(shots, progress), real)
     tone_mapping = TONE_MAPPING if recipe.linear else None
     first = replace(Measurement.of(before, recipe.size, searched), tone_mapping=tone_mapping)
     return first, Measurement.of(after, recipe.size, searched)

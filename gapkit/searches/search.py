@@ -4,25 +4,26 @@ import json
 from collections.abc import Sequence
 
 from gapkit import __version__
-from gapkit.augment import frames, provenance
-from gapkit.augment.camera import plain_camera
+from gapkit.annotations import frame as frames
+from gapkit.augment.camera.camera import plain_camera
 from gapkit.augment.recipe import Recipe
-from gapkit.data.folders import Sample, find_beside, find_images
-from gapkit.data.limits import DEFAULT_SIZE, check_size
-from gapkit.data.metadata import read_metadata
-from gapkit.data.names import domain_names
-from gapkit.data.text import plain_key
+from gapkit.datasets import provenance
+from gapkit.datasets.holdout import Reader, Split
+from gapkit.datasets.metadata import read_metadata
 from gapkit.errors import GapkitError, check_between, unknown
-from gapkit.gap.features import Describer
+from gapkit.features.extractor import FeatureExtractor
+from gapkit.formats.files import Sample, find_beside, find_images
+from gapkit.formats.limits import DEFAULT_SIZE, check_size
+from gapkit.formats.names import domain_names
+from gapkit.formats.text import plain_key
 from gapkit.gap.measure import find_domains
 from gapkit.gap.terms import DEFAULT_BACKBONE
-from gapkit.runs.executor import parallel_map
 from gapkit.runs.files import PathLike, as_path, check_outside, file_digest, fingerprint
-from gapkit.runs.folders import open_run
 from gapkit.runs.manifest import RUNS
+from gapkit.runs.outputs import open_run
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.searches.casting import Cast
-from gapkit.searches.material import Reader, Split
+from gapkit.searches.data import SearchData
 from gapkit.searches.report import before_and_after
 from gapkit.searches.results import SearchResult
 from gapkit.searches.space import Space
@@ -100,17 +101,17 @@ def search(
     table = read_metadata(metadata, samples, keep_together=keep_together)
     reader = Reader(size, progress, table.keys(samples, keep_together) if table else {})
     renders, splits = reader.renders(folder), reader.domains(list(domains.values()), tests)
-    describer = Describer(size, backbone, weights, device)
+    extractor = FeatureExtractor(size, backbone, weights, device)
     records = [_record(split) for split in (renders, *splits)]
     used = [[*record["searched"].values()] for record in records]
-    settings = (families, method, size, seed, trials, rounds, names, describer.model_identity)
+    settings = (families, method, size, seed, trials, rounds, names, extractor.model_identity)
     casts = {
-        name: Cast.of((folder, renders), real_side, size, progress)
+        name: SearchData.of((folder, renders), real_side, size, progress)
         for name, real_side in zip(names, zip(domains.values(), splits, strict=True), strict=True)
         if scenes
     }
     labels = [sorted(scenes), *(cast.identity() for cast in casts.values())] if scenes else []
-    identity = fingerprint(__version__, settings, str(describer.backbone.dtype), used, labels, tile)
+    identity = fingerprint(__version__, settings, str(extractor.backbone.dtype), used, labels, tile)
     searched_on = [picture.signature for split in splits for picture in split.searched]
     if tile:
         renders, splits = renders.tiles(size), [split.tiles(size) for split in splits]
@@ -123,7 +124,7 @@ def search(
 
     database = open_database(storage) if storage else None
     run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
-    with open_run(run_folder, identity, progress) as run, one_thread_a_worker(describer.device):
+    with open_run(run_folder, identity, progress) as run, one_thread_a_worker(extractor.device):
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
         run.publish(provenance.SPLIT, recorded)
         job = methods.Job(
@@ -131,10 +132,10 @@ def search(
             space=families,
             renders=[picture.pixels for picture in renders.searched],
             targets={
-                name: Target.of(split.searched, describer, progress)
+                name: Target.of(split.searched, extractor, progress)
                 for name, split in zip(names, splits, strict=True)
             },
-            describer=describer,
+            extractor=extractor,
             rounds=rounds,
             trials=trials,
             seed=seed,
@@ -152,7 +153,7 @@ def search(
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
         shown = {typed: job.targets[name].examples for typed, (name, _) in named.items()}
         before, after = before_and_after(
-            recipe, folder, renders, named, shown, describer, seed, progress
+            recipe, folder, renders, named, shown, extractor, seed, progress
         )
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(

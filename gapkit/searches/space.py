@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from gapkit.augment.camera import Camera
+from gapkit.augment.camera.camera import Camera
 from gapkit.augment.stages import Range, read_ranges
-from gapkit.data.text import mapping, plain_key, read_yaml, within
 from gapkit.errors import GapkitError, unknown
+from gapkit.formats.text import mapping, plain_key, read_yaml, within
 from gapkit.runs.files import PathLike, as_path
 
 SHIPPED = ("8bit", "linear")

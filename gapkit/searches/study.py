@@ -11,10 +11,10 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
-from gapkit.augment.camera import Camera
+from gapkit.augment.camera.camera import Camera
 from gapkit.errors import GapkitError
 from gapkit.runs.cluster import on_cluster
-from gapkit.runs.files import fingerprint, write_whole
+from gapkit.runs.files import atomic_write, fingerprint
 from gapkit.runs.progress import Progress
 from gapkit.searches.objective import GapObjective, Scored
 from gapkit.searches.proposals import propose
@@ -37,7 +37,7 @@ class _AlreadyLocked:
 
 def open_journal(path: Path) -> JournalStorage:
     if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
-        write_whole(path, content[: content.rfind(b"\n") + 1])  # A kill tore the last line.
+        atomic_write(path, content[: content.rfind(b"\n") + 1])  # A kill tore the last line.
     return JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
 
 

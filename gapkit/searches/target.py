@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from gapkit.augment.camera import plain_camera
-from gapkit.augment.develop import photograph
+from gapkit.augment.camera.camera import plain_camera
+from gapkit.augment.camera.pipeline import apply_camera
 from gapkit.augment.stages import Stage
-from gapkit.data.duplicates import distinct
+from gapkit.datasets.duplicates import distinct
+from gapkit.datasets.holdout import Picture, hashes_of
+from gapkit.features.extractor import FeatureExtractor, ImageView, checked
+from gapkit.features.statistics import picture_statistics
 from gapkit.gap.distances import units
-from gapkit.gap.features import Describer, Shot, checked
-from gapkit.gap.statistics import picture_statistics
 from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features, views
-from gapkit.runs.executor import parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.searches.compression import jpeg_stage, on_grid
-from gapkit.searches.material import Picture, hashes_of
-from gapkit.searches.mosaic import cut
+from gapkit.searches.patch_grid import cut
 
 EMBEDDED = 40
 
@@ -32,20 +32,22 @@ class Target:
     examples: Features  # of the embedded images
 
     @classmethod
-    def of(cls, pictures: list[Picture], describer: Describer, progress: Progress) -> "Target":
+    def of(
+        cls, pictures: list[Picture], extractor: FeatureExtractor, progress: Progress
+    ) -> "Target":
         # Each tile of an image counts, as a search may have no other image.
         count = len(distinct(hashes_of(pictures)))
         few = count < MIN_FOR_VERDICT
         spaced = np.unique(np.linspace(0, len(pictures) - 1, EMBEDDED).round().astype(int))
-        shots = [Shot.plain(pictures[index].sample) for index in spaced]
-        described = dict(zip(shots, checked(describer.describe(shots, progress)), strict=True))
-        embedded = describer.pooled(described, True, progress)
+        shots = [ImageView.plain(pictures[index].sample) for index in spaced]
+        described = dict(zip(shots, checked(extractor.describe(shots, progress)), strict=True))
+        embedded = extractor.pooled(described, True, progress)
         embeddings, examples = embedded.embeddings, embedded.only(lambda _: True)
-        shown = [_shown(picture, describer.device) for picture in pictures]
+        shown = [_shown(picture, extractor.device) for picture in pictures]
         jpeg = jpeg_stage(list(map(on_grid, shown, (one.sample.window for one in pictures))))
         shown = [view for pixels in shown for view in views(pixels)] if few else shown
         statistics = np.stack(
-            list(parallel_map(lambda one: picture_statistics(one, describer.device), shown))
+            list(parallel_map(lambda one: picture_statistics(one, extractor.device), shown))
         )
         unit = units(Features(statistics, embeddings, count))
         statistics = _widened(statistics, unit[: len(STATISTICS)]) if few else statistics
@@ -54,7 +56,7 @@ class Target:
 
 
 def _shown(picture: Picture, device: torch.device) -> np.ndarray:
-    return photograph(picture.pixels, plain_camera(picture.sample.linear), "", device)
+    return apply_camera(picture.pixels, plain_camera(picture.sample.linear), "", device)
 
 
 def _widened(statistics: np.ndarray, spread: np.ndarray) -> np.ndarray:

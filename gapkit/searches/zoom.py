@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from gapkit.augment.camera import Camera
-from gapkit.augment.scenes import Scene
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.scene.scene import Scene
 from gapkit.augment.stages import Stage
+from gapkit.features.patches import PatchFeatures
 from gapkit.runs.progress import Progress
-from gapkit.searches.transfer import Transfer
 
 OCTAVES = np.arange(-2, 1.6, 0.5)
 # A zoom is in the range while its loss is within this share of the way from best to worst.
 TOLERANCE = 0.15
 
 
-def zoom_losses(transfer: Transfer, camera: Camera, progress: Progress) -> list[float]:
+def zoom_losses(transfer: PatchFeatures, camera: Camera, progress: Progress) -> list[float]:
     def loss(octaves: float) -> float:
         scene = replace(camera.scene or Scene(), scale=Stage({"zoom": (2**octaves, 2**octaves)}))
         return sum(transfer.terms(transfer.patches(replace(camera, scene=scene))).values())

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import batched_nms, box_iou
 
-from gapkit.augment.frames import Frame
-from gapkit.data.labels.truth import Boxes
-from gapkit.models.metrics import CONFIDENT
-from gapkit.models.networks.loop import Network, with_outputs
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.frame import Frame
+from gapkit.tasks.metrics import CONFIDENT
+from gapkit.training.loop import Network, with_outputs
 
 STRIDE, WIDTH = 16, 64
 SPREAD = 0.2  # of an object's sides: how far from its centre a cell still answers for it

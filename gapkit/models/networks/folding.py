@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from gapkit.models.networks.loop import Network
+from gapkit.training.loop import Network
 
 PROBE_PX = 128
 

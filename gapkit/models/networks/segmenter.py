@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gapkit.augment.frames import Frame
-from gapkit.data.labels.truth import UNLABELLED
-from gapkit.models.networks.loop import Network, with_outputs
+from gapkit.annotations.boxes import UNLABELLED
+from gapkit.annotations.frame import Frame
+from gapkit.training.loop import Network, with_outputs
 
 SIDE_MULTIPLE = 32
 QUICK_ZOOM = 1.6  # An FPN answers at a quarter of its input's size, too coarse for thin leaves.

@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import load_file
 from timm.models import FeatureInfo
 
-from gapkit.data.text import read_json
 from gapkit.errors import BadFile, unknown
-from gapkit.gap.pretrained import check_known
+from gapkit.features.pretrained import check_known
+from gapkit.formats.text import read_json
 from gapkit.models.networks.segmenter import Segmenter
 
 ARCHITECTURES = dict(smp.MODEL_ARCHITECTURES_MAPPING) | {"unet++": smp.UnetPlusPlus}

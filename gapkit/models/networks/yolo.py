@@ -17,13 +17,13 @@ import torch
 from packaging.version import Version
 from torch import Tensor
 
-from gapkit.augment.frames import Frame
-from gapkit.data.labels.classes import plain
-from gapkit.data.labels.truth import BOXES, MASKS, Boxes
-from gapkit.data.text import read_text
+from gapkit.annotations.boxes import BOXES, MASKS, Boxes
+from gapkit.annotations.frame import Frame
+from gapkit.datasets.classes import plain
 from gapkit.errors import BadFile, GapkitError
-from gapkit.models.networks.loop import Network, with_outputs
+from gapkit.formats.text import read_text
 from gapkit.runs.cache import folder as cache_folder
+from gapkit.training.loop import Network, with_outputs
 
 FAINTEST, SAME_OBJECT, MOST_BOXES = 0.005, 0.7, 1000
 OLDEST_SAFE = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested

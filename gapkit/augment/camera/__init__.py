@@ -1,0 +1,1 @@
+"""The camera model: differentiable stages that move no pixel."""

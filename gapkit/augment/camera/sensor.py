@@ -1,0 +1,102 @@
+"""The stages that work on linear light. None clips it, and none moves a pixel."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gapkit.augment.camera.filters import gaussian_blur, normal_noise
+from gapkit.augment.camera.pixels import image_mean, luma, metered
+from gapkit.augment.camera.registry import CHANNELS
+
+MIDDLE_GREY = 0.18
+HIGHLIGHT_SHARE, HIGHLIGHT_LEVEL = 0.02, 0.8
+DARKEST = 1e-12
+
+
+def _highlight(light: Tensor) -> Tensor:
+    """The level that only the brightest 2% of the lit pixels pass: fireflies do not move it."""
+    levels = luma(light).flatten(1)
+    ranked = levels.topk(math.ceil(levels.shape[1] * 2 * HIGHLIGHT_SHARE)).values
+    rank = ((levels > 0).sum(1, keepdim=True) * HIGHLIGHT_SHARE).long()
+    return ranked.gather(1, rank).view(-1, 1, 1, 1).clamp_min(DARKEST)
+
+
+def auto_exposure(light: Tensor, strength: Tensor, highlight_weight: Tensor) -> Tensor:
+    """Between putting the mean at middle grey and putting the highlights just under white."""
+    meter = metered(light)
+    highlight = _highlight(meter)
+    mean = image_mean(luma(meter).minimum(highlight)).clamp_min(DARKEST)
+    for_mean, for_highlights = (MIDDLE_GREY / mean).log(), (HIGHLIGHT_LEVEL / highlight).log()
+    return light * (strength * torch.lerp(for_mean, for_highlights, highlight_weight)).exp()
+
+
+def auto_white_balance(light: Tensor, strength: Tensor) -> Tensor:
+    """Grey world, with highlights dimmed so that a lamp or the sky does not set the cast."""
+    meter = metered(light)
+    dimmed = meter / (luma(meter) / _highlight(meter)).clamp_min(1)
+    cast = dimmed.mean((2, 3), keepdim=True) + DARKEST
+    return light * (strength * (luma(cast) / cast).clamp(1 / 8, 8).log()).exp()
+
+
+def exposure(light: Tensor, stops: Tensor) -> Tensor:
+    return light * stops.exp2()
+
+
+def channel_gains(light: Tensor, red: Tensor, green: Tensor, blue: Tensor) -> Tensor:
+    return light * torch.cat([red, green, blue], dim=1)
+
+
+def colour_matrix(light: Tensor, **shares: Tensor) -> Tensor:
+    """Each channel takes a share from the other two. Rows sum to one, so grey stays grey."""
+    none = light.new_zeros(len(light), 1, 1, 1)
+    entries = [shares.get(f"{to}_from_{source}", none) for to in CHANNELS for source in CHANNELS]
+    mixing = torch.cat(entries, dim=1).view(-1, 3, 3)
+    matrix = mixing + torch.diag_embed(1 - mixing.sum(2))
+    return (matrix @ light.flatten(2)).view_as(light)
+
+
+def _axes(light: Tensor) -> tuple[Tensor, Tensor]:
+    """Pixel centres from -1 to 1: down the frame as a column, and across it as a row."""
+    down, right = (
+        torch.linspace(1 / side - 1, 1 - 1 / side, side, device=light.device, dtype=light.dtype)
+        for side in light.shape[2:]
+    )
+    return down[:, None], right
+
+
+def vignette(light: Tensor, corner_stops: Tensor) -> Tensor:
+    """Darken the corners by `corner_stops`, with the square of the distance from the centre."""
+    down, right = ((-corner_stops / 2 * axis.square()).exp2() for axis in _axes(light))
+    return light * (down * right)
+
+
+def uneven_lighting(
+    light: Tensor, right_stops: Tensor, down_stops: Tensor, patch_stops: Tensor, chance: np.ndarray
+) -> Tensor:
+    """A slope from edge to edge along each axis, and soft random patches of light and shade."""
+    down, right = _axes(light)
+    waves = torch.arange(1, 4, device=light.device, dtype=light.dtype) * math.pi / 2
+    rows, columns = ((down + 1) * waves).cos(), ((right + 1) * waves[:, None]).cos()
+    # Nine products of cosines have a spread of 1.5.
+    patches = rows @ (normal_noise((1, 3, 3), chance, light.device) * patch_stops / 1.5) @ columns
+    return light * (patches + down_stops / 2 * down + right_stops / 2 * right).exp2()
+
+
+def blur(light: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
+    return gaussian_blur(light, sigma_px, widest_px)
+
+
+def noise(light: Tensor, shot: Tensor, read: Tensor, chance: np.ndarray) -> Tensor:
+    """`shot` is the standard deviation at white, and `read` that at black."""
+    variance = torch.addcmul(read.square() + DARKEST, light.relu(), shot.square())
+    return torch.addcmul(
+        light, variance.sqrt(), normal_noise(light.shape[1:], chance, light.device)
+    )
+
+
+def tone_curve(light: Tensor, shoulder: Tensor) -> Tensor:
+    """Roll the highlights off, holding middle grey. The sRGB curve follows in every camera."""
+    anchor = 1 + shoulder * MIDDLE_GREY
+    return light / torch.addcmul(1 / anchor, light.relu(), shoulder / anchor)

@@ -1,1 +1,0 @@
-"""Folders, images, labels and splits."""

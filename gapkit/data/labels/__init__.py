@@ -1,1 +1,0 @@
-"""Label formats: reading them into classes, and carrying them to resized images."""

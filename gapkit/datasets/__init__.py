@@ -1,0 +1,1 @@
+"""Datasets: their images, classes, splits and tiles, and the checks against leaks."""

@@ -1,0 +1,67 @@
+"""Tiles at native resolution, standing in for the images that they are cut from."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.frame import Wholes, cut_boxes, load
+from gapkit.annotations.geometry import Window, extent, windows
+from gapkit.datasets.examples import Example
+from gapkit.errors import BadFile
+from gapkit.formats.files import Sample
+from gapkit.formats.images.reading import upright_size
+from gapkit.runs.parallel import parallel_map
+
+
+def tile_of(example: Example, window: Window | None) -> Example:
+    if not window:
+        return example
+    size, truth = extent(window), example.truth
+    if isinstance(truth, Boxes):
+        inside = cut_boxes(truth.moved(example.size, np.negative(window[:2])), size)
+        truth = inside.moved(1 / np.array(size))
+    return Example(replace(example.sample, window=window), size, truth, example.size)
+
+
+def every_tile(sample: Sample, side: int) -> list[Sample]:
+    """An image that fits in one tile stays whole."""
+    own = windows(upright_size(sample.path), side)
+    return [replace(sample, window=window) for window in own] or [sample]
+
+
+def one_tile_each(samples: Sequence[Sample], side: int, seed: int) -> list[Sample]:
+    chosen = list(samples)
+    for index, place in enumerate(np.random.default_rng(seed).random(len(samples))):
+        with suppress(BadFile):  # It is named when it is read.
+            own = every_tile(samples[index], side)
+            chosen[index] = own[int(place * len(own))]
+    return chosen
+
+
+def some_tiles(
+    examples: Sequence[Example],
+    side: int,
+    most: int,
+    rng: np.random.Generator,
+    least_each: int = 1,
+    workers: int = 0,
+) -> list[Example]:
+    """About `most`, spread over the images. They come loaded, with each image decoded once."""
+    each, groups = max(least_each, math.ceil(most / max(len(examples), 1))), []
+    for example in (examples[index] for index in rng.permutation(len(examples))):
+        own: Sequence[Window | None] = windows(example.size, side) or [None]
+        groups.append([tile_of(example, own[n]) for n in rng.permutation(len(own))[:each]])
+        if (most := most - len(groups[-1])) <= 0:
+            break
+
+    def loaded(tiles: list[Example]) -> list[Example]:
+        wholes: Wholes = {}
+        for tile in tiles:
+            load(tile, side, wholes)
+        return tiles
+
+    return [tile for own in parallel_map(loaded, groups, workers=workers) for tile in own]

@@ -1,0 +1,147 @@
+"""The folders of a training or an evaluation, with every label and image checked."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gapkit.annotations.boxes import BOXES
+from gapkit.augment.recipe import Recipe
+from gapkit.datasets import leaks
+from gapkit.datasets.duplicates import ImageSignature, signatures
+from gapkit.datasets.examples import Example, read_examples
+from gapkit.errors import BadFile, GapkitError
+from gapkit.formats import names
+from gapkit.formats.files import ImageFolder, Sample, find_beside, find_images, spaced
+from gapkit.formats.labels import pairing
+from gapkit.runs.files import PathLike, enclosing, fingerprint
+from gapkit.runs.progress import Progress
+
+Folders = PathLike | Sequence[PathLike]
+
+
+@dataclass(frozen=True)
+class Domain:
+    typed: str
+    name: str
+    folder: ImageFolder  # without its test and validation images
+    pool: list[Example]
+    test: list[Example]  # empty, where the user set none apart
+    validation: list[Example]
+
+
+def _domain(
+    typed: str, name: str, folders: dict[str, ImageFolder], read: dict[str, list[Example]]
+) -> Domain:
+    """Subfolders that are named as test folders, or given as such, are not trained on."""
+    folder = folders["pool"]
+    spared, labelled = {sample.path for sample in folder.own_tests}, read.get("pool", [])
+    own = [example for example in labelled if example.sample.path in spared]
+    for other in folders.values():
+        if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
+            spared |= {sample.path for sample in other.samples}
+    final = [one for one in own if "test" in names.splits_in(one.sample.name.split("/")[:-1])]
+    pool = [example for example in labelled if example.sample.path not in spared]
+    kept = replace(folder, samples=[one for one in folder.samples if one.path not in spared])
+    test, validation = read.get("test", final or own), read.get("validation", [])
+    return Domain(typed, name, kept, pool, test, validation)
+
+
+class TrainingData:
+    """`renders` holds a folder for each format."""
+
+    def __init__(
+        self,
+        renders: Sequence[ImageFolder],
+        real: Sequence[PathLike],
+        test: Folders,
+        validation: Folders,
+        task: str | None,
+        classes: Sequence[str],
+        progress: Progress,
+    ) -> None:
+        pools = [find_images(folder, prefer_linear=False) for folder in real]
+        domain_names = names.domain_names([pool.root for pool in pools])
+        roles = {"pool": pools, "test": find_beside(test, domain_names)}
+        roles["validation"] = find_beside(validation, domain_names, "validation")
+        groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
+        self.folders = [*renders, *(folder for group in groups for folder in group.values())]
+        self.read_only = [path for one in self.folders for path in one.read_only]
+        # Photographs without any labels serve a search, pseudo-labels and zero shots.
+        with_labels = [
+            {role: one for role, one in group.items() if role != "pool" or pairing.labelled(one)}
+            for group in groups
+        ]
+        sets = [renders, *([*group.values()] for group in with_labels if group)]
+        self._labelled = labelled = read_examples(sets, task, classes, progress)
+        self.task, self.classes = labelled.task, labelled.classes
+        self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
+        self.renders = next(examples := iter(labelled.examples))
+        self.domains = [
+            _domain(
+                os.fspath(typed),
+                name,
+                group,
+                dict(zip(own, next(examples), strict=True)) if own else {},
+            )
+            for typed, name, group, own in zip(real, domain_names, groups, with_labels, strict=True)
+        ]
+        self.signatures: dict[Path, ImageSignature] = {}
+        self._digests: dict[Path, str] = {}
+
+    def _read(
+        self, lists: Sequence[list[Example]], size: int, progress: Progress
+    ) -> Iterator[ImageSignature]:
+        """Decodes every image, and drops from its list each that cannot be."""
+        paths = list({example.sample.path: None for examples in lists for example in examples})
+        for found in progress.track("checking", signatures(paths, size), len(paths)):
+            if isinstance(found, BadFile):
+                self.skipped.append(str(found))
+                progress.say(f"skipped {found}")
+            else:
+                self._digests[found.path] = found.digest
+                yield found
+        for examples in filter(None, lists):
+            examples[:] = [example for example in examples if example.sample.path in self._digests]
+            if not examples:
+                raise GapkitError(f"no labelled image could be read; {self.skipped[-1]}")
+
+    def check_real(self, size: int, progress: Progress) -> None:
+        for line in self.skipped:
+            progress.say(f"skipped {line}")
+        lists = [own for one in self.domains for own in (one.pool, one.test, one.validation)]
+        self.signatures = {found.path: found for found in self._read(lists, size, progress)}
+        for domain in self.domains:
+            tests = self.signatures_of(domain.test)
+            leaks.refuse_test_copies(tests, self.signatures_of(domain.pool))
+            leaks.refuse_test_copies(tests, self.signatures_of(domain.validation), "validation")
+
+    def check_renders(self, tests: Iterable[Example], size: int, progress: Progress) -> None:
+        leaks.refuse_test_copies(
+            self.signatures_of(tests), self._read(self.renders, size, progress)
+        )
+        for folder, examples in zip(self.folders, self.renders, strict=False):
+            if bare := len(folder.samples) - len(examples):
+                progress.say(f"{folder.root}: {bare} renders have no labels or cannot be read")
+
+    def fitting(self, recipe: Recipe) -> Recipe:
+        """In these classes, and rid of what other labels put in it."""
+        return recipe.without_labels().for_classes(self._labelled)
+
+    def unlabelled(
+        self, samples: Sequence[Sample], tests: Iterable[Example], size: int, most: int
+    ) -> dict[Sample, ImageSignature]:
+        """Those that may get pseudo-labels: readable, and no test image."""
+        if self.task != BOXES:
+            raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
+        chosen = {sample.path: sample for sample in spaced(samples, most)}
+        found = [one for one in signatures(chosen, size) if isinstance(one, ImageSignature)]
+        copies = {copy.path for _, copy in leaks.test_copies(self.signatures_of(tests), found)}
+        return {chosen[one.path]: one for one in found if one.path not in copies}
+
+    def signatures_of(self, examples: Iterable[Example]) -> list[ImageSignature]:
+        return [self.signatures[example.sample.path] for example in examples]
+
+    def identity(self, examples: Iterable[Example]) -> str:
+        """By the content of the images and their labels, so that moving a folder loses no work."""
+        return fingerprint([(self._digests[e.sample.path], e.label_digest) for e in examples])

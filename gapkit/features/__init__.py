@@ -1,0 +1,1 @@
+"""Backbones, and cached image and patch features."""

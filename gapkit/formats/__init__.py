@@ -1,0 +1,1 @@
+"""File formats: images, tables, and one module for each label format."""

@@ -1,0 +1,1 @@
+"""A recipe inside torch, torchvision, Albumentations and ultralytics training loops."""

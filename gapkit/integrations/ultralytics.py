@@ -1,0 +1,115 @@
+"""A recipe inside an ultralytics detection trainer. Importing this imports ultralytics."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from ultralytics.data.dataset import YOLODataset
+from ultralytics.models.yolo.detect import DetectionTrainer
+
+from gapkit.annotations.boxes import BOXES, Boxes
+from gapkit.annotations.geometry import working_size
+from gapkit.augment.camera.camera import plain_camera
+from gapkit.augment.fitting import render_frame
+from gapkit.augment.recipe import Recipe
+from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.datasets.classes import plain
+from gapkit.datasets.examples import read_examples
+from gapkit.errors import GapkitError, unknown
+from gapkit.formats.files import find_images
+from gapkit.formats.text import within
+from gapkit.integrations.torch_module import fresh_key
+from gapkit.runs.files import PathLike, as_path, enclosing
+
+RECENT = 256  # images, from which ultralytics draws its mosaics
+
+
+def _numbers(classes: Sequence[str], names: Mapping[int, str]) -> np.ndarray:
+    """The data set's number for each class. One class may go by any name."""
+    if len(classes) == len(names) == 1:
+        return np.zeros(1, int)
+    known = {str(n): n for n in names} | {plain(name): n for n, name in names.items()}
+    if strays := [name for name in classes if plain(name) not in known]:
+        raise unknown("class", strays[0], names.values())
+    return np.array([known[plain(name)] for name in classes], int)
+
+
+class RecipeDataset(YOLODataset):
+    """Reads the training folders as gapkit does, so EXR works and no cache is left in them."""
+
+    def __init__(self, recipe: Recipe, renders: Sequence[Path], **options: Any) -> None:
+        self.recipe, self.renders = recipe, renders
+        super().__init__(**options)
+
+    def get_img_files(self, img_path: str | list[str]) -> list[str]:
+        self.sources: list[tuple[Any, SceneCompositor, Recipe | None, np.ndarray]] = []
+        for path in map(Path, [img_path] if isinstance(img_path, str) else img_path):
+            rendered = not self.renders or bool(enclosing(path, self.renders))
+            folder = self.recipe.renders(path) if rendered else find_images(path, False)
+            found = read_examples([[folder]], BOXES)
+            with within(path):
+                numbers = _numbers(found.classes, self.data["names"])
+            compositor = SceneCompositor(found.examples[0][0], found.classes, self.recipe.size)
+            recipe = self.recipe.for_classes(found) if rendered else None
+            self.sources += [
+                (example, compositor, recipe, numbers) for example in compositor.renders
+            ]
+        if not any(recipe for _, _, recipe, _ in self.sources):
+            raise GapkitError(f"none of the training folders lies in {self.renders[0]}")
+        return [str(example.sample.path) for example, *_ in self.sources]
+
+    def _label(self, index: int, boxes: Boxes) -> dict[str, Any]:
+        """From boxes in shares of the frame."""
+        (example, _, _, numbers), boxes = self.sources[index], boxes[boxes.scores > 0]
+        centred = np.hstack([boxes.corners[:, :2] + boxes.sides / 2, boxes.sides])
+        return {
+            "im_file": str(example.sample.path),
+            "cls": numbers[boxes.classes].astype(np.float32)[:, None],
+            "bboxes": centred.astype(np.float32),
+            "segments": [],
+            "keypoints": None,
+            "normalized": True,
+            "bbox_format": "xywh",
+        }
+
+    def get_labels(self) -> list[dict]:
+        return [
+            self._label(n, example.truth) | {"shape": example.size[::-1]}
+            for n, (example, *_) in enumerate(self.sources)
+        ]
+
+    def get_image_and_label(self, index: int) -> dict[str, Any]:
+        (example, compositor, recipe, _), key = self.sources[index], fresh_key()
+        camera = recipe.camera_for(key) if recipe else plain_camera(example.sample.linear)
+        frame = render_frame(compositor, example, camera, key)
+        picture = cv2.resize(frame.pixels[..., ::-1], working_size(frame.size, np.max(self.imgsz)))
+        self.buffer[:] = [*self.buffer[-RECENT:], index]
+        shapes = dict.fromkeys(("ori_shape", "resized_shape"), picture.shape[:2])
+        label = self._label(index, frame.boxes.moved(1 / np.array(frame.size)))
+        return self.update_labels_info(label | shapes | {"img": picture, "ratio_pad": (1, 1)})
+
+
+def yolo_trainer(recipe: PathLike | Recipe, renders: PathLike | Sequence[PathLike] = ()) -> type:
+    """For `model.train(trainer=...)`. Left out, `renders` are all of the training folders."""
+    if (loaded := Recipe.load(recipe)).tile:
+        raise GapkitError("ultralytics trains on whole files; `apply` writes this recipe's tiles")
+    folders = list(map(as_path, [renders] if isinstance(renders, str | os.PathLike) else renders))
+
+    class RecipeTrainer(DetectionTrainer):
+        def build_dataset(
+            self, img_path: str, mode: str = "train", batch: int | None = None
+        ) -> Any:
+            if mode != "train":
+                return super().build_dataset(img_path, mode, batch)
+            args = self.args
+            if args.classes or args.single_cls or args.rect or args.fraction != 1:
+                raise GapkitError(
+                    "a recipe cannot be combined with classes, single_cls, rect or fraction"
+                )
+            options = {"imgsz": args.imgsz, "batch_size": batch, "hyp": args, "data": self.data}
+            return RecipeDataset(loaded, folders, img_path=img_path, augment=True, **options)
+
+    return RecipeTrainer

@@ -1,1 +1,0 @@
-"""A recipe inside someone else's training loop."""

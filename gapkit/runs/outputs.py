@@ -1,0 +1,116 @@
+"""Output folders: one process at a time, resumable, and safe for what a person put there."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from gapkit.errors import GapkitError
+from gapkit.runs.files import atomic_write
+from gapkit.runs.progress import Progress
+
+LOCK = ".gapkit-lock"
+# Marks a folder as gapkit's output, so that it is never read back as part of an input.
+RECEIPT = "gapkit.json"
+
+
+def write_receipt(stage: Path, job: str, facts: dict) -> None:
+    atomic_write(stage / RECEIPT, json.dumps({"job": job} | facts, indent=2))
+
+
+def read_receipt(out: Path, job: str) -> dict | None:
+    """The facts that this very job left in `out`."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
+            return receipt
+    return None
+
+
+@contextmanager
+def locked(folder: Path, out: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise GapkitError(f"another gapkit is writing {out}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Run:
+    """A folder of results. Each distinct job keeps its own state in `studies/`."""
+
+    folder: Path
+    state: Path
+    progress: Progress
+
+    def _is_foreign(self, path: Path, name: str, content: bytes) -> bool:
+        """Whether overwriting `path` would lose something of which no study holds a copy."""
+        if not path.exists() or (present := path.read_bytes()) == content:
+            return False
+        return all(copy.read_bytes() != present for copy in self.state.parent.glob(f"*/{name}"))
+
+    def publish(self, name: str, result: str | bytes) -> Path:
+        """Write a result under its name. A file that would be lost by that is renamed first."""
+        content, path = result.encode() if isinstance(result, str) else result, self.folder / name
+        foreign = self._is_foreign(path, name, content)
+        atomic_write(self.state / name, content)
+        if foreign:
+            names = (path.with_stem(f"{path.stem}-old-{number}") for number in count(1))
+            kept = path.rename(next(name for name in names if not name.exists()))
+            self.progress.say(f"The earlier {path} is now {kept.name}")
+        atomic_write(path, content)
+        return path
+
+    def publish_editable(self, name: str, text: str) -> Path:
+        """Write a file that people edit: under its name, or beside it if that one was edited."""
+        path, numbers = self.folder / name, count(2)
+        while self._is_foreign(path, name, text.encode()):
+            path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
+        atomic_write(self.state / name, text)
+        atomic_write(path, text)
+        return path
+
+
+@contextmanager
+def open_run(folder: Path, job: str, progress: Progress) -> Iterator[Run]:
+    with locked(folder, folder):
+        state = folder / "studies" / job[:12]
+        state.mkdir(parents=True, exist_ok=True)
+        yield Run(folder, state, progress)
+
+
+@contextmanager
+def staged(out: Path, job: str) -> Iterator[Path]:
+    """A hidden folder that becomes `out` once whole. A rerun of the job finds what it holds."""
+    # A folder that already exists may be a mount or someone's working folder: fill it in place.
+    in_place = out.exists()
+    holder = (out if in_place else out.parent) / f".{out.name}.gapkit-partial"
+    if in_place and any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise GapkitError(f"{out} already holds files; choose a new or empty folder")
+    stage = holder / job
+    with locked(holder, out):
+        for abandoned in set(holder.iterdir()) - {stage, holder / LOCK}:
+            shutil.rmtree(abandoned)
+        for draft in stage.rglob(".*.draft"):
+            draft.unlink()
+        try:
+            yield stage
+            if in_place:
+                for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == RECEIPT):
+                    entry.rename(out / entry.name)
+                stage.rmdir()
+            else:
+                stage.rename(out)
+        finally:
+            if not stage.exists():
+                shutil.rmtree(holder, ignore_errors=True)

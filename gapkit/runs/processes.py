@@ -1,0 +1,96 @@
+"""Child processes for long jobs, so that one that crashes or patches libraries harms no other."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from multiprocessing import Pipe
+from typing import Any, Self, TypeVar
+
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from gapkit.errors import GapkitError
+from gapkit.runs.progress import Progress
+
+Result = TypeVar("Result")
+
+
+class Crashed(GapkitError):
+    """The process died, or ran out of memory."""
+
+
+class _Relay(Progress):
+    """In the child: hands progress to the parent."""
+
+    pipe: Any = None
+
+    def advance(self, task: str, done: int, total: int) -> None:
+        self.pipe.send(("advance", task, done, total))
+
+    def say(self, line: str) -> None:
+        self.pipe.send(("say", line))
+
+
+def _start(pipe: Any, parent: int) -> None:
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    _Relay.pipe = pipe
+    os.dup2(2, 1)  # The parent's stdout is for its result.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def _call(function: Callable[..., Result], arguments: tuple) -> Result:
+    try:
+        return function(*arguments, _Relay())
+    except Exception as error:
+        if isinstance(error, MemoryError) or "out of memory" in str(error):
+            raise Crashed("out of memory; lower --batch-size or --size") from None
+        raise
+
+
+class ChildProcess:
+    """One process, started at the first call, and again after a crash."""
+
+    def __init__(self) -> None:
+        self._executor: ProcessPoolExecutor | None = None
+        self._inbox, self._outbox = Pipe(duplex=False)
+
+    def call(self, function: Callable[..., Result], *arguments: Any, progress: Progress) -> Result:
+        """Runs `function(*arguments, progress)` there, and waits for it."""
+        # loky would take decoded pictures for a leak, and restart the process.
+        keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+        # Some backbones need a gradient that MPS has no kernel for.
+        keep["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"
+        self._executor = self._executor or ProcessPoolExecutor(
+            1, initializer=_start, initargs=(self._outbox, os.getpid()), env=keep
+        )
+        future = self._executor.submit(_call, function, arguments)
+        while True:
+            finished = wait([future], timeout=0.1).done
+            while self._inbox.poll():
+                hook, *values = self._inbox.recv()
+                getattr(progress, hook)(*values)
+            if finished:
+                break
+        try:
+            return future.result()
+        except BrokenProcessPool as error:
+            self.close()
+            raise Crashed("its process died, perhaps for want of memory") from error
+
+    def close(self) -> None:
+        if executor := self._executor:
+            self._executor = None
+            executor.shutdown(kill_workers=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

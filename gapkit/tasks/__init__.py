@@ -1,0 +1,1 @@
+"""Detection and segmentation: all that differs between them."""

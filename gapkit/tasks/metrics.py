@@ -1,0 +1,151 @@
+"""Accuracy, the same for every evaluator, with the evidence from which it can be resampled."""
+
+import io
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from gapkit.annotations.boxes import UNLABELLED, Boxes
+
+CONFIDENT = 0.25  # where precision and recall are read; fixed, as test images may set no threshold
+MOST_DETECTIONS = 100  # COCO's, for each image and class
+RECALLS = np.linspace(0, 1, 101)
+BOX_METRICS, MASK_METRICS = (
+    ("map50", "map50_95", "precision", "recall"),
+    ("miou", "dice", "pixel_accuracy"),
+)
+
+
+def _ratio(part: Any, whole: Any) -> np.ndarray:
+    """NaN where there is nothing to count."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(whole > 0, part / whole, np.nan)
+
+
+def plain_number(value: Any) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if np.isfinite(value) else None
+
+
+def class_mean(values: np.ndarray) -> np.ndarray:
+    """Over the last axis, and over the classes that are present."""
+    return _ratio(np.nansum(values, -1), (~np.isnan(values)).sum(-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    by_class: dict[str, np.ndarray]  # the headline metric comes first; NaN for an absent class
+    evidence: dict[str, np.ndarray]
+
+    @property
+    def headline(self) -> float:
+        return float(class_mean(next(iter(self.by_class.values()))))
+
+    def to_dict(self, classes: Sequence[str]) -> dict[str, Any]:
+        """Each metric's mean over the classes, and its values under `classes`."""
+        means = {
+            metric: plain_number(class_mean(values)) for metric, values in self.by_class.items()
+        }
+        each = {
+            name: {metric: plain_number(values[index]) for metric, values in self.by_class.items()}
+            for index, name in enumerate(classes)
+        }
+        return means | {"classes": each}
+
+    def resampled(self, weights: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """(draws, classes) of the headline metric. Image i counts `weights[:, blocks[i]]` times."""
+        members = np.eye(weights.shape[1])[blocks].T
+        if "overlaps" in self.evidence:
+            both, either = (weights @ (members @ part) for part in self.evidence["overlaps"])
+            return _ratio(both, either)
+        images, classes, hits = self.evidence["detections"]
+        totals = weights @ (members @ self.evidence["objects"])
+        columns = []
+        for category, total in enumerate(totals.T):
+            own = classes == category
+            columns.append(_average_precision(weights, blocks[images[own]], hits[own] > 0, total))
+        return np.column_stack(columns)
+
+
+def _average_precision(
+    weights: np.ndarray, blocks: np.ndarray, hits: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
+    """COCO's 101-point AP for each row of weights, from detections in order of confidence."""
+    seen = np.zeros((hits.sum() + 1, weights.shape[1]))
+    np.add.at(seen, (np.cumsum(hits) - hits, blocks), 1)
+    found, made = weights[:, blocks[hits]].cumsum(1), weights @ seen[:-1].cumsum(0).T
+    precision = np.pad(found / np.maximum(made, 1), ((0, 0), (0, 1)))
+    best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    recalls = found / np.maximum(totals, 1)[:, None]
+    means = [top[row.searchsorted(RECALLS)].mean() for top, row in zip(best, recalls, strict=True)]
+    return np.where(totals > 0, means, np.nan)
+
+
+def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> COCO:
+    annotations: list[dict] = []
+    for image, boxes in enumerate(images):
+        spans = np.hstack([boxes.corners[:, :2], boxes.sides]).tolist()
+        for box, category, score in zip(spans, boxes.classes.tolist(), boxes.scores, strict=True):
+            crowd = int(is_truth and not score)
+            record = {"image_id": image, "category_id": category, "bbox": box, "score": score}
+            annotations.append(record | {"id": len(annotations) + 1, "area": 1, "iscrowd": crowd})
+    coco = COCO()
+    ids = [[{"id": number} for number in range(count)] for count in (len(images), classes)]
+    coco.dataset = {"images": ids[0], "categories": ids[1], "annotations": annotations}
+    coco.createIndex()
+    return coco
+
+
+def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
+    """From each image's labels and predictions, by pycocotools."""
+    truths, predictions = zip(*pairs, strict=True)
+    objects = np.array([np.bincount(t.classes[t.scores > 0], minlength=classes) for t in truths])
+    with redirect_stdout(io.StringIO()):
+        scorer = COCOeval(
+            _as_coco(truths, classes, True), _as_coco(predictions, classes, False), "bbox"
+        )
+        # COCO's limit would cap the recall of a crowded image.
+        most = MOST_DETECTIONS if objects.max() <= MOST_DETECTIONS else 2 * int(objects.max())
+        scorer.params.maxDets, scorer.params.areaRng = [most], scorer.params.areaRng[:1]
+        scorer.evaluate()
+        scorer.accumulate()
+    precision = scorer.eval["precision"][..., 0, 0].mean(1)
+    precision = np.where(precision < 0, np.nan, precision)
+    rows = [
+        (score, image["image_id"], image["category_id"], match > 0)
+        for image in filter(None, scorer.evalImgs)
+        for score, match, ignored in zip(
+            image["dtScores"], image["dtMatches"][0], image["dtIgnore"][0], strict=True
+        )
+        if not ignored
+    ]
+    table = np.reshape(rows, (-1, 4))
+    table = table[np.argsort(-table[:, 0], kind="stable")]
+    detections, totals = table[:, 1:].T.astype(np.int32), objects.sum(0)
+    _, sure, hits = detections[:, table[:, 0] >= CONFIDENT]
+    made, found = (np.bincount(sure, counted, minlength=classes) for counted in (None, hits))
+    exact = np.where(totals > 0, found / np.maximum(made, 1), np.nan)
+    values = precision[0], precision.mean(0), exact, _ratio(found, totals)
+    return Score(
+        dict(zip(BOX_METRICS, values, strict=True)), {"detections": detections, "objects": objects}
+    )
+
+
+def score_masks(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> Score:
+    """From each image's true and predicted classes, with the pixels of all images pooled."""
+    counts = []
+    for truth, predicted in pairs:
+        cells = (truth.astype(np.uint16) * classes + predicted)[truth != UNLABELLED]
+        matrix = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+        both = matrix.diagonal()
+        counts.append([both, matrix.sum(0) + matrix.sum(1) - both, np.full(classes, matrix.sum())])
+    by_image = np.swapaxes(counts, 0, 1)
+    both, either, pixels = by_image.sum(1)
+    accuracy = np.where(either > 0, _ratio(pixels - either + both, pixels), np.nan)
+    values = _ratio(both, either), _ratio(2 * both, either + both), accuracy
+    return Score(dict(zip(MASK_METRICS, values, strict=True)), {"overlaps": by_image[:2]})

@@ -1,0 +1,1 @@
+"""Reading thermal frames, their times, masks and references."""

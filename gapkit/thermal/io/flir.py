@@ -1,0 +1,93 @@
+"""FLIR's radiometric JPEG: counts, and the settings that turn them into degrees."""
+
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import flyr
+import numpy as np
+from PIL import Image
+
+from gapkit.errors import BadFile, check_between, unknown
+from gapkit.formats.images.reading import DECODER_ERRORS, decoding, orientation_of, upright
+
+ZERO_C = 273.15
+
+
+@dataclass(frozen=True)
+class Setting:
+    """As a user gives it. The file holds `value * factor + offset`."""
+
+    stored_as: str
+    low: float
+    high: float
+    unit: str = ""
+    factor: float = 1
+    offset: float = 0
+
+
+SETTINGS = {
+    "emissivity": Setting("emissivity", 0.1, 1),
+    "reflected": Setting("reflected_apparent_temperature", -80, 100, " °C", offset=ZERO_C),
+    "air": Setting("atmospheric_temperature", -60, 70, " °C", offset=ZERO_C),
+    "humidity": Setting("relative_humidity", 0, 100, "%", factor=0.01),
+    "distance": Setting("object_distance", 0, 5000, " m"),
+}
+# Without these, degrees rise with the counts whatever else the file says.
+NEUTRAL = {"emissivity": 1, "object_distance": 0, "ir_window_transmission": 1}
+NEUTRAL |= {"relative_humidity": 0, "atmospheric_temperature": 293, "ir_window_temperature": 293}
+NEUTRAL |= {"reflected_apparent_temperature": 293}
+
+
+def check_settings(given: Mapping[str, float]) -> None:
+    for name, value in given.items():
+        if not (setting := SETTINGS.get(name)):
+            raise unknown("option", name, SETTINGS)
+        named = f"{name} in {setting.unit.strip()}" if setting.unit else name
+        check_between(named, value, setting.low, setting.high)
+
+
+def is_flir(path: Path) -> bool:
+    with suppress(*DECODER_ERRORS), Image.open(path) as image:
+        return any(part.startswith(b"FLIR\0") for _, part in getattr(image, "applist", []))
+    return False
+
+
+class Thermogram:
+    def __init__(self, path: Path) -> None:
+        self.path, self.orientation = path, orientation_of(path)
+        with decoding(path):
+            self._record: Any = flyr.unpack(io.BytesIO(path.read_bytes()))
+
+    def _celsius(self, stored: Mapping[str, float]) -> np.ndarray:
+        with decoding(self.path), np.errstate(all="ignore"):
+            values = self._record.adjust_metadata(in_place=False, **stored).celsius
+        return upright(values.astype(np.float32), self.orientation)
+
+    def apparent(self) -> np.ndarray:
+        """The scene as a black body, which is enough to align on."""
+        return self._celsius(NEUTRAL)
+
+    def celsius(self, given: Mapping[str, float]) -> tuple[np.ndarray, dict[str, float]]:
+        """The temperatures, and the settings that gave them."""
+        used = {}
+        for name, setting in SETTINGS.items():
+            stored = (self._record.metadata[setting.stored_as] - setting.offset) / setting.factor
+            used[name] = value = given.get(name, round(stored, 4))
+            if not setting.low <= value <= setting.high:
+                stated = f"its stored {name} setting, {value:g}{setting.unit}, is implausible"
+                raise BadFile(self.path, f"{stated}; give the true value with --{name}")
+        stored_forms = {s.stored_as: used[n] * s.factor + s.offset for n, s in SETTINGS.items()}
+        # flyr sends the light through two paths of half the distance, and FLIR's own programs
+        # through one. The air's loss goes with the root of the distance, so half makes them agree.
+        stored_forms["object_distance"] /= 2
+        return self._celsius(stored_forms), used
+
+    @property
+    def photograph_shape(self) -> tuple[int, ...] | None:
+        """Of the photograph inside the file, if there is one."""
+        optical = self._record.optical
+        return None if optical is None else upright(optical, self.orientation).shape[:2]

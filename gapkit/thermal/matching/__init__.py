@@ -1,1 +1,0 @@
-"""Finding where one camera's frame lies in the other's. Nothing here reads a file."""

@@ -1,1 +1,0 @@
-"""Thermal files as they come: their values, their units, their times and their masks."""

@@ -1,0 +1,1 @@
+"""Registering thermal frames to RGB frames."""

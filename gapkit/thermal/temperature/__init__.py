@@ -1,0 +1,1 @@
+"""Temperature and water stress, by frame and by plot."""

@@ -1,0 +1,1 @@
+"""RGB-to-thermal image translation."""

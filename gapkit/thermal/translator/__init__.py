@@ -1,1 +1,0 @@
-"""An unpaired translator from RGB to thermal, and its score."""

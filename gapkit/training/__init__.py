@@ -1,0 +1,1 @@
+"""Training a model: settings, sampling, the loop and pseudo-labels."""
