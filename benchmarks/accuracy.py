@@ -18,14 +18,14 @@ from published import adapted
 
 from gapkit import Recipe
 from gapkit.augment.camera.camera import plain_camera
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.training_data import TrainingData
 from gapkit.episodes import runner
 from gapkit.episodes.conditions import Condition
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.recipes import hand_set
-from gapkit.formats.files import find_images
-from gapkit.models.evaluator import DEFAULTS, find_evaluator
+from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.progress import SILENT
 from gapkit.training.job import TrainingJob
 
@@ -57,13 +57,16 @@ class Bench:
     """One domain's labelled images, and the trainings that are planned on them."""
 
     def __init__(self, domain: str, renders: dict[str, Path], device: str) -> None:
-        real, folders = DOMAINS[domain][1], [find_images(one) for one in renders.values()]
+        real, folders = (
+            DOMAINS[domain][1],
+            [Dataset.open(one, prefer_linear=True) for one in renders.values()],
+        )
         self.data = data = TrainingData(folders, [real / "train"], real / "valid", (), None, ())
         data.check_real(SIZE, SILENT)
         [self.domain] = data.domains
         data.check_renders(self.domain.test, SIZE, SILENT)
         self.fold = Fold(self.domain.pool, {"": self.domain.test}, self.domain.folder)
-        model = find_evaluator(DEFAULTS[data.task])
+        model = find_evaluator(data.task.default_evaluator)
         names = ("steps", "batch_size", "learning_rate")
         schedule = {"size": SIZE} | {name: getattr(model, name) for name in names}
         examples = dict(zip(renders, data.renders, strict=True))
@@ -101,7 +104,7 @@ def planned(domain: str, seeds: int, work: Path, device: str):
             )
             less = f"{key}-{part}", Ablated(**vars(whole), part=part)
             arms[f"gapkit less its {part}"] = (key, whole) if idle else less
-        if bench.data.task == "boxes" and shots < 5:
+        if bench.data.task.name == "boxes" and shots < 5:
             arms["gapkit with pseudo-labels"] = bench.job("pseudo-labels", shots, seed, recipe)
         for name, job in arms.items():
             yield name, shots, seed, *job

@@ -16,7 +16,7 @@ from apply import STAGES, kornia_chain
 from harness import DOMAINS, GAPKIT, timed
 
 import gapkit
-from gapkit.formats.files import find_images
+from gapkit.datasets.dataset import Dataset
 from gapkit.formats.images.reading import read_image
 from gapkit.runs.devices import pick_device
 
@@ -40,7 +40,10 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     args, (renders, real) = parser.parse_args(), DOMAINS["day"]
     device, work = pick_device(args.device), args.work.resolve() / "devices"
-    pictures = [read_image(one.path, 416) for one in find_images(renders).samples[:BATCH]]
+    pictures = [
+        read_image(one.path, 416)
+        for one in Dataset.open(renders, prefer_linear=True).samples[:BATCH]
+    ]
     batch = torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2).contiguous() / 255
     for jpeg in (True, False):
         stages = {name: one for name, one in STAGES.items() if jpeg or name != "jpeg"}

@@ -11,12 +11,15 @@ import numpy as np
 from harness import DOMAINS, SHARED, once, timed, yardstick
 
 from gapkit.annotations.geometry import size_of
-from gapkit.formats.files import find_images
+from gapkit.annotations.placement import Placement
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.export import LabelExport, Written
 from gapkit.formats.images.encoding import png_bytes
 from gapkit.formats.images.reading import read_image
 from gapkit.formats.images.resizing import resize
 from gapkit.runs.files import atomic_write
 from gapkit.runs.parallel import parallel_map
+from gapkit.runs.progress import SILENT
 
 SIZE = 416
 FOURIER_BAND = 0.01  # of the frequencies along each side
@@ -60,16 +63,21 @@ def adapted(domain: str, method: str, work: Path) -> Path:
     if out.exists():
         return out
     change = {"histogram": histogram, "fourier": fourier}.get(method) or staged_search(domain, work)
-    renders, real = find_images(DOMAINS[domain][0]), find_images(DOMAINS[domain][1] / "train")
+    renders, real = (
+        Dataset.open(DOMAINS[domain][0], prefer_linear=True),
+        Dataset.open(DOMAINS[domain][1] / "train", prefer_linear=True),
+    )
     draft = out.with_suffix(".draft")
 
-    def write(number: int) -> None:
+    labels = LabelExport(renders.read_labels(), None, None, SILENT)
+
+    def write(number: int) -> Written:
         sample, rng = renders.samples[number], np.random.default_rng(number)
         photograph = read_image(real.samples[rng.integers(len(real.samples))].path, SIZE)
         pixels = change(read_image(sample.path, SIZE), photograph, rng).clip(0, 255).round()
         atomic_write(draft / f"images/{sample.name}.png", png_bytes(pixels.astype(np.uint8)))
-        for label in sample.labels:
-            atomic_write(draft / label.parent.name / label.name, label.read_bytes())
+        whole = [(sample.name, Placement.whole(size_of(pixels)))]
+        return labels.write(draft, whole, f"{sample.name}.png", sample.split)
 
-    list(parallel_map(write, range(len(renders.samples))))
+    labels.finish(draft, parallel_map(write, range(len(renders.samples))))
     return shutil.move(draft, out)

@@ -16,7 +16,8 @@ from harness import DOMAINS, once
 from scipy import stats
 
 import gapkit
-from gapkit.formats.files import find_images, shuffled
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.sampling import shuffled
 
 SHOTS, EPISODES, DRAWS = (1, 5), 6, ("random", "select")
 NAMES = ("day", "night", "peanut-jpg")
@@ -24,7 +25,7 @@ NAMES = ("day", "night", "peanut-jpg")
 
 def episode(domain: str, draw: str, seed: int, work: Path) -> list[float]:
     renders, real = DOMAINS[domain]
-    whole = find_images(real / "train")
+    whole = Dataset.open(real / "train", prefer_linear=True)
     half = replace(whole, samples=shuffled(whole.samples, seed)[::2])
     options = {"shots": SHOTS, "episodes": 1, "arms": ["synthetic"], "draw": draw, "seed": seed}
     found = gapkit.evaluate(renders, half, test=real / "valid", out=work, **options)

@@ -21,8 +21,8 @@ import OpenEXR
 from harness import DOMAINS, GAPKIT, once, searched, timed
 
 from gapkit import Recipe
+from gapkit.datasets.dataset import Dataset
 from gapkit.episodes.recipes import hand_set
-from gapkit.formats.files import find_images
 
 SMALL, LARGE, PICTURES = (640, 480), (5472, 3648), 40
 KINDS = {
@@ -41,7 +41,7 @@ print(time.perf_counter() - start)
 
 
 def make(folder: Path, count: int, size: tuple[int, int], suffix: str) -> None:
-    samples = find_images(DOMAINS["day"][0]).samples[:PICTURES]
+    samples = Dataset.open(DOMAINS["day"][0], prefer_linear=True).samples[:PICTURES]
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True, exist_ok=True)
 
@@ -58,7 +58,10 @@ def make(folder: Path, count: int, size: tuple[int, int], suffix: str) -> None:
 
     for n in range(count):
         (folder / f"images/{n:05}.{suffix}").write_bytes(content(n % PICTURES) + n.to_bytes(4))
-        shutil.copy(samples[n % PICTURES].labels[0], folder / f"labels/{n:05}.txt")
+        image = samples[n % PICTURES].path
+        shutil.copy(
+            image.parents[1] / "labels" / f"{image.stem}.txt", folder / f"labels/{n:05}.txt"
+        )
 
 
 def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict]]:

@@ -19,19 +19,19 @@ from scipy.optimize import nnls
 from scipy.stats import spearmanr, zscore
 
 from gapkit import Camera, Recipe
-from gapkit.annotations.frame import load
 from gapkit.augment.fitting import render_frame
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import ColourStats, SizeStats
 from gapkit.augment.scene.scene import Scene
+from gapkit.augment.scene.statistics import ColourStats, size_stats
 from gapkit.augment.stages import Stage
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import spaced
 from gapkit.episodes.recipes import JITTER
 from gapkit.episodes.runner import run_jobs
 from gapkit.features.extractor import FeatureExtractor, ImageView
+from gapkit.features.feature_set import DEFAULT_BACKBONE, Features
 from gapkit.features.patches import Patches, PatchFeatures
-from gapkit.formats.files import spaced
 from gapkit.gap.distances import raw_terms, units
-from gapkit.gap.terms import DEFAULT_BACKBONE, Features
 from gapkit.runs.devices import one_thread_a_worker
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT
@@ -58,8 +58,9 @@ def varied(found: Recipe, count: int) -> list[Recipe]:
     for number in range(count):
         stages = {**bases[number % 4], **Camera.from_dict({"stages": SPOILERS[number % 5]}).stages}
         zoom = round(2 ** rng.uniform(-2, 1), 2)
-        objects = camera.labelled_scene.objects if rng.random() < 0.6 else {}
-        scene = Scene(Stage({"zoom": (zoom / 1.25, zoom * 1.25)}), objects)
+        fitted = camera.labelled_scene.stages if rng.random() < 0.6 else {}
+        objects = {name: stage for (_, name), stage in fitted.items() if name}
+        scene = Scene.of(scale=Stage({"zoom": (zoom / 1.25, zoom * 1.25)}), objects=objects)
         recipes.append(replace(found, cameras={"varied": Camera(stages, scene=scene)}))
     return recipes
 
@@ -77,15 +78,15 @@ def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) ->
         compositor.categories,
     )
     real = extractor.features([ImageView.plain(one.sample) for one in spaced(pool, 40)], SILENT)
-    side = SizeStats.of([load(one, SIZE) for one in five], classes[0]).side
+    side = size_stats([load_frame(one, SIZE) for one in five], classes[0]).side
     with one_thread_a_worker(extractor.device):
         transfer, rows = PatchFeatures(compositor, pool, extractor, 0), []
         labelled = transfer.photographs(five, on_objects=True)
-        [searched_camera] = data.fitting(found).cameras.values()
+        [searched_camera] = found.without_labels().for_classes(data.labelled).cameras.values()
         category, likeness = next(iter(spot(transfer, searched_camera).items()))
         wanted = look_where(transfer.real, likeness).difference
         for recipe in recipes:
-            [camera] = data.fitting(recipe).cameras.values()
+            [camera] = recipe.without_labels().for_classes(data.labelled).cameras.values()
             frames = [
                 render_frame(compositor, one, camera, one.sample.name)
                 for one in spaced(compositor.renders, 12)
@@ -102,7 +103,7 @@ def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) ->
                 "look": np.linalg.norm(ColourStats.of(frames, category).difference - wanted),
                 "spotted probe": probe(patches, objects, transfer.real, likeness.clip(0.25, 1)),
                 "probe": probe(patches, objects, labelled, labelled.shares(classes)),
-                "size": abs(np.log(SizeStats.of(frames, classes[0]).side / side)),
+                "size": abs(np.log(size_stats(frames, classes[0]).side / side)),
             }
             rows.append(row | transfer.terms(patches))
     return {name: [float(row[name]) for row in rows] for name in FREE + LABELLED}

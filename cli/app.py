@@ -10,7 +10,7 @@ import typer
 import gapkit
 from gapkit.errors import GapkitError
 
-from . import accuracy, commands, thermal
+from . import accuracy, commands, datasets, thermal
 from .options import ManyValues
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    *(datasets.inspect, datasets.convert),
     *(commands.measure, commands.search, commands.apply, commands.select),
     *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare),
     *(commands.report, commands.demo),

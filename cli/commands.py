@@ -215,7 +215,12 @@ def apply(
     copies: Annotated[int, Option(help="Copies of each render.")] = 1,
     file_format: Annotated[str, Option("--format", help="png or jpg.")] = "png",
     seed: Seed = 0,
-    labels: Annotated[bool, Option(help="Carry the labels over.")] = True,
+    labels: Annotated[
+        str | None,
+        Option(metavar="FORMAT", help="yolo, coco, voc or masks. Default: as they came."),
+    ] = None,
+    no_labels: Annotated[bool, Option("--no-labels", help="Write the images alone.")] = False,
+    task: Annotated[str | None, Option(help="With --labels: boxes, or masks for polygons.")] = None,
     device: Device = "auto",
     ray: Ray = None,
     as_json: Json = False,
@@ -232,7 +237,8 @@ def apply(
             copies=copies,
             format=file_format,
             seed=seed,
-            labels=labels,
+            labels=not no_labels and (labels or True),
+            task=task,
             device=device,
             progress=progress,
         )

@@ -69,14 +69,14 @@ def working(ray: str | None = None) -> Iterator[Bars]:
         bars.close()
 
 
-def leave_report(result: Any, inputs: Sequence[str] = ()) -> None:
+def leave_report(result: Any, inputs: Sequence[str] = (), out: str | None = None) -> None:
     """A result is never lost for want of a place for its page."""
     from gapkit.reports.reporting import folder_for, report
 
     try:
-        check_outside(folder_for(result), map(as_path, inputs))
+        check_outside(as_path(out) if out else folder_for(result), map(as_path, inputs))
         with working():
-            print(f"Report: {report(result)}")
+            print(f"Report: {report(result, out)}")
     except (GapkitError, OSError) as error:
         print(f"No report was written: {error}", file=sys.stderr)
 

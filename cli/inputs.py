@@ -7,8 +7,8 @@ from typing import Any
 
 from gapkit.augment.recipe import Recipe
 from gapkit.errors import GapkitError
+from gapkit.features.feature_set import DEFAULT_BACKBONE
 from gapkit.formats.limits import DEFAULT_SIZE
-from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.runs.manifest import MANIFEST, SINCE_SEARCH, Manifest
 from gapkit.runs.progress import Progress
 

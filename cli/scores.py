@@ -94,7 +94,7 @@ def show_evaluation(result: "Evaluation") -> None:
     ]
     keys = ["arm", "shots", *varying(result.regimes, PLACES)]
     _show("Regimes, against seen genotypes in seen environments", result.regimes, keys, cells)
-    unit = "boxes" if result.task == "boxes" else "pixels"
+    unit = "boxes" if any("boxes" in row for row in result.labelled) else "pixels"
     cells = [{name: f"{n:,.0f}" for name, n in row[unit].items()} for row in result.labelled]
     _show(
         f"Labelled {unit}, on average",

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from gapkit.augment.apply import apply as apply
     from gapkit.augment.camera.camera import Camera as Camera
     from gapkit.augment.recipe import Recipe as Recipe
+    from gapkit.datasets.conversion import Converted as Converted
+    from gapkit.datasets.conversion import convert as convert
+    from gapkit.datasets.inspection import Inspection as Inspection
+    from gapkit.datasets.inspection import inspect as inspect
     from gapkit.episodes.evaluation import evaluate as evaluate
     from gapkit.episodes.published import Comparison as Comparison
     from gapkit.episodes.published import compare as compare
@@ -22,8 +26,8 @@ if TYPE_CHECKING:
     from gapkit.gap.results import Measurement as Measurement
     from gapkit.gap.selection import Selection as Selection
     from gapkit.gap.selection import select as select
+    from gapkit.integrations.albumentations import RecipeAugmentation as RecipeAugmentation
     from gapkit.integrations.torch_module import RecipeModule as RecipeModule
-    from gapkit.integrations.torchvision import RecipeAugmentation as RecipeAugmentation
     from gapkit.integrations.torchvision import RecipeTransform as RecipeTransform
     from gapkit.integrations.ultralytics import yolo_trainer as yolo_trainer
     from gapkit.models.evaluator import Evaluator as Evaluator
@@ -52,16 +56,18 @@ _HOMES = {
     "Camera": "augment.camera.camera",
     "Comparison": "episodes.published",
     "Course": "training.course",
+    "Converted": "datasets.conversion",
     "DomainGap": "gap.results",
     "Evaluation": "episodes.results",
     "Evaluator": "models.evaluator",
     "Frame": "annotations.frame",
     "GapkitError": "errors",
+    "Inspection": "datasets.inspection",
     "Measurement": "gap.results",
     "Predicted": "models.prediction",
     "Progress": "runs.progress",
     "Recipe": "augment.recipe",
-    "RecipeAugmentation": "integrations.torchvision",
+    "RecipeAugmentation": "integrations.albumentations",
     "RecipeModule": "integrations.torch_module",
     "RecipeTransform": "integrations.torchvision",
     "SearchResult": "searches.results",
@@ -73,7 +79,9 @@ _HOMES = {
     "apply": "augment.apply",
     "cluster": "runs.cluster",
     "compare": "episodes.published",
+    "convert": "datasets.conversion",
     "evaluate": "episodes.evaluation",
+    "inspect": "datasets.inspection",
     "measure": "gap.measure",
     "predict": "models.prediction",
     "report": "reports.reporting",

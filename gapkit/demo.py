@@ -6,11 +6,12 @@ import cv2
 import numpy as np
 
 from gapkit.formats.images.encoding import jpeg_bytes, png_bytes
-from gapkit.formats.labels.yolo import Row, as_text
+from gapkit.formats.labels.yolo import rows_text
 from gapkit.runs.files import atomic_write
 
 SIZE = 192
 DRAWN_PX = 2 * SIZE
+Row = tuple[int, list[float]]
 
 
 def scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Row]]:
@@ -50,7 +51,7 @@ def make_scenes(folder: Path, renders: int = 64, photographs: int = 50) -> tuple
         atomic_write(folder / kind / "classes.txt", "fruit\n")
         for number in range(count):
             picture, boxes = scene(rng)
-            atomic_write(folder / kind / f"labels/{number:03}.txt", as_text(boxes))
+            atomic_write(folder / kind / f"labels/{number:03}.txt", rows_text(boxes))
             if kind == "renders":
                 atomic_write(folder / kind / f"images/{number:03}.png", png_bytes(picture))
             else:

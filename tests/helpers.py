@@ -4,6 +4,12 @@ import numpy as np
 import OpenEXR
 from PIL import Image
 
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.examples import read_examples
+
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests" / "stored" / "0.1.0"
+
 
 def texture(width=48, height=32, seed=0):
     return np.random.default_rng(seed).integers(30, 226, (height, width, 3), dtype=np.uint8)
@@ -41,3 +47,8 @@ def orientation(number):
     exif = Image.Exif()
     exif[0x0112] = number
     return exif
+
+
+def examples(*folders):
+    found = read_examples([[Dataset.open(folder, prefer_linear=True)] for folder in folders])
+    return [group[0] for group in found.examples]

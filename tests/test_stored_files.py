@@ -8,15 +8,13 @@ import numpy as np
 import optuna
 import pytest
 import timm
-from helpers import pixels, save
+from helpers import STORED, pixels, save
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from ruamel.yaml import YAML
 from safetensors.torch import save_file
 
 import gapkit
 from gapkit.episodes.runner import finished
-
-STORED = Path(__file__).parent / "stored" / "0.1.0"
 
 
 @pytest.fixture(autouse=True)

@@ -1,20 +1,14 @@
-"""What is known about one image: its boxes, or how to draw its mask."""
+"""Axis-aligned boxes, as labels and as predictions."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
 
-from gapkit.annotations.geometry import Size, nearest
-from gapkit.formats.labels.mask_values import Decoding
+from gapkit.annotations.geometry import Size
 
-BOXES, MASKS = "boxes", "masks"
-UNLABELLED = 255  # a mask pixel that is neither learnt from nor scored
-
-Outline = list[np.ndarray] | dict[str, Any]  # polygons in shares of the frame, or COCO's runs
+MIN_VISIBLE = 0.4  # of a box that the frame cuts
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,45 +47,17 @@ class Boxes:
     def clipped(self, size: Size) -> "Boxes":
         return replace(self, corners=self.corners.clip(0, [*size, *size]))
 
+    def cropped(self, size: Size) -> "Boxes":
+        """Those inside a frame. A sliver is neither an object nor background, so it is ignored."""
+        inside = self.clipped(size)
+        areas = inside.sides.prod(1)
+        enough = areas >= MIN_VISIBLE * np.minimum(self.sides.prod(1), size[0] * size[1])
+        return replace(inside, scores=inside.scores * enough)[areas > 0]
 
-def covered(outline: Outline, size: Size) -> np.ndarray:
-    if isinstance(outline, dict):
-        packed = isinstance(outline["counts"], str)
-        runs = outline if packed else rle.frPyObjects(outline, *outline["size"])
-        return nearest(rle.decode(runs), size).astype(bool)
-    polygons = [(points * size).ravel().tolist() for points in outline]
-    return rle.decode(rle.merge(rle.frPyObjects(polygons, size[1], size[0]))).astype(bool)
-
-
-@dataclass(frozen=True, eq=False)
-class MaskFile:
-    path: Path
-    decoding: Decoding
-    classes: Mapping[int, int]  # for each stored value; those left out are background
-
-    def draw(self, size: Size) -> np.ndarray:
-        stored = self.decoding.read(self.path, size)
-        # Masks are long runs of one value, so only the first pixel of each is looked up.
-        flat = stored.ravel()
-        starts = np.flatnonzero(np.diff(flat, prepend=flat[0] + 1))
-        values, places = np.unique(flat[starts], return_inverse=True)
-        table = np.array([self.classes.get(value, 0) for value in values.tolist()], np.uint8)
-        return table[places].repeat(np.diff(starts, append=flat.size)).reshape(stored.shape)
-
-
-@dataclass(frozen=True, eq=False)
-class Mask:
-    """Drawn on demand, as thousands would not fit in memory. Class 0 is the background."""
-
-    files: list[MaskFile] = field(default_factory=list)
-    outlines: list[tuple[Outline, int]] = field(default_factory=list)
-
-    def draw(self, size: Size) -> np.ndarray:
-        """(H, W) uint8 classes."""
-        canvas = np.zeros(size[::-1], np.uint8)
-        for file in self.files:
-            layer = file.draw(size)
-            np.copyto(canvas, layer, where=layer > 0)
-        for outline, category in self.outlines:
-            canvas[covered(outline, size)] = category
-        return canvas
+    def fill(self, shape: tuple[int, ...], scale: float = 1) -> np.ndarray:
+        """(H, W) bool: inside the boxes, each scaled about its centre."""
+        inside, margin = np.zeros(shape[:2], bool), self.sides * (1 - scale) / 2
+        ends = self.corners + np.hstack([margin, -margin])
+        for left, top, right, bottom in ends.round().clip(0).astype(int).tolist():
+            inside[top:bottom, left:right] = True
+        return inside

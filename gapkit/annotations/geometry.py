@@ -55,3 +55,16 @@ def nearest(values: np.ndarray, size: Size, part: tuple[slice, slice] = np.s_[:,
         for old, new, wanted in zip(values.shape[:2], size[::-1], part, strict=True)
     )
     return values.take(rows, 0).take(columns, 1)
+
+
+def cut_padded(values: np.ndarray, window: Window, fill: int = 0) -> np.ndarray:
+    """A window from a corner inside the array, padded where it reaches past the edges."""
+    inside, (width, height) = values[window[1] : window[3], window[0] : window[2]], extent(window)
+    spare = [(0, height - inside.shape[0]), (0, width - inside.shape[1]), (0, 0)]
+    return np.pad(inside, spare[: values.ndim], constant_values=fill)
+
+
+def of_pixel_centres(matrix: np.ndarray) -> np.ndarray:
+    """A 3x3 map of pixel edges as one of pixel centres, which is what OpenCV takes."""
+    half = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
+    return np.linalg.inv(half) @ matrix @ half

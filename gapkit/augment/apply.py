@@ -1,39 +1,36 @@
 """Writing a training set: renders through a recipe, with their labels."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from gapkit import __version__
-from gapkit.annotations import frame as frames
-from gapkit.annotations.geometry import Size, cut, extent, working_size
+from gapkit.annotations.geometry import cut, extent, working_size
 from gapkit.annotations.placement import Placement
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.datasets.export import LabelExport, Written, label_format
+from gapkit.datasets.frames import forget_frames
+from gapkit.datasets.images import load_image
+from gapkit.datasets.labels import DatasetLabels
 from gapkit.datasets.tiles import every_tile
 from gapkit.errors import BadFile, GapkitError, check_between, unknown
-from gapkit.formats.files import ImageFolder, Sample
-from gapkit.formats.images.reading import read_image, upright_size
-from gapkit.formats.labels.carry import Carried, Labels
+from gapkit.formats.images.discovery import Sample
+from gapkit.formats.images.reading import upright_size
 from gapkit.runs.cluster import distributed_map
 from gapkit.runs.files import (
     PathLike,
     as_path,
     atomic_write,
     check_outside,
-    file_states,
     fingerprint,
 )
-from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import count_files, write_output
 from gapkit.runs.parallel import catch_bad_file
 from gapkit.runs.progress import SILENT, Progress
 
 FORMATS = {"png": "png", "jpg": "jpg", "jpeg": "jpg"}
 MAX_COPIES = 10_000
-
-Part = tuple[Sample, Size, Placement]  # with the size of its file, and its place in the frame
-Written = tuple[str, Size, Carried]  # an image's file name, its size and its labels
 
 
 @dataclass(frozen=True)
@@ -50,26 +47,13 @@ class Applied:
 @dataclass(frozen=True)
 class _Job:
     recipe: Recipe
-    source: ImageFolder  # with its labels, which scenes need even where none are written
-    labels: Labels
+    compositor: SceneCompositor | None
+    export: LabelExport
     copies: int
     suffix: str
     seed: int
-
-    def identity(self) -> str:
-        """Changes with anything that would change the output."""
-        paths = [sample.path for sample in self.source.samples] + self.labels.sources
-        if self.recipe.scenes:
-            paths += [*self.source.other_files, *self.source.unpaired]
-            paths += [label for sample in self.source.samples for label in sample.labels]
-        settings = (
-            self.recipe.settings(),
-            self.labels.dataset,
-            self.copies,
-            self.suffix,
-            self.seed,
-        )
-        return fingerprint(__version__, settings, file_states(paths))
+    device: str
+    stage: Path
 
     def _names(self, sample: Sample) -> list[str]:
         """Of its copies. Where others are in tiles, a small render is named as one, too."""
@@ -78,107 +62,65 @@ class _Job:
         stem = sample.title + "_x0_y0" * (self.recipe.tile and not sample.window)
         return [f"{stem}{tag}.{self.suffix}" for tag in tags]
 
-    def _alone(self, sample: Sample, source: Size) -> Part:
-        size = extent(sample.window) if sample.window else working_size(source, self.recipe.size)
-        return sample, source, Placement.whole(size)
-
-    def _carried(self, parts: Iterable[Part], name: str) -> Carried:
-        placed = [(one, source, tile.showing(one.window, source)) for one, source, tile in parts]
-        return self.labels.carry(placed, name)
-
-    def _check(self, sample: Sample) -> None:
-        self._carried([self._alone(sample, upright_size(sample.path))], sample.name)
-
-    def _studio(self, progress: Progress) -> tuple[SceneCompositor, Recipe]:
-        """Renders with bad labels are found first, so that they fill no other's frame."""
-        samples = self.source.samples
-        faults = progress.track(
-            "checking", distributed_map(catch_bad_file(self._check), samples, 64), len(samples)
-        )
-        good = [sample for sample, fault in zip(samples, faults, strict=True) if not fault]
-        return SceneCompositor.of(replace(self.source, samples=good), self.recipe)
-
-    def _copies(
-        self,
-        render: Sample,
-        compositor: SceneCompositor | None,
-        recipe: Recipe,
-        stage: Path,
-        device: str,
-    ) -> Iterator[Written]:
+    def write_render(self, render: Sample) -> list[Written]:
+        """Every copy of every tile of one render."""
         from gapkit.augment.camera.pipeline import encode_through_camera
         from gapkit.runs.devices import pick_device
 
-        if compositor and render not in compositor:
-            self._check(render)
-        source = upright_size(render.path)
+        if error := self.export.bad.get(render.name):
+            raise error
+        recipe, source, written = self.recipe, upright_size(render.path), []
         samples = every_tile(render, recipe.size) if recipe.tile else [render]
-        compositor, tiled = compositor and compositor.around(samples[0]), bool(samples[0].window)
-        whole = cache(partial(read_image, render.path, None if tiled else recipe.size))
+        compositor = self.compositor and self.compositor.for_sample(samples[0])
+        whole = cache(
+            partial(load_image, render, None if samples[0].window else recipe.size, cached=False)
+        )
         for sample in samples:
+            size = extent(sample.window) if sample.window else working_size(source, recipe.size)
             for copy, name in enumerate(self._names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
-                scene, path = camera.scene_for(key), stage / "images" / name
-                if compositor:
-                    laid = compositor.parts(sample, scene, key)
-                    parts = [(one.sample, one.whole or one.size, tile) for one, _, tile in laid]
-                else:
-                    parts = [self._alone(sample, source)]
-                carried = self._carried(parts, name)
+                scene, path = camera.scene_for(key), self.stage / "images" / name
+                parts = compositor.parts(sample, scene, key) if compositor else []
                 if not path.exists():
-                    pixels = (
-                        compositor.stage(sample, scene, key).pixels
-                        if compositor
-                        else cut(whole(), sample.window)
-                    )
-                    as_jpeg = self.suffix == "jpg"
-                    atomic_write(
-                        path,
-                        encode_through_camera(pixels, camera, key, pick_device(device), as_jpeg),
-                    )
-                for file, content in carried.files.items():
-                    atomic_write(stage / file, content)
-                yield name, parts[0][2].frame, carried
+                    if compositor:
+                        frames = [part[1:] for part in parts]
+                        pixels = scene.compose(frames, key, compositor.classes.index).pixels
+                    else:
+                        pixels = cut(whole(), sample.window)
+                    device, as_jpeg = pick_device(self.device), self.suffix == "jpg"
+                    atomic_write(path, encode_through_camera(pixels, camera, key, device, as_jpeg))
+                sources = [(part.sample, at) for part, _, at in parts] or [
+                    (sample, Placement.whole(size))
+                ]
+                placed = [
+                    (part.name, at.of_whole_image(part.window, source)) for part, at in sources
+                ]
+                written.append(self.export.write(self.stage, placed, name, render.split))
+        return written
 
-    def write(self, stage: Path, device: str, progress: Progress) -> Applied:
+    def run(self, renders: list[Sample], progress: Progress) -> dict:
         from gapkit.runs.devices import one_thread_a_worker, pick_device
 
-        samples, target = self.source.samples, pick_device(device)
-        compositor, recipe = self._studio(progress) if self.recipe.scenes else (None, self.recipe)
-
-        def write_render(render: Sample) -> list[Written]:
-            return list(self._copies(render, compositor, recipe, stage, device))
-
-        images, labelled, skipped = 0, 0, []
-        batch = 1 if recipe.tile else max(16 // self.copies, 1)
-        with one_thread_a_worker(target):
-            results = distributed_map(catch_bad_file(write_render), samples, batch, device)
-            tracked = progress.track("applying", results, len(samples))
-            for sample, result in zip(samples, tracked, strict=True):
+        written, skipped = list[Written](), []
+        batch = 1 if self.recipe.tile else max(16 // self.copies, 1)
+        with one_thread_a_worker(pick_device(self.device)):
+            results = distributed_map(
+                catch_bad_file(self.write_render), renders, batch, self.device
+            )
+            tracked = progress.track("applying", results, len(renders))
+            for render, result in zip(renders, tracked, strict=True):
                 if isinstance(result, BadFile):
-                    owner = "" if result.path == sample.path else f"{sample.path}: its label "
+                    owner = "" if result.path == render.path else f"{render.path}: its label "
                     skipped.append(f"{owner}{result}")
                     progress.say(f"skipped {skipped[-1]}")
-                    continue
-                for name, size, carried in result:
-                    images += 1
-                    labelled += bool(carried.files or carried.coco)
-                    for place, annotations in carried.coco.items():
-                        self.labels.coco[place].add(sample, name, size, annotations)
-        frames.forget()
-        if not images:
+                else:
+                    written += result
+        forget_frames()
+        if not written:
             raise GapkitError(f"no render could be used; {skipped[0]}")
-        for name, content in self.labels.shared_files().items():
-            atomic_write(stage / name, content)
-        return Applied(stage, images, labelled, skipped)
-
-
-def _finished(out: Path, job: str) -> Applied | None:
-    """The result of this very job, if `out` still holds it."""
-    receipt = read_receipt(out, job)
-    if receipt and receipt["images"] == sum(map(Path.is_file, (out / "images").rglob("*"))):
-        return Applied(out, receipt["images"], receipt["labelled"], receipt["skipped"])
-    return None
+        self.export.finish(self.stage, written)
+        labelled = sum(bool(image.records) for image in written)
+        return {"images": len(written), "labelled": labelled, "skipped": skipped}
 
 
 def apply(
@@ -190,7 +132,8 @@ def apply(
     copies: int = 1,
     format: str = "png",
     seed: int = 0,
-    labels: bool = True,
+    labels: bool | str = True,
+    task: str | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Applied:
@@ -205,13 +148,30 @@ def apply(
         raise unknown("format", format, ["png", "jpg"])
     renders, out = recipe.renders(synthetic), as_path(out)
     check_outside(out, renders.read_only)
-    job = _Job(recipe, renders, Labels(renders, wanted=labels), copies, suffix, seed)
-    identity = job.identity()
-    if finished := _finished(out, identity):
-        return finished
-    with staged(out, identity) as stage:
-        applied = job.write(stage, device, progress)
-        counts = {key: value for key, value in applied.to_dict().items() if key != "out"}
+    written_as = label_format(labels) if isinstance(labels, str) else None
+    if task and not written_as:
+        raise GapkitError("--task goes with --labels FORMAT")
+    # A scene that recolours a class needs the labels, even where none are written.
+    needs_labels = bool(labels) or any(scene.classes for scene in recipe.scenes)
+    renders.describe(progress)
+
+    def write(stage: Path) -> dict:
+        read = renders.read_labels(progress) if needs_labels else None
+        exported = read if labels and read else DatasetLabels([], {}, [])
+        export = LabelExport(exported, written_as, task, progress)
+        for loss in export.losses:
+            progress.say(loss)
+        # A render with a bad label fills no other's frame.
+        good = renders.only(sample for sample in renders.samples if sample.name not in export.bad)
+        compositor, named = recipe.compositor(good, read and read.without(export.bad))
+        job = _Job(named, compositor, export, copies, suffix, seed, device, stage)
+        facts = job.run(renders.samples, progress)
         atomic_write(stage / "recipe.yaml", recipe.to_yaml())
-        write_receipt(stage, identity, {"seed": seed} | counts)
-    return replace(applied, out=out)
+        return {"seed": seed} | facts
+
+    settings = recipe.settings(), copies, suffix, seed, written_as or bool(labels), task
+    key = fingerprint(__version__, settings, renders.identity(needs_labels))
+    facts = write_output(
+        out, key, write, lambda facts: facts["images"] == count_files(out / "images")
+    )
+    return Applied(out, facts["images"], facts["labelled"], facts["skipped"])

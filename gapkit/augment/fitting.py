@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gapkit.annotations.frame import Frame, load
+from gapkit.annotations.frame import Frame
 from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.camera.pipeline import apply_camera
-from gapkit.augment.camera.registry import CHANNELS, OBJECTS, SCALE, Parameter
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import ColourStats, SizeStats
+from gapkit.augment.scene.objects import OBJECTS
+from gapkit.augment.scene.scale import SCALE
 from gapkit.augment.scene.scene import Scene
-from gapkit.augment.stages import Range, Stage
+from gapkit.augment.scene.statistics import ColourStats, size_stats
+from gapkit.augment.stages import CHANNELS, Parameter, Range, Stage
 from gapkit.datasets.examples import Example
-from gapkit.formats.files import spaced
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import spaced
 
 MOST_IMAGES, RENDERS_A_ROUND, ROUNDS = 32, 5, 4
 # One photograph may be unlike the rest, so ranges are wide and part of the renders are left alone.
@@ -25,7 +27,7 @@ LARGEST_SHARE = 0.9
 
 def render_frame(compositor: SceneCompositor, render: Example, camera: Camera, key: str) -> Frame:
     """A whole render through a camera and its scene, on the CPU."""
-    frame = compositor.stage(render.sample, camera.scene_for(key), key)
+    frame = compositor.compose(render.sample, camera.scene_for(key), key)
     return Frame(apply_camera(frame.pixels, camera, key, torch.device("cpu")), frame.labels)
 
 
@@ -35,9 +37,7 @@ def _about(value: float, parameter: Parameter, reach: float = 1) -> Range:
 
 
 def _scale(renders: list[Frame], real: list[Frame], classes: range) -> Stage | None:
-    pairs = [
-        (SizeStats.of(renders, category), SizeStats.of(real, category)) for category in classes
-    ]
+    pairs = [(size_stats(renders, category), size_stats(real, category)) for category in classes]
     rows = [(b.side / a.side, b.tallness / a.tallness, b.count) for a, b in pairs if a and b]
     if not rows:
         return None
@@ -71,7 +71,7 @@ def recolouring(
         return {compositor.classes[category]: _stage(*own) for category, own in found.items()}
 
     for number in range(ROUNDS * bool(wanted)):
-        trial = Camera(camera.stages, scene=Scene(scale, stages()))
+        trial = Camera(camera.stages, scene=Scene.of(scale=scale, objects=stages()))
         some = renders[number::ROUNDS] or renders
         frames = [
             render_frame(compositor, one, trial, f"{number}/{n}") for n, one in enumerate(some)
@@ -95,10 +95,12 @@ def fit_scene(camera: Camera, compositor: SceneCompositor, real: Sequence[Exampl
         render_frame(photographs, one, plain_camera(one.sample.linear), "")
         for one in spaced(real, MOST_IMAGES)
     ]
-    renders = [load(one, compositor.size) for one in spaced(compositor.renders, 2 * MOST_IMAGES)]
+    renders = [
+        load_frame(one, compositor.size) for one in spaced(compositor.renders, 2 * MOST_IMAGES)
+    ]
     scale = _scale(renders, shown, compositor.categories)
     looks = {n: look for n in compositor.categories if (look := ColourStats.of(shown, n))}
     images = len({one.sample.path for one in real})
     share = round(min(images / (images + 0.45), LARGEST_SHARE), 2)
-    scene = Scene(scale, recolouring(compositor, camera, scale, looks), share)
+    scene = Scene.of(share, scale=scale, objects=recolouring(compositor, camera, scale, looks))
     return replace(camera, labelled_scene=scene or Scene())

@@ -6,34 +6,46 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
-from gapkit.annotations.geometry import Size
+from gapkit.annotations.geometry import Size, cut_padded, of_pixel_centres
+from gapkit.tasks.registry import task_of
 
 Jitter = Callable[[Frame, Size, Generator], Frame]
 
-# The share of crops that are placed on an object, as objects may be few and small. For masks it
-# is lower: a class that is seen too often is predicted too often.
-ON_A_BOX, ON_A_MASK = 0.6, 0.25
 LEVELS = np.arange(256, dtype=np.float32)
 
 
+def _object_point(frame: Frame, rng: Generator) -> np.ndarray | None:
+    """The x and y of a point on an object, with every class in the picture as likely."""
+    classes, points = task_of(frame.labels).object_points(frame.labels)
+    return rng.choice(points[classes == rng.choice(np.unique(classes))]) if len(classes) else None
+
+
 def _corner(
-    frame: Frame, window: np.ndarray, rng: Generator, always: bool | None = None
+    frame: Frame, window: np.ndarray, rng: Generator, on_object: bool | None = None
 ) -> np.ndarray:
+    """Some crops are placed on an object, as objects may be few and small."""
     spare = frame.size - window
-    share = ON_A_BOX if isinstance(frame.labels, Boxes) else ON_A_MASK
-    point = frame.landmark(rng) if rng.random() < (share if always is None else always) else None
-    if point is None:
+    share = task_of(frame.labels).crops_on_objects if on_object is None else on_object
+    if (point := _object_point(frame, rng) if rng.random() < share else None) is None:
         return rng.random(2) * spare
     corner = point - rng.uniform(0.1, 0.9, 2) * window
     return corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
 
 
 def crop(frame: Frame, size: Size, rng: Generator, on_object: bool | None = None) -> Frame:
-    """A window of the picture, and no other change."""
+    """A window of the picture, padded with black, and no other change."""
     left, top = _corner(frame, np.array(size), rng, on_object).clip(0).round().astype(int).tolist()
-    return frame.cut(left, top, size)
+    window = left, top, left + size[0], top + size[1]
+    return Frame(cut_padded(frame.pixels, window), task_of(frame.labels).crop(frame.labels, window))
+
+
+def warp(frame: Frame, matrix: np.ndarray, size: Size) -> Frame:
+    """Through a 3x3 map of pixel edges. What lies outside is black, and not labelled."""
+    pixels = cv2.warpPerspective(
+        frame.pixels, of_pixel_centres(matrix), size, flags=cv2.INTER_LINEAR
+    )
+    return Frame(pixels, task_of(frame.labels).warp(frame.labels, matrix, size))
 
 
 def _window(frame: Frame, size: Size, zoom: float, rng: Generator) -> np.ndarray:
@@ -63,7 +75,7 @@ def _hsv(
 
 def usual(frame: Frame, size: Size, rng: Generator) -> Frame:
     """A mirror, a zoom of 0.7 to 1.4, and a change of hue, saturation and value."""
-    frame = frame.warped(_window(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
+    frame = warp(frame, _window(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
     saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)
     pixels = _hsv(frame.pixels, rng.uniform(-3, 3), LEVELS * saturation, LEVELS * value)
     return Frame(pixels, frame.labels)
@@ -114,7 +126,7 @@ def table_s1(frame: Frame, size: Size, rng: Generator) -> Frame:
         inwards = np.abs(rng.normal(0, rng.uniform(0.05, 0.1), (4, 2))) % 0.32
         ends = [(corners * size).astype(np.float32) for corners in (abs(square - inwards), square)]
         matrix = cv2.getPerspectiveTransform(ends[0], ends[1]) @ matrix
-    frame = frame.warped(matrix, size)
+    frame = warp(frame, matrix, size)
     pixels = frame.pixels
     if rng.random() < 0.2:
         noise = rng.standard_normal(pixels.shape, np.float32) * rng.uniform(10, 50) ** 0.5

@@ -9,12 +9,15 @@ import numpy as np
 from ruamel.yaml import YAML
 
 from gapkit.augment.camera.camera import Camera
+from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.augment.scene.scene import Scene
 from gapkit.augment.stages import KeyedRandom
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import ImageSignature, parse_signatures
 from gapkit.datasets.examples import Labelled
+from gapkit.datasets.labels import DatasetLabels
+from gapkit.datasets.provenance import Provenance
 from gapkit.errors import GapkitError, unknown
-from gapkit.formats.files import ImageFolder, find_images
 from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.formats.names import words
 from gapkit.formats.text import fields, mapping, number, plain_key, read_yaml, switch, within
@@ -139,6 +142,15 @@ class Recipe:
 
         return self.with_cameras(change)
 
+    def compositor(
+        self, renders: Dataset, read: DatasetLabels | None = None
+    ) -> tuple[SceneCompositor | None, "Recipe"]:
+        """What sets its scenes, if it has any, and the recipe in the renders' class names."""
+        if not self.scenes:
+            return None, self
+        compositor, labelled = SceneCompositor.of(renders, self.scenes, self.size, read)
+        return compositor, self.for_classes(labelled) if labelled else self
+
     def without_labels(self) -> "Recipe":
         """With nothing in it that was fitted to real labels."""
         return self.with_cameras(
@@ -153,9 +165,9 @@ class Recipe:
             int(edges.searchsorted(KeyedRandom([key]).uniform("camera")[0] * edges[-1], "right"))
         ]
 
-    def renders(self, folder: PathLike) -> ImageFolder:
+    def renders(self, folder: PathLike) -> Dataset:
         """The renders in a folder, which must be of the kind that the recipe was made for."""
-        renders = find_images(folder, prefer_linear=self.linear)
+        renders = Dataset.open(folder, prefer_linear=self.linear)
         if renders.linear != self.linear:
             kinds = ["8-bit", "linear (EXR)"]
             raise GapkitError(
@@ -178,3 +190,15 @@ def working_size_of(recipes: Sequence[Recipe], typed: int | None) -> int:
 def copy_key(seed: int, name: str, copy: int = 0) -> str:
     """What seeds one copy of one render, in `apply` and in `measure` alike."""
     return f"{seed}/{name}/{copy}"
+
+
+def provenance_of(sources: Sequence[PathLike | Recipe], progress: Progress) -> Provenance:
+    """The images that these recipes were searched on, and that their searches held out."""
+    found = Provenance()
+    for source in sources:
+        recipe, path = Recipe.load(source), None if isinstance(source, Recipe) else as_path(source)
+        if not found.add(recipe.searched_on, path, recipe.size) and recipe.cameras:
+            progress.say(
+                f"{path or 'The recipe'} records no search, so it cannot be checked for leaks"
+            )
+    return found

@@ -1,4 +1,4 @@
-"""A stage's ranges, and the dice that draw from them."""
+"""A stage's parameters and ranges, and the keyed random numbers that draw from them."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,25 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gapkit.augment.camera.registry import PROBABILITY, STAGES, Parameter
 from gapkit.errors import GapkitError, check_between
 from gapkit.formats.text import fields, number, within
 
 Range = tuple[float, float]
+CHANNELS = ("red", "green", "blue")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`default` stands in where a recipe is silent. `low` and `high` are the values allowed."""
+
+    default: float
+    low: float
+    high: float
+    differentiable: bool = True
+    ratio: bool = False  # drawn evenly in its logarithm
+
+
+PROBABILITY = Parameter(1, 0, 1, differentiable=False)
 
 
 class KeyedRandom:
@@ -43,21 +57,12 @@ def read_range(value: object, parameter: Parameter) -> Range:
     return bounds[0], bounds[-1]
 
 
-def _read_parameters(written: object, known: Mapping[str, Parameter]) -> dict[str, Range]:
+def read_parameters(written: object, known: Mapping[str, Parameter]) -> dict[str, Range]:
     parameters, ranges = {**known, "probability": PROBABILITY}, {}
     for name, value in fields(written, parameters, "parameter").items():
         with within(name):
             ranges[name] = read_range(value, parameters[name])
     return ranges
-
-
-def read_ranges(written: object) -> dict[str, dict[str, Range]]:
-    """`stage: {parameter: [low, high]}`, as search spaces write it."""
-    stages = {}
-    for stage, settings in fields(written, STAGES, "stage").items():
-        with within(stage):
-            stages[stage] = _read_parameters(settings, STAGES[stage])
-    return stages
 
 
 def _tidy(value: float) -> float:
@@ -73,7 +78,7 @@ class Stage:
 
     @classmethod
     def from_dict(cls, written: object, known: Mapping[str, Parameter]) -> "Stage":
-        ranges = _read_parameters(written, known)
+        ranges = read_parameters(written, known)
         probability, highest = ranges.pop("probability", (1, 1))
         if probability != highest:
             raise GapkitError("probability takes one number, not a range")

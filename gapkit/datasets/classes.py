@@ -1,142 +1,188 @@
 """Agreeing on one list of classes for sets that number, colour and name them differently."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
+from unicodedata import normalize
 
+from gapkit.annotations.categories import MAX_CLASSES, Category, colour_name, name_key, named_colour
 from gapkit.errors import GapkitError
-from gapkit.formats.labels.mask_values import COLOUR
-from gapkit.formats.text import plain_text
 
-BACKGROUND = "background"
-COLOUR_NAMES = {"#ff0000": "red", "#00ff00": "green", "#0000ff": "blue", "#ffff00": "yellow"}
-COLOUR_NAMES |= {"#00ffff": "cyan", "#ff00ff": "magenta", "#ffffff": "white", "#000000": "black"}
-MOST_CLASSES = 250
+Names = dict[Category, str | None]  # what each class of one folder is called; None to drop it
+MAX_LISTED = 12  # in a message
 
 
-@dataclass(frozen=True)
-class Category:
-    """A class as one set has it. Without a name, it is known by its number or its colour."""
-
-    name: str | None
-    keys: tuple[str, ...] = ()
-    background: bool = False
-
-    def __str__(self) -> str:
-        return self.name or (BACKGROUND if self.background else self.keys[0])
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
     """The classes of one folder."""
 
     source: str
-    listed: list[Category]  # by a legend, or by being used
+    listed: list[Category]  # by a class list, or by being used
     used: set[Category]
+    ordered: bool = True
+
+    @property
+    def objects(self) -> list[Category]:
+        return [category for category in self.listed if not category.background]
 
 
-def colour_key(value: int) -> str:
-    code = f"#{value - COLOUR if value >= COLOUR else value * 0x010101:06x}"
-    return COLOUR_NAMES.get(code, code)
-
-
-def plain(name: str) -> str:
-    return plain_text(re.sub("[_-]", " ", name))
-
-
-def _is_alias(kind: Category, alias: str) -> bool:
+def _is_alias(category: Category, alias: str) -> bool:
     if span := re.fullmatch(r"(\d+)-(\d+)", alias):
-        return any(
-            key.isdecimal() and int(span[1]) <= int(key) <= int(span[2]) for key in kind.keys
-        )
-    alias = COLOUR_NAMES.get(alias.lower(), alias)
-    return plain(alias) in map(plain, [kind.name or "", *kind.keys])
+        return category.index is not None and int(span[1]) <= category.index <= int(span[2])
+    alias = alias if (colour := named_colour(alias)) is None else colour_name(colour)
+    return name_key(alias) in map(name_key, [category.name or "", *category.keys])
 
 
 def _listing(vocabulary: Vocabulary, names: Mapping[Category, str | None] | None = None) -> str:
-    kinds = [kind for kind in vocabulary.listed if not kind.background]
-    shown = list(dict.fromkeys((names or {}).get(kind) or str(kind) for kind in kinds))
-    more = f" and {len(shown) - 12} more" if len(shown) > 12 else ""
-    return f"{vocabulary.source} has {', '.join(shown[:12]) or 'no classes'}{more}"
+    shown = list(dict.fromkeys((names or {}).get(c) or str(c) for c in vocabulary.objects))
+    more = f" and {len(shown) - MAX_LISTED} more" * (len(shown) > MAX_LISTED)
+    return f"{vocabulary.source} has {', '.join(shown[:MAX_LISTED]) or 'no classes'}{more}"
 
 
-def _as_chosen(vocabulary: Vocabulary, chosen: Sequence[str]) -> dict[Category, str | None]:
+def _as_chosen(vocabulary: Vocabulary, chosen: Sequence[str], key: Callable[[str], str]) -> Names:
     """`chosen` holds `NAME` or `NAME=ALIAS,ALIAS`. Classes that none of them names are dropped."""
-    parts = [[part.strip() for part in re.split("[=,]", word)] for word in chosen]
-    names: dict[Category, str | None] = {}
-    for kind in vocabulary.listed:
-        own = [name for name, *_ in parts if plain(name) == plain(str(kind))]
-        aliased = [name for name, *rest in parts if any(_is_alias(kind, a) for a in rest if a)]
-        names[kind] = None if kind.background else next(iter(own + aliased), None)
-    if any(not kind.background for kind in vocabulary.used) and not any(names.values()):
+    parts = []
+    for word in chosen:
+        name, _, aliases = (part.strip() for part in word.partition("="))
+        # A name may hold a comma, as Replicator's do.
+        whole = any(key(name) == key(str(category)) for category in vocabulary.objects)
+        parts.append([*([name] if whole else name.split(",")), aliases, *aliases.split(",")])
+    names: Names = dict.fromkeys(vocabulary.listed)
+    for category in vocabulary.objects:
+        itself = [name for name, *_ in parts if key(name) == key(str(category))]
+        aliased = [
+            name for name, *rest in parts if any(_is_alias(category, a.strip()) for a in rest if a)
+        ]
+        names[category] = next(iter(itself + aliased), None)
+    if any(not category.background for category in vocabulary.used) and not any(names.values()):
         raise GapkitError(f"--classes names none of the classes: {_listing(vocabulary)}")
     return names
 
 
-def _named(vocabulary: Vocabulary, others: Sequence[Vocabulary]) -> dict[Category, str | None]:
+def _named(vocabulary: Vocabulary, others: Sequence[Vocabulary]) -> Names:
     """A class without a name takes it from the first of `others` that has its number or colour."""
-    own = [kind for kind in vocabulary.listed if not kind.background]
-    names: dict[Category, str | None] = {kind: kind.name for kind in vocabulary.listed}
+    names: Names = {category: category.name for category in vocabulary.objects}
     for other in others:
-        theirs = [kind for kind in other.listed if not kind.background]
-        by_key = {key: kind for kind in reversed(theirs) for key in kind.keys}
-        for kind in own:
-            match = next((by_key[key] for key in kind.keys if key in by_key), None)
-            names[kind] = names[kind] or (match and str(match))  # type: ignore[assignment]
-    return {kind: None if kind.background else names[kind] or str(kind) for kind in names}
+        by_key = {key: category for category in reversed(other.objects) for key in category.keys}
+        for category in (category for category, name in names.items() if not name):
+            names[category] = next((str(by_key[k]) for k in category.keys if k in by_key), None)
+    return {c: None if c.background else names[c] or str(c) for c in vocabulary.listed}
 
 
-def _match(groups: Sequence[Sequence[Vocabulary]]) -> list[list[dict[Category, str | None]]]:
+def _match(groups: Sequence[Sequence[Vocabulary]]) -> list[list[Names]]:
     everyone = [vocabulary for group in groups for vocabulary in group]
-    named = [one for one in everyone if any(k.name and not k.background for k in one.listed)]
+    named = [vocabulary for vocabulary in everyone if any(c.name for c in vocabulary.objects)]
     matched = []
     for group in groups:
         nearest_first = sorted(named, key=lambda vocabulary: vocabulary not in group)
-        matched.append([_named(one, nearest_first + everyone) for one in group])
+        matched.append([_named(vocabulary, nearest_first + everyone) for vocabulary in group])
         # Two sets that list the same names in another order leave a bare number ambiguous.
-        readings = [_named(group[0], [one]) for one in named]
+        readings = [_named(group[0], [vocabulary]) for vocabulary in named]
         same_names = len({frozenset(reading.values()) for reading in readings}) == 1
         differ = any(reading != readings[0] for reading in readings)
-        if same_names and differ and not any(one in named for one in group):
+        if same_names and differ and not any(vocabulary in named for vocabulary in group):
             others = " and ".join(map(_listing, named))
             raise GapkitError(f"{group[0].source} needs a classes.txt, as {others}")
     # Where every set holds a single class, one without a name is that class, however it is drawn.
-    singles = [{plain(n) for one in group for n in one.values() if n} for group in matched]
+    singles = [{name_key(n) for names in group for n in names.values() if n} for group in matched]
     if all(len(single) <= 1 for single in singles):
-        known = [k for one in named + everyone for k in one.listed if not k.background]
+        known = [category for vocabulary in named + everyone for category in vocabulary.objects]
         for names in (names for group in matched for names in group):
-            names |= {k: str(known[0]) for k in names if not k.name and not k.background}
+            names |= {c: str(known[0]) for c in names if not c.name and not c.background}
     return matched
 
 
-def agree(
-    groups: Sequence[Sequence[Vocabulary]], chosen: Sequence[str] = ()
-) -> tuple[list[str], list[list[dict[Category, str | None]]]]:
-    """The class names, and what each folder's own classes are among them; None for no class.
+def _comparison(vocabularies: Sequence[Vocabulary]) -> Callable[[str], str]:
+    """Case and separators count only where they tell two classes of a set apart."""
+    for vocabulary in vocabularies:
+        names = {category.name for category in vocabulary.objects if category.name}
+        if len(set(map(name_key, names))) < len(names):
+            return lambda name: normalize("NFC", name)
+    return name_key
 
-    A group is one data set, such as a domain with its test folder.
+
+def _check_same(groups: Sequence[Sequence[Vocabulary]], matched: Sequence[Sequence[Names]]) -> None:
+    pairs = [
+        list(zip(group, tables, strict=True)) for group, tables in zip(groups, matched, strict=True)
+    ]
+    for (ours, first), (theirs, second) in permutations(enumerate(pairs), 2):
+        listed = {name for _, names in second for name in names.values()} | {None}
+        for vocabulary, names in first:
+            if strays := sorted(
+                {names[category] or "" for category in vocabulary.used} - listed - {""}
+            ):
+                both = [_listing(vocabulary, names), _listing(*second[0])][
+                    :: 1 if ours < theirs else -1
+                ]
+                raise GapkitError(
+                    f"the class '{strays[0]}' of {vocabulary.source} "
+                    f"is not in {second[0][0].source}: "
+                    f"{', but '.join(both)}; rename them, or map them with --classes NAME=OTHER"
+                )
+
+
+@dataclass(frozen=True)
+class AgreedClasses:
+    names: list[str]  # those in use, in the user's order
+    listed: list[Category]  # the user's whole list, with its numbers and colours
+    by_folder: list[list[Names]]
+
+
+def _users_list(
+    vocabularies: Sequence[Vocabulary], tables: Sequence[Names], chosen: Sequence[str]
+) -> list[Category]:
+    """Numbers come from the first set that states them, and a colour from any that has one."""
+    pairs = sorted(zip(vocabularies, tables, strict=True), key=lambda pair: not pair[0].ordered)
+    colours = {
+        names[c]: c.colour
+        for v, names in reversed(pairs)
+        for c in v.objects
+        if c.colour is not None
+    }
+    found = {name: Category(name, colour=colours.get(name)) for name in chosen}
+    for place, (vocabulary, names) in enumerate(pairs):
+        for category in vocabulary.objects:
+            if (
+                (name := names[category])
+                and name not in found
+                and (not place or category in vocabulary.used)
+            ):
+                numbers = (None, None) if place else (category.index, category.coco_id)
+                found[name] = Category(name, numbers[0], colours.get(name), numbers[1])
+    grounds = [c for vocabulary, _ in pairs for c in vocabulary.listed if c.background and c.name]
+    return [*grounds[:1], *found.values()]
+
+
+def agree(groups: Sequence[Sequence[Vocabulary]], chosen: Sequence[str] = ()) -> AgreedClasses:
+    """A group is one dataset, such as a domain with its test folder. The renders come first.
+
+    The classes follow `chosen`, or else the real images' own list, so that predictions do too.
     """
+    key = _comparison([vocabulary for group in groups for vocabulary in group])
     if chosen:
-        matched = [[_as_chosen(one, chosen) for one in group] for group in groups]
+        matched = [
+            [_as_chosen(vocabulary, chosen, key) for vocabulary in group] for group in groups
+        ]
     else:
         matched = _match(groups)
-    spelling: dict[str, str] = {plain(word.split("=")[0]): word.split("=")[0] for word in chosen}
-    listed, used = [], []
-    for group, tables in zip(groups, matched, strict=True):
-        pairs = list(zip(group, tables, strict=True))
-        for table in tables:
-            table |= {k: spelling.setdefault(plain(n), n) for k, n in table.items() if n}
-        listed.append({name for table in tables for name in table.values() if name})
-        used.append({table[kind] for one, table in pairs for kind in one.used} - {None})
-    for first, second in ((a, b) for a in range(len(groups)) for b in range(len(groups))):
-        if not chosen and not used[first] <= listed[second]:
-            both = (_listing(groups[n][0], matched[n][0]) for n in sorted((first, second)))
-            advice = "rename them, or map them with --classes NAME=OTHER"
-            raise GapkitError(f"the classes differ: {', but '.join(both)}; {advice}")
-    in_use = set().union(*used)
+    real_first = [*range(1, len(groups)), 0]
+    vocabularies = [vocabulary for place in real_first for vocabulary in groups[place]]
+    tables = [names for place in real_first for names in matched[place]]
+    typed = [word.partition("=")[0].strip() for word in chosen]
+    spelling = {key(name): name for name in typed}
+    for names in tables:
+        names |= {c: spelling.setdefault(key(name), name) for c, name in names.items() if name}
+    if not chosen:
+        _check_same(groups, matched)
+    in_use = {names[c] for v, names in zip(vocabularies, tables, strict=True) for c in v.used} - {
+        None
+    }
     if not in_use:
         raise GapkitError(f"{groups[0][0].source}: its labels hold no objects")
-    if len(in_use) > MOST_CLASSES:
-        raise GapkitError(f"{len(in_use)} classes are past the limit of {MOST_CLASSES}")
-    # In the order of the alphabet, so that the way the files number them changes no result.
-    return sorted((name for name in spelling.values() if name in in_use), key=plain), matched
+    if len(in_use) > MAX_CLASSES:
+        raise GapkitError(f"{len(in_use)} classes are past the limit of {MAX_CLASSES}")
+    listed = _users_list(vocabularies, tables, typed)
+    return AgreedClasses(
+        [str(c) for c in listed if c.name in in_use and not c.background], listed, matched
+    )

@@ -1,116 +1,149 @@
-"""Labelled images from several folders, in one list of classes."""
+"""Labelled images from several datasets, for one task and in one list of classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
-from gapkit.annotations.boxes import BOXES, MASKS, UNLABELLED, Boxes, Mask, MaskFile
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import BACKGROUND, Category, name_key
 from gapkit.annotations.geometry import Size
-from gapkit.datasets.classes import BACKGROUND, Category, agree, plain
+from gapkit.datasets.classes import Vocabulary, agree
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.labels import DatasetLabels
 from gapkit.errors import BadFile, GapkitError, unknown
-from gapkit.formats.files import ImageFolder, Sample
-from gapkit.formats.labels.drawn import Drawing, Drawn
-from gapkit.formats.labels.mask_values import Decoding
-from gapkit.runs.files import file_digest, fingerprint
+from gapkit.formats.images.discovery import Sample
+from gapkit.formats.labels.base import LabelSet
+from gapkit.runs.files import fingerprint
 from gapkit.runs.progress import SILENT, Progress
-
-TASKS = {BOXES: BOXES, "detect": BOXES, "detection": BOXES}
-TASKS |= {MASKS: MASKS, "segment": MASKS, "segmentation": MASKS}
+from gapkit.tasks.base import Task
+from gapkit.tasks.registry import find_task, task_of
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     sample: Sample
-    size: Size  # of the upright image
-    truth: Boxes | Mask  # boxes are in shares of the frame
+    size: Size  # of the upright image, or of the tile
+    truth: Any  # the whole image's labels, as its task keeps them
     whole: Size | None = None  # for a tile, the size of its image
+
+    @classmethod
+    def unlabelled(cls, sample: Sample, size: Size) -> "Example":
+        return cls(sample, size, Boxes.of())
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.truth)
 
     @cached_property
     def label_digest(self) -> str:
-        if isinstance(truth := self.truth, Boxes):
-            return fingerprint(*(part.tolist() for part in vars(truth).values()))
-        files = [(file_digest(f.path), f.decoding, sorted(f.classes.items())) for f in truth.files]
-        outlines = [
-            (outline if isinstance(outline, dict) else [p.tolist() for p in outline], category)
-            for outline, category in truth.outlines
-        ]
-        return fingerprint(files, outlines)
+        return fingerprint(self.task.identity(self.truth))
 
 
 @dataclass(frozen=True)
 class Labelled:
-    task: str
-    classes: list[str]  # for masks, the first is the background
-    examples: list[list[list[Example]]]  # for each group, for each of its folders
+    task: Task
+    classes: list[str]  # by the index that examples use; for masks, the first is the background
+    categories: list[Category]  # the user's whole list, with its own numbers and colours
+    examples: list[list[list[Example]]]  # for each group, for each of its datasets
     unreadable: list[BadFile]
-    aliases: dict[str, str]  # what the first folder alone calls each class
+    aliases: dict[str, str]  # what the first dataset alone calls each class
 
     def named(self, name: str) -> str:
         """The class that a recipe means."""
-        known = {plain(alias): own for own, alias in self.aliases.items()}
-        known |= {plain(own): own for own in self.classes}
-        if plain(name) not in known and len(self.aliases) != 1:
+        known = {name_key(alias): agreed for agreed, alias in self.aliases.items()}
+        known |= {name_key(agreed): agreed for agreed in self.classes}
+        if name_key(name) not in known and len(self.aliases) != 1:
             raise unknown("class in the recipe", name, self.aliases.values())
-        return known.get(plain(name)) or next(iter(self.aliases))
+        return (
+            name if name in self.classes else known.get(name_key(name)) or next(iter(self.aliases))
+        )
 
 
-def _pick_task(folders: Sequence[Drawn], wanted: str | None) -> str:
-    """What the last folders were drawn for, as the real ones come last, if the rest allow it."""
-    if wanted and wanted.lower() not in TASKS:
-        raise unknown("task", wanted, [BOXES, MASKS])
-    offers = [drawn.offers() for drawn in folders]
-    for drawn, offer in zip(folders, offers, strict=True):
-        if len(drawn.unreadable) == len(drawn.folder.samples):
-            raise GapkitError(f"{drawn.folder.root}: no image could be read; {drawn.unreadable[0]}")
-        if not offer:
-            raise GapkitError(f"{drawn.folder.root}: no labels found (YOLO, COCO, VOC or masks)")
-    for task in [TASKS[wanted.lower()]] if wanted else offers[-1]:
-        if all(task in offer for offer in offers):
-            return task
-    pairs = zip(folders, offers, strict=True)
-    having = ", ".join(f"{drawn.folder.root} has {' and '.join(offer)}" for drawn, offer in pairs)
-    needed = f"this needs {TASKS[wanted.lower()]}" if wanted else "the labels differ in kind"
-    raise GapkitError(f"{needed}: {having}")
+def _pick_task(read: dict[Dataset, DatasetLabels], wanted: str | None) -> Task:
+    """What the last datasets were drawn for, as the real ones come last, if the rest allow it."""
+    asked, offers = find_task(wanted) if wanted else None, {}
+    for dataset, labels in read.items():
+        if not labels.sizes:
+            raise GapkitError(f"{dataset.root}: no image could be read; {labels.unreadable[0]}")
+        if not (offer := labels.tasks()):
+            unread = "".join(f";{line[1:]}" for line in dataset.summary()[1:])
+            raise GapkitError(f"{dataset.root}: no labels found{unread}")
+        offers[dataset] = [task.name for task in offer]
+    for name in [asked.name] if asked else list(offers.values())[-1]:
+        if all(name in offer for offer in offers.values()):
+            return find_task(name)
+    having = ", ".join(
+        f"{dataset.root} has {' and '.join(offer)}" for dataset, offer in offers.items()
+    )
+    raise GapkitError(
+        f"{f'this needs {asked.name}' if asked else 'the labels differ in kind'}: {having}"
+    )
 
 
-def _example(
-    drawing: Drawing, task: str, index: dict[Category, int], decoding: Decoding
-) -> Example:
-    shapes = [shape for shape in drawing.shapes if shape.kind in index]
-    if task == BOXES:
-        corners, classes = [one.corners for one in shapes], [index[one.kind] for one in shapes]
-        boxes = Boxes.of(corners, classes, [not one.ignored for one in shapes])
-        return Example(drawing.sample, drawing.size, boxes[(boxes.sides > 0).all(1)])
-    files = []
-    for layer in drawing.layers:
-        table = {v: index.get(kind, 0) if kind else UNLABELLED for v, kind in layer.kinds.items()}
-        files.append(MaskFile(layer.path, decoding, table))
-    outlines = [(shape.outline, index[shape.kind]) for shape in shapes if shape.outline]
-    return Example(drawing.sample, drawing.size, Mask(files, outlines))
+def _vocabulary(dataset: Dataset, labels: LabelSet, task: Task) -> Vocabulary:
+    for error in labels.errors.values():
+        raise error
+    used = {
+        category
+        for annotation in labels.annotations.values()
+        for category in annotation.categories()
+    }
+    listed = [task.category(category, labels) for category in labels.categories]
+    return Vocabulary(
+        str(dataset.root), listed, {task.category(c, labels) for c in used}, labels.ordered
+    )
+
+
+def examples_from(
+    groups: Sequence[Sequence[Dataset]],
+    read: dict[Dataset, DatasetLabels],
+    task_name: str | None = None,
+    classes: Sequence[str] = (),
+) -> Labelled:
+    """As `read_examples`, from labels that have been read."""
+    task = _pick_task(read, task_name)
+    sets = {dataset: found for dataset, labels in read.items() if (found := labels.for_task(task))}
+    vocabularies = [
+        [_vocabulary(dataset, sets[dataset], task) for dataset in group] for group in groups
+    ]
+    agreed = agree(vocabularies, [classes] if isinstance(classes, str) else classes)
+    ground = next((str(category) for category in agreed.listed if category.background), BACKGROUND)
+    names = [ground] * task.first_object + agreed.names
+    numbers = {name: index for index, name in enumerate(agreed.names, task.first_object)}
+
+    def examples_of(dataset: Dataset, table: dict[Category, str | None]) -> list[Example]:
+        labels, sizes = sets[dataset], read[dataset].sizes
+        renamed = {
+            category: table[task.category(category, labels)] for category in labels.categories
+        }
+        index = {category: numbers[name] for category, name in renamed.items() if name in numbers}
+        return [
+            Example(sample, sizes[sample.name], task.truth(labels.annotations[sample.name], index))
+            for sample in dataset.samples
+            if sample.name in labels.annotations
+        ]
+
+    pairs = zip(groups, agreed.by_folder, strict=True)
+    examples = [list(map(examples_of, group, tables)) for group, tables in pairs]
+    aliases = {name: str(category) for category, name in agreed.by_folder[0][0].items() if name}
+    unreadable = [error for labels in read.values() for error in labels.unreadable]
+    return Labelled(task, names, agreed.listed, examples, unreadable, aliases)
 
 
 def read_examples(
-    groups: Sequence[Sequence[ImageFolder]],
+    groups: Sequence[Sequence[Dataset]],
     task: str | None = None,
     classes: Sequence[str] = (),
     progress: Progress = SILENT,
 ) -> Labelled:
-    """Reads and checks every label. A group is one data set, such as a domain and its tests."""
-    drawn = [[Drawn(folder, progress) for folder in group] for group in groups]
-    everyone = [one for group in drawn for one in group]
-    task = _pick_task(everyone, task)
-    read = [[one.read(task) for one in group] for group in drawn]
-    vocabularies = [[vocabulary for _, vocabulary, _ in group] for group in read]
-    names, matched = agree(vocabularies, [classes] if isinstance(classes, str) else classes)
-    if task == MASKS:
-        grounds = (k.name for g in vocabularies for one in g for k in one.listed if k.background)
-        names = [next(filter(None, grounds), BACKGROUND), *names]
-    examples: list[list[list[Example]]] = []
-    for group, tables in zip(read, matched, strict=True):
-        examples.append([])
-        for (drawings, _, decoding), table in zip(group, tables, strict=True):
-            index = {kind: names.index(name) for kind, name in table.items() if name in names}
-            examples[-1].append([_example(one, task, index, decoding) for one in drawings])
-    aliases = {name: str(kind) for kind, name in matched[0][0].items() if name}
-    unreadable = [bad for one in everyone for bad in one.unreadable]
-    return Labelled(task, names, examples, unreadable, aliases)
+    """Reads and checks every label. A group is one set, such as a domain and its test folder."""
+    read = {dataset: dataset.read_labels(progress) for group in groups for dataset in group}
+    found = examples_from(groups, read, task, classes)
+    for dataset, examples in zip(chain(*groups), chain(*found.examples), strict=True):
+        if others := len(dataset.labelled() & read[dataset].sizes.keys()) - len(examples):
+            progress.say(
+                f"{dataset.root}: {others} images have labels, but none for {found.task.name}"
+            )
+    return found

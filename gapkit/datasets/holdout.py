@@ -8,19 +8,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.frame import load
 from gapkit.datasets import duplicates, splits
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import ImageSignature
 from gapkit.datasets.examples import Example
-from gapkit.datasets.images import working_copy
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.images import load_image
 from gapkit.datasets.metadata import Key
+from gapkit.datasets.sampling import shuffled
 from gapkit.datasets.tiles import one_tile_each, some_tiles
 from gapkit.errors import BadFile, GapkitError
-from gapkit.formats.files import ImageFolder, Sample, shuffled
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import upright_size
-from gapkit.formats.labels import pairing
-from gapkit.formats.names import in_test_folder, natural_order
+from gapkit.formats.names import natural_order
 from gapkit.runs.files import file_digest
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import Progress
@@ -58,12 +58,12 @@ class Split:
     def bare(self) -> list[Example]:
         """The searched images, without their labels."""
         samples = [picture.sample for picture in self.searched]
-        return [Example(sample, upright_size(sample.path), Boxes.of()) for sample in samples]
+        return [Example.unlabelled(sample, upright_size(sample.path)) for sample in samples]
 
     def tiles(self, side: int) -> "Split":
         """Some tiles of each side's images, so that no image has tiles on both."""
         examples = searched_tiles(self.bare(), side)
-        tiles = [Picture(one.sample, load(one, side).pixels) for one in examples]
+        tiles = [Picture(one.sample, load_frame(one, side).pixels) for one in examples]
         return Split(tiles, one_tile_each(self.held_out, side, 0))
 
 
@@ -89,7 +89,7 @@ class Reader:
         self.most = max(FEWEST_PICTURES, min(MOST_PICTURES, MOST_PIXELS // size**2))
         self.skipped: list[str] = []
 
-    def _read(self, folder: ImageFolder, read: Callable[[Sample], Read]) -> list[Read]:
+    def _read(self, folder: Dataset, read: Callable[[Sample], Read]) -> list[Read]:
         results = parallel_map(catch_bad_file(read), folder.samples)
         found = list(self.progress.track("reading", results, len(folder.samples)))
         bad = [str(result) for result in found if isinstance(result, BadFile)]
@@ -101,12 +101,12 @@ class Reader:
         return [result for result in found if not isinstance(result, BadFile)]
 
     def _picture(self, sample: Sample) -> Picture:
-        return Picture(sample, working_copy(sample.path, self.size))
+        return Picture(sample, load_image(sample, self.size))
 
     def _spared(self, sample: Sample) -> Spared:
         return sample, self._picture(sample).signature.hash
 
-    def renders(self, folder: ImageFolder) -> Split:
+    def renders(self, folder: Dataset) -> Split:
         # Linear pictures take four times the memory.
         drawn = shuffled(folder.samples, 0)[: self.most // 2 if folder.linear else self.most]
         pictures = self._read(replace(folder, samples=drawn), self._picture)
@@ -114,7 +114,7 @@ class Reader:
         held, rest = pictures[:count], pictures[count:]
         return Split(rest, [picture.sample for picture in _without(held, hashes_of(rest))])
 
-    def _pictures(self, folder: ImageFolder, with_labels: set[str]) -> list[Picture]:
+    def _pictures(self, folder: Dataset, with_labels: set[str]) -> list[Picture]:
         """In name order. Labelled images get up to half of the places, as tests come from them."""
         drawn = shuffled(folder.samples, 0)
         labelled = [sample for sample in drawn if sample.name in with_labels][: self.most // 2]
@@ -122,16 +122,14 @@ class Reader:
         chosen.sort(key=lambda sample: natural_order(sample.name))
         return self._read(replace(folder, samples=chosen), self._picture)
 
-    def _domain(
-        self, folder: ImageFolder, test: ImageFolder | None
-    ) -> tuple[list[Picture], list[Spared]]:
+    def _domain(self, folder: Dataset, test: Dataset | None) -> tuple[list[Picture], list[Spared]]:
         """A domain's pictures, and what it holds out."""
         if own_tests := folder.own_tests:
             count = len(own_tests)
             self.progress.say(f"{folder.root}: sparing the {count} images in its test folders")
-            rest = [sample for sample in folder.samples if not in_test_folder(sample.name)]
+            rest = [sample for sample in folder.samples if not sample.is_test]
             folder, test = replace(folder, samples=rest), test or replace(folder, samples=own_tests)
-        pictures = self._pictures(folder, labelled := pairing.labelled(folder))
+        pictures = self._pictures(folder, labelled := folder.labelled())
         if test:
             return pictures, self._read(test, self._spared)
         names = [one.sample.name for one in pictures]
@@ -142,7 +140,7 @@ class Reader:
         aside = splits.hold_out(groups, np.isin(names, [*labelled]), at_any_share=bool(keys))
         return pictures, [(one.sample, one.signature.hash) for one in compress(pictures, aside)]
 
-    def domains(self, real: Sequence[ImageFolder], test: Sequence[ImageFolder]) -> list[Split]:
+    def domains(self, real: Sequence[Dataset], test: Sequence[Dataset]) -> list[Split]:
         """No domain searches on a picture that any domain holds out, under whatever name."""
         read = [self._domain(folder, own) for folder, own in zip_longest(real, test)]
         spared = [pair for _, held in read for pair in held]

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
 from gapkit.formats.dates import iso_dates
-from gapkit.formats.files import FRAME_SUFFIXES, Sample
+from gapkit.formats.images.discovery import FRAME_SUFFIXES, Sample
 from gapkit.formats.tables import read_table
 from gapkit.formats.text import plain_text
 from gapkit.runs.files import PathLike, as_path

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gapkit.augment.recipe import Recipe
 from gapkit.datasets.duplicates import ImageSignature, signatures
 from gapkit.errors import BadFile
 from gapkit.formats.text import read_json
-from gapkit.runs.files import PathLike, as_path
-from gapkit.runs.progress import Progress
 
 SPLIT = "split.json"
 
@@ -51,20 +48,10 @@ class Provenance:
     searched: list[ImageSignature] = field(default_factory=list)
     held_out: set[str] = field(default_factory=set)  # digests
 
-    @classmethod
-    def of(cls, sources: Sequence[PathLike | Recipe], progress: Progress) -> "Provenance":
-        found = cls()
-        for source in sources:
-            recipe = Recipe.load(source)
-            searched = recipe.searched_on
-            split = None if isinstance(source, Recipe) else _split_file(as_path(source))
-            if split and split.exists():
-                found.held_out.update(_real_images(split, "held_out"))
-                searched = searched or _signatures(_real_images(split, "searched"), recipe.size)
-            if not searched and recipe.cameras:
-                name = "The recipe" if isinstance(source, Recipe) else source
-                progress.say(
-                    f"{name} records no search, so test images cannot be checked against it"
-                )
-            found.searched.extend(searched)
-        return found
+    def add(self, recorded: Sequence[ImageSignature], path: Path | None, size: int) -> bool:
+        """Adds the recipe at `path`, and says whether anything is known of its search."""
+        if path and (split := _split_file(path)) and split.exists():
+            self.held_out.update(_real_images(split, "held_out"))
+            recorded = recorded or _signatures(_real_images(split, "searched"), size)
+        self.searched.extend(recorded)
+        return bool(recorded)

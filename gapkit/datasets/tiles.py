@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.frame import Wholes, cut_boxes, load
 from gapkit.annotations.geometry import Window, extent, windows
 from gapkit.datasets.examples import Example
+from gapkit.datasets.frames import WholeImages, load_frame
 from gapkit.errors import BadFile
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import upright_size
 from gapkit.runs.parallel import parallel_map
 
@@ -20,11 +19,9 @@ from gapkit.runs.parallel import parallel_map
 def tile_of(example: Example, window: Window | None) -> Example:
     if not window:
         return example
-    size, truth = extent(window), example.truth
-    if isinstance(truth, Boxes):
-        inside = cut_boxes(truth.moved(example.size, np.negative(window[:2])), size)
-        truth = inside.moved(1 / np.array(size))
-    return Example(replace(example.sample, window=window), size, truth, example.size)
+    return Example(
+        replace(example.sample, window=window), extent(window), example.truth, example.size
+    )
 
 
 def every_tile(sample: Sample, side: int) -> list[Sample]:
@@ -59,9 +56,9 @@ def some_tiles(
             break
 
     def loaded(tiles: list[Example]) -> list[Example]:
-        wholes: Wholes = {}
+        whole_images: WholeImages = {}
         for tile in tiles:
-            load(tile, side, wholes)
+            load_frame(tile, side, whole_images)
         return tiles
 
     return [tile for own in parallel_map(loaded, groups, workers=workers) for tile in own]

@@ -5,33 +5,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gapkit.annotations.boxes import BOXES
-from gapkit.augment.recipe import Recipe
 from gapkit.datasets import leaks
+from gapkit.datasets.dataset import Dataset, Folders, open_tests
 from gapkit.datasets.duplicates import ImageSignature, signatures
 from gapkit.datasets.examples import Example, read_examples
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
-from gapkit.formats.files import ImageFolder, Sample, find_beside, find_images, spaced
-from gapkit.formats.labels import pairing
+from gapkit.formats.images.discovery import Sample
 from gapkit.runs.files import PathLike, enclosing, fingerprint
 from gapkit.runs.progress import Progress
-
-Folders = PathLike | Sequence[PathLike]
+from gapkit.tasks.detection import BOXES
 
 
 @dataclass(frozen=True)
 class Domain:
     typed: str
     name: str
-    folder: ImageFolder  # without its test and validation images
+    folder: Dataset  # without its test and validation images
     pool: list[Example]
     test: list[Example]  # empty, where the user set none apart
     validation: list[Example]
 
 
 def _domain(
-    typed: str, name: str, folders: dict[str, ImageFolder], read: dict[str, list[Example]]
+    typed: str, name: str, folders: dict[str, Dataset], read: dict[str, list[Example]]
 ) -> Domain:
     """Subfolders that are named as test folders, or given as such, are not trained on."""
     folder = folders["pool"]
@@ -40,7 +38,7 @@ def _domain(
     for other in folders.values():
         if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
             spared |= {sample.path for sample in other.samples}
-    final = [one for one in own if "test" in names.splits_in(one.sample.name.split("/")[:-1])]
+    final = [one for one in own if one.sample.split == "test"]
     pool = [example for example in labelled if example.sample.path not in spared]
     kept = replace(folder, samples=[one for one in folder.samples if one.path not in spared])
     test, validation = read.get("test", final or own), read.get("validation", [])
@@ -52,7 +50,7 @@ class TrainingData:
 
     def __init__(
         self,
-        renders: Sequence[ImageFolder],
+        renders: Sequence[Dataset],
         real: Sequence[PathLike],
         test: Folders,
         validation: Folders,
@@ -60,21 +58,24 @@ class TrainingData:
         classes: Sequence[str],
         progress: Progress,
     ) -> None:
-        pools = [find_images(folder, prefer_linear=False) for folder in real]
+        pools = [Dataset.open(folder) for folder in real]
         domain_names = names.domain_names([pool.root for pool in pools])
-        roles = {"pool": pools, "test": find_beside(test, domain_names)}
-        roles["validation"] = find_beside(validation, domain_names, "validation")
+        roles = {"pool": pools, "test": open_tests(test, domain_names)}
+        roles["validation"] = open_tests(validation, domain_names, "validation")
         groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
         self.folders = [*renders, *(folder for group in groups for folder in group.values())]
         self.read_only = [path for one in self.folders for path in one.read_only]
+        for dataset in self.folders:
+            dataset.describe(progress)
         # Photographs without any labels serve a search, pseudo-labels and zero shots.
         with_labels = [
-            {role: one for role, one in group.items() if role != "pool" or pairing.labelled(one)}
+            {role: one for role, one in group.items() if role != "pool" or one.labelled()}
             for group in groups
         ]
         sets = [renders, *([*group.values()] for group in with_labels if group)]
-        self._labelled = labelled = read_examples(sets, task, classes, progress)
+        self.labelled = labelled = read_examples(sets, task, classes, progress)
         self.task, self.classes = labelled.task, labelled.classes
+        self.categories = labelled.categories
         self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
         self.renders = next(examples := iter(labelled.examples))
         self.domains = [
@@ -88,6 +89,19 @@ class TrainingData:
         ]
         self.signatures: dict[Path, ImageSignature] = {}
         self._digests: dict[Path, str] = {}
+
+    @property
+    def pool(self) -> list[Example]:
+        """The labelled real images that may be trained on, of every domain."""
+        return [example for domain in self.domains for example in domain.pool]
+
+    @property
+    def tests(self) -> list[Example]:
+        return [example for domain in self.domains for example in domain.test]
+
+    @property
+    def validation(self) -> list[Example]:
+        return [example for domain in self.domains for example in domain.validation]
 
     def _read(
         self, lists: Sequence[list[Example]], size: int, progress: Progress
@@ -120,19 +134,12 @@ class TrainingData:
         leaks.refuse_test_copies(
             self.signatures_of(tests), self._read(self.renders, size, progress)
         )
-        for folder, examples in zip(self.folders, self.renders, strict=False):
-            if bare := len(folder.samples) - len(examples):
-                progress.say(f"{folder.root}: {bare} renders have no labels or cannot be read")
-
-    def fitting(self, recipe: Recipe) -> Recipe:
-        """In these classes, and rid of what other labels put in it."""
-        return recipe.without_labels().for_classes(self._labelled)
 
     def unlabelled(
         self, samples: Sequence[Sample], tests: Iterable[Example], size: int, most: int
     ) -> dict[Sample, ImageSignature]:
         """Those that may get pseudo-labels: readable, and no test image."""
-        if self.task != BOXES:
+        if self.task.name != BOXES:
             raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
         chosen = {sample.path: sample for sample in spaced(samples, most)}
         found = [one for one in signatures(chosen, size) if isinstance(one, ImageSignature)]

@@ -5,15 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
 from gapkit.datasets.examples import Example
+from gapkit.datasets.sampling import spaced
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.results import Row
 from gapkit.episodes.summary import Episode
 from gapkit.features.extractor import FeatureExtractor, ImageView
-from gapkit.formats.files import spaced
+from gapkit.features.feature_set import DEFAULT_LIMIT, Features
 from gapkit.gap.distances import compare
-from gapkit.gap.terms import DEFAULT_LIMIT, Features
 from gapkit.runs.progress import Progress
 
 
@@ -21,25 +20,19 @@ def labelled_amounts(episodes: Sequence[Episode], classes: list[str]) -> Iterato
     """For each k, each class's labelled pixels and boxes, as means over the episodes."""
 
     @cache
-    def amounts(example: Example) -> np.ndarray:
-        if isinstance(example.truth, Boxes):
-            boxes = example.truth[example.truth.scores > 0].moved(example.size)
-            areas = boxes.sides.prod(1)
-            return np.array([np.bincount(boxes.classes, w, len(classes)) for w in (areas, None)])
-        pixels = np.bincount(example.truth.draw(example.size).ravel(), minlength=len(classes))
-        return pixels[None, : len(classes)]
+    def amounts(example: Example) -> dict[str, np.ndarray]:
+        return example.task.amounts(example.task.at_size(example.truth, example.size), len(classes))
 
     draws: dict[tuple, dict[int, list[Example]]] = {}
     for one in (episode for episode in episodes if episode.drawn):
         draws.setdefault((one.condition.domain, one.condition.shots), {})[one.number] = one.drawn
     for (domain, shots), drawn in draws.items():
-        means = np.mean(
-            [np.sum([*map(amounts, examples)], 0) for examples in drawn.values()], axis=0
-        )
-        named = (dict(zip(classes, row.round(1).tolist(), strict=True)) for row in means)
-        yield {"domain": domain, "shots": shots} | dict(
-            zip(("pixels", "boxes"), named, strict=False)
-        )
+        counted = [amounts(example) for examples in drawn.values() for example in examples]
+        means = {unit: np.sum([c[unit] for c in counted], 0) / len(drawn) for unit in counted[0]}
+        named = {
+            u: dict(zip(classes, mean.round(1).tolist(), strict=True)) for u, mean in means.items()
+        }
+        yield {"domain": domain, "shots": shots} | named
 
 
 def regime_gaps(

@@ -7,12 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.augment.recipe import Recipe, provenance_of
 from gapkit.datasets import leaks
+from gapkit.datasets.dataset import Folders
 from gapkit.datasets.examples import Example
 from gapkit.datasets.metadata import read_metadata
 from gapkit.datasets.provenance import Provenance
-from gapkit.datasets.training_data import Folders, TrainingData
+from gapkit.datasets.training_data import TrainingData
 from gapkit.episodes import conditions, context, effects, recipes
 from gapkit.episodes.conditions import ALL, DEFAULT_SHOTS, Shots, listed
 from gapkit.episodes.folds import Fold, Splitter
@@ -23,16 +24,17 @@ from gapkit.episodes.runner import run_jobs
 from gapkit.episodes.summary import Summary
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.features.extractor import FeatureExtractor
+from gapkit.features.feature_set import DEFAULT_BACKBONE
 from gapkit.gap.diagnosis import tiling_hints
 from gapkit.gap.selection import select_among
-from gapkit.gap.terms import DEFAULT_BACKBONE
-from gapkit.models.evaluator import DEFAULTS, Evaluator, find_evaluator
+from gapkit.models.evaluator import Evaluator, find_evaluator
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import open_run
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.training.job import TrainingResult, check_settings, mixing_named
+from gapkit.training.job import TrainingResult
 from gapkit.training.pretrained import Pretrained
+from gapkit.training.settings import TrainingSettings, mixing_named
 
 MOST_EPISODES = 1000
 DRAWS = ("random", "select")
@@ -102,12 +104,15 @@ def _concluded(
     checkpoint = "best on validation" if data.domains[0].validation else "last"
     return Evaluation(
         run=run,
-        task=data.task,
+        task=data.task.name,
         classes=data.classes,
         settings={
-            "evaluators": plan.schedules,
-            "seed": plan.seed,
-            "tile": plan.tile,
+            "evaluators": {
+                label: plan.settings.for_evaluator(found).schedule()
+                for label, found in plan.evaluators.items()
+            },
+            "seed": plan.settings.seed,
+            "tile": plan.settings.tile,
             "draw": DRAWS[bool(plan.select)],
             "checkpoint": checkpoint,
             "test_images": tested,
@@ -174,9 +179,7 @@ def evaluate(
     """
     if not real:
         raise GapkitError("give at least one folder of labelled real images after the renders")
-    check_settings(steps, batch_size, learning_rate)
     check_between("episodes", episodes, 1, MOST_EPISODES)
-    check_between("seed", seed, 0, 2**62)
     check_between("folds", 2 if folds is None else folds, 2, MOST_EPISODES)
     conditions.read_counts(shots, "shots")
     if (draw := draw.lower()) not in DRAWS:
@@ -186,10 +189,9 @@ def evaluate(
     sources = _several(recipe)
     given = [Recipe.load(source, progress) for source in sources]
     by_hand, start = Recipe.load(hand_set) if hand_set else None, Pretrained.of(pretrained)
-    if not given and not by_hand:
-        size, tile = start.size if size is None else size, tile or start.tile
-    size = working_size_of([*given, *_several(by_hand)], size)
-    tile = tile or any(one.tile for one in [*given, *_several(by_hand)])
+    typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
+    settings = TrainingSettings.resolve([*given, *_several(by_hand)], start, size, tile, **typed)
+    size, tile = settings.size, settings.tile
     chosen = [
         find_evaluator(named, start.weights) for named in _several(evaluator or start.evaluator)
     ]
@@ -201,18 +203,17 @@ def evaluate(
         chosen[0].task if chosen else task,
     )
     data = TrainingData([*folders.values()], real, test, validation, task, classes, progress)
-    chosen = chosen or [find_evaluator(DEFAULTS[data.task], start.weights)]
+    chosen = chosen or [find_evaluator(data.task.default_evaluator, start.weights)]
     check_outside(as_path(out) if out else RUNS, data.read_only)
     samples = [sample for domain in data.domains for sample in domain.folder.samples]
     table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
     together = table.keys(samples, keep_together) if table else {}
     named = regimes(table, samples, _several(unseen)) if table and unseen else {}
     data.check_real(size, progress)
-    photographs = [one for own in data.domains for one in own.pool]
-    for hint in [] if tile else tiling_hints(photographs, data.classes, size):
+    for hint in [] if tile else tiling_hints(data.pool, data.classes, size):
         progress.say(hint)
-    provenance = Provenance.of(sources, progress)
-    provenance.searched.extend(Provenance.of(_several(hand_set), SILENT).searched)
+    provenance = provenance_of(sources, progress)
+    provenance.searched.extend(provenance_of(_several(hand_set), SILENT).searched)
     splitter = Splitter(data, size, provenance, together, named, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in data.domains}
     counts = _shots(shots, arms, split)
@@ -221,11 +222,6 @@ def evaluate(
     examples = dict(zip(folders, data.renders, strict=True))
     numbers = _render_counts(renders, min(map(len, examples.values())))
     evaluators = {one.label: one for one in chosen}
-    typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate}
-    schedules = {
-        label: {"size": size} | {name: value or getattr(one, name) for name, value in typed.items()}
-        for label, one in evaluators.items()
-    }
     pools = [data.identity(domain.pool) for domain in data.domains]
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
     model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
@@ -244,7 +240,7 @@ def evaluate(
         return [example for example in fold.pool if example.sample in picked]
 
     select = selected if draw == "select" else None
-    plan = Plan(data, examples, evaluators, schedules, recipe_for, seed, device, tile, select)
+    plan = Plan(data, examples, evaluators, settings, recipe_for, device, select)
     variants = list(product(folders, numbers, mixings))
     # Episode by episode, so that an interrupted run has whole comparisons.
     for number, domain in product(range(episodes), data.domains):

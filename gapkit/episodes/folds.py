@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from gapkit.datasets import leaks, splits
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import file_thumbnail
 from gapkit.datasets.examples import Example
 from gapkit.datasets.holdout import Reader
@@ -16,7 +17,7 @@ from gapkit.datasets.provenance import Provenance
 from gapkit.datasets.training_data import Domain, TrainingData
 from gapkit.episodes.regimes import SEEN
 from gapkit.errors import GapkitError
-from gapkit.formats.files import ImageFolder, Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.names import natural_order
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
@@ -33,7 +34,7 @@ Parts = tuple[list[Example], list[Example]]  # to draw from, and to test on
 class Fold:
     pool: list[Example]
     tests: dict[str, list[Example]]
-    searchable: ImageFolder  # what a search for this fold may see, unlabelled images included
+    searchable: Dataset  # what a search for this fold may see, unlabelled images included
     number: int = 0
 
     @property
@@ -57,7 +58,7 @@ class Splitter:
         sides |= {signature.digest: False for signature in self.provenance.searched}
         return [sides.get(one.digest) for one in self.data.signatures_of(examples)]
 
-    def _computed(self, folder: ImageFolder, examples: list[Example]) -> list[bool | None]:
+    def _computed(self, folder: Dataset, examples: list[Example]) -> list[bool | None]:
         """The same, as a search would decide it."""
         [split] = Reader(self.size, self.progress, self.together).domains([folder], [])
         sides = {one.sample: False for one in split.searched} | dict.fromkeys(split.held_out, True)
@@ -99,7 +100,7 @@ class Splitter:
         sides = ((places != number, places == number) for number in range(count))
         return [([*compress(examples, pool)], [*compress(examples, test)]) for pool, test in sides]
 
-    def _parts(self, domain: Domain, folder: ImageFolder, seen: list[Example]) -> list[Parts]:
+    def _parts(self, domain: Domain, folder: Dataset, seen: list[Example]) -> list[Parts]:
         if not self.count:
             pool, test = self._held_out(seen, recorded := self._recorded(seen))
             # Away from its run folder, a recipe tells only which images were searched.
@@ -113,9 +114,7 @@ class Splitter:
                 return [(pool, test)]
         return self._crossed(domain.typed, seen)
 
-    def _fold(
-        self, folder: ImageFolder, pool: list[Example], tests: dict[str, list[Example]]
-    ) -> Fold:
+    def _fold(self, folder: Dataset, pool: list[Example], tests: dict[str, list[Example]]) -> Fold:
         """Where gapkit makes the split, a copy of a test image just stays out of training."""
         every = [example for test in tests.values() for example in test]
         found = leaks.test_copies(self.data.signatures_of(every), self.data.signatures_of(pool))

@@ -1,9 +1,8 @@
 """Turning conditions into trainings."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -14,11 +13,12 @@ from gapkit.datasets.training_data import Domain, TrainingData
 from gapkit.episodes.conditions import PRETRAINED, PSEUDO_LABELS, WITH_RENDERS, Condition
 from gapkit.episodes.folds import Fold, draw
 from gapkit.episodes.summary import Episode
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.models.evaluator import Evaluator
 from gapkit.runs.files import fingerprint
 from gapkit.training.course import Course
 from gapkit.training.job import TrainingJob
+from gapkit.training.settings import TrainingSettings
 
 MOST_UNLABELLED = 64  # that an episode gives pseudo-labels to
 
@@ -28,11 +28,9 @@ class Plan:
     data: TrainingData
     renders: Mapping[str, list[Example]]  # by format
     evaluators: Mapping[str, Evaluator]
-    schedules: Mapping[str, dict[str, Any]]  # for each evaluator: size, steps, batch size and rate
+    settings: TrainingSettings
     recipe_for: Callable[[Condition, Domain, Fold], Recipe | None]
-    seed: int
     device: str
-    tile: bool
     select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
     jobs: dict[str, TrainingJob] = field(default_factory=dict)  # by all that decides their result
@@ -48,7 +46,7 @@ class Plan:
             return []
         every = self.renders[str(condition.format)]
         # Drawn anew in each episode, and apart from the shots.
-        return draw(every, condition.renders or len(every), self.seed + 2**62, number)
+        return draw(every, condition.renders or len(every), self.settings.seed + 2**62, number)
 
     def _unlabelled(
         self, domain: Domain, fold: Fold, drawn: list[Example], size: int
@@ -64,20 +62,19 @@ class Plan:
         }
 
     def add(self, condition: Condition, domain: Domain, fold: Fold, number: int) -> None:
-        seed = int(np.random.default_rng([self.seed, number, 1]).integers(2**31))
-        settings: dict[str, Any] = self.schedules[condition.evaluator] | {
-            "mixing": condition.mixing or "balanced",
-            "seed": seed,
-            "tile": self.tile,
-        }
+        seed = int(np.random.default_rng([self.settings.seed, number, 1]).integers(2**31))
+        evaluator, mixing = self.evaluators[condition.evaluator], condition.mixing or "balanced"
+        settings = replace(self.settings.for_evaluator(evaluator), mixing=mixing, seed=seed)
         if condition.arm == PRETRAINED:
-            settings |= {"steps": 0, "seed": 0}
-        drawn = draw(fold.pool, condition.shots, self.seed, number)
+            settings = replace(settings, steps=0, seed=0)
+        drawn = draw(fold.pool, condition.shots, self.settings.seed, number)
         if self.select and 0 < len(drawn) < len(fold.pool):
             drawn = self.select(fold, len(drawn))
-        recipe = (found := self.recipe_for(condition, domain, fold)) and self.data.fitting(found)
+        recipe = (
+            found := self.recipe_for(condition, domain, fold)
+        ) and found.without_labels().for_classes(self.data.labelled)
         guessing = condition.arm == PSEUDO_LABELS
-        unlabelled = self._unlabelled(domain, fold, drawn, settings["size"]) if guessing else {}
+        unlabelled = self._unlabelled(domain, fold, drawn, settings.size) if guessing else {}
         key = fingerprint(
             [self._identities.get(name) for name in (condition.evaluator, condition.format)],
             list(map(self.data.identity, [drawn, domain.validation, *fold.tests.values()])),
@@ -90,8 +87,9 @@ class Plan:
             [settings, recipe and recipe.settings()],
         )
         renders = self._renders(condition, number)
-        course = Course(self.data.classes, renders, drawn, recipe, device=self.device, **settings)
-        evaluator = self.evaluators[condition.evaluator]
+        course = Course(
+            self.data.classes, renders, drawn, recipe, device=self.device, **settings.to_dict()
+        )
         self.jobs[key] = TrainingJob(
             evaluator, course, fold.tests, domain.validation, [*unlabelled], previewed=not number
         )

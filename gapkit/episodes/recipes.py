@@ -8,12 +8,12 @@ from typing import Any
 from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import Stage
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.training_data import Domain
 from gapkit.episodes.conditions import HAND_SET, WITH_RECIPE, Condition
 from gapkit.episodes.folds import Fold
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats import names
-from gapkit.formats.files import ImageFolder, find_images
 from gapkit.runs.files import PathLike
 from gapkit.searches.search import search
 
@@ -34,10 +34,10 @@ def format_of(linear: bool) -> str:
     return "exr" if linear else "jpg"
 
 
-def _twins(folder: ImageFolder, linear: bool) -> ImageFolder:
+def _twins(folder: Dataset, linear: bool) -> Dataset:
     """The same renders in the other format: in their folder, or in the one that holds it."""
     places = [folder.root, *[folder.root.parent] * names.only_images(folder.root.name)]
-    for found in (find_images(place, prefer_linear=linear) for place in places):
+    for found in (Dataset.open(place, prefer_linear=linear) for place in places):
         if own := [sample for sample in found.samples if sample.linear == linear]:
             return replace(found, samples=own)
     raise GapkitError(f"{folder.root}: no {format_of(linear).upper()} renders in it or beside it")
@@ -45,17 +45,24 @@ def _twins(folder: ImageFolder, linear: bool) -> ImageFolder:
 
 def render_folders(
     synthetic: PathLike, formats: Sequence[str], recipes: Sequence[Recipe]
-) -> dict[str, ImageFolder]:
+) -> dict[str, Dataset]:
     if bad := [name for name in formats if name.lower() not in FORMATS]:
         raise unknown("format", bad[0], ["jpg", "exr"])
     kinds = [recipe.linear for recipe in recipes]
     if len(set(kinds)) < len(kinds):
         raise GapkitError("give one recipe, or one for the JPG renders and one for the EXR")
     if not formats and len(kinds) < 2:
-        folder = recipes[0].renders(synthetic) if recipes else find_images(synthetic)
+        folder = (
+            recipes[0].renders(synthetic)
+            if recipes
+            else Dataset.open(synthetic, prefer_linear=True)
+        )
         return {format_of(folder.linear): folder}
     wanted = sorted({FORMATS[name.lower()] for name in formats} or kinds)
-    return {format_of(linear): _twins(find_images(synthetic), linear) for linear in wanted}
+    return {
+        format_of(linear): _twins(Dataset.open(synthetic, prefer_linear=True), linear)
+        for linear in wanted
+    }
 
 
 def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
@@ -80,7 +87,7 @@ def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
 class Recipes:
     """Each arm's recipe: given, set by hand, or searched for without a fold's test images."""
 
-    folders: Mapping[str, ImageFolder]  # the renders, by format
+    folders: Mapping[str, Dataset]  # the renders, by format
     given: Sequence[Recipe]
     by_hand: Recipe | None
     run: Path

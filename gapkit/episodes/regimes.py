@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gapkit.datasets.metadata import Metadata, plain_value
 from gapkit.errors import BadFile, GapkitError, unknown
 from gapkit.formats.dates import YEAR_LAST
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.names import natural_order, words
 from gapkit.formats.text import within
 

@@ -5,12 +5,10 @@ import json
 import time
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Event, Lock
+from threading import Lock
 
 import numpy as np
 import psutil
@@ -19,7 +17,7 @@ from gapkit.errors import GapkitError
 from gapkit.runs.cluster import distributed_map, on_cluster
 from gapkit.runs.files import atomic_write
 from gapkit.runs.parallel import worker_count
-from gapkit.runs.processes import ChildProcess, Crashed
+from gapkit.runs.processes import ChildProcess, Crashed, process_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.tasks.metrics import Score
 from gapkit.training.job import TrainingJob, TrainingResult
@@ -115,36 +113,18 @@ def _attempts(
         room = psutil.virtual_memory().available // BYTES_A_WORKER
         # On a GPU, each training has a second core to prepare its batches.
         count = max(1, min(most, len(jobs), room, min(on_gpu, cores // 2) if on_gpu else cores))
-        idle, stopped = SimpleQueue[ChildProcess](), Event()
-        # Closed last, when the workers are gone and its threads have nothing to wait for.
-        threads = ThreadPoolExecutor(count)
-        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for worker in [first, *(stack.enter_context(ChildProcess()) for _ in range(count - 1))]:
-            idle.put(worker)
-        stack.callback(stopped.set)
-        steps = sum(one.course.steps * (1 + bool(one.unlabelled)) for one in jobs.values()) / count
+        children = [first, *(stack.enter_context(ChildProcess()) for _ in range(count - 1))]
+        steps = sum(job.course.steps * (1 + bool(job.unlabelled)) for job in jobs.values()) / count
 
-        def attempt(key: str) -> tuple[str, TrainingResult | Exception]:
-            worker, estimate = idle.get(), _Estimate(steps, progress, unsaid)
-            # One thread each, so that no result depends on the number of cores.
+        def run(child: ChildProcess, key: str) -> TrainingResult:
+            estimate = _Estimate(steps, progress, unsaid)
             course = replace(jobs[key].course, loaders=cores // count - 1 if on_gpu else 0)
-            job = replace(jobs[key], course=course, threads=1)
-            try:
-                if stopped.is_set():
-                    raise GapkitError("stopped")
-                outcome = worker.call(job.run, progress=estimate)
-                estimate.conclude(outcome.facts["seconds"] * len(jobs) / count)
-                return key, outcome
-            except Exception as error:  # A user's evaluator may raise anything.
-                return key, error
-            finally:
-                idle.put(worker)
+            # One thread each, so that no result depends on the number of cores.
+            result = child.call(replace(jobs[key], course=course, threads=1).run, progress=estimate)
+            estimate.conclude(result.facts["seconds"] * len(jobs) / count)
+            return result
 
-        running = {threads.submit(attempt, key) for key in jobs}
-        while running:
-            ended, running = wait(running, 1, FIRST_COMPLETED)
-            yield from (future.result() for future in ended)
-            yield None
+        yield from process_map(run, jobs, children)
 
 
 def _on_cluster(

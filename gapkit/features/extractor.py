@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gapkit.annotations.geometry import cut
 from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe, copy_key
 from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import (
     HASH_BYTES,
     ImageSignature,
@@ -23,11 +23,10 @@ from gapkit.datasets.duplicates import (
     perceptual_hash,
     thumbnail,
 )
-from gapkit.datasets.images import working_copy
+from gapkit.datasets.images import load_image
 from gapkit.errors import BadFile
-from gapkit.formats.files import ImageFolder, Sample
-from gapkit.formats.images.reading import read_image
-from gapkit.gap.terms import MIN_FOR_VERDICT, Features, views
+from gapkit.features.feature_set import MIN_FOR_VERDICT, Features, views
+from gapkit.formats.images.discovery import Sample
 from gapkit.runs import cache
 from gapkit.runs.cluster import distributed_map, on_cluster
 from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
@@ -62,13 +61,13 @@ class ImageView:
     def through(
         cls,
         recipe: Recipe,
-        folder: ImageFolder,
+        folder: Dataset,
         renders: list[Sample],
         seed: int,
         apart: bool = False,
     ) -> list["ImageView"]:
         """A scene fills its frame from all of `folder` or, to keep them `apart`, from `renders`."""
-        compositor, recipe = SceneCompositor.of(folder, recipe) if recipe.scenes else (None, recipe)
+        compositor, recipe = recipe.compositor(folder)
         compositor = compositor.only(renders) if compositor and apart else compositor
         keys = {sample: copy_key(seed, sample.title) for sample in renders}
         return [
@@ -79,7 +78,7 @@ class ImageView:
     def digest(self) -> str:
         if self.compositor:
             scene = self.camera.scene_for(self.key)
-            return self.compositor.around(self.sample).identity(self.sample, scene, self.key)
+            return self.compositor.for_sample(self.sample).identity(self.sample, scene, self.key)
         return file_digest(self.sample.path)
 
     def hash(self, pixels: np.ndarray, size: int) -> bytes:
@@ -91,10 +90,10 @@ class ImageView:
     def read(self, size: int) -> np.ndarray:
         if self.compositor:
             scene = self.camera.scene_for(self.key)
-            return self.compositor.around(self.sample).stage(self.sample, scene, self.key).pixels
-        if self.sample.window:
-            return cut(read_image(self.sample.path), self.sample.window)
-        return working_copy(self.sample.path, size)
+            return (
+                self.compositor.for_sample(self.sample).compose(self.sample, scene, self.key).pixels
+            )
+        return load_image(self.sample, size)
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,15 @@ class FeatureExtractor:
         return fingerprint(platform.node(), self.device_name, visible, version("torch"))
 
     def _key(self, shot: ImageView, digest: str, precision: bytes | None) -> str:
-        seen = (digest, shot.sample.window, shot.camera.stages, shot.key, shot.cropped, self.size)
+        seen = (
+            digest,
+            shot.sample.window,
+            shot.sample.bits,
+            shot.camera.stages,
+            shot.key,
+            shot.cropped,
+            self.size,
+        )
         return fingerprint(
             PREPROCESSING, self.model_identity, precision and precision.decode(), seen
         )
@@ -204,7 +211,7 @@ class FeatureExtractor:
     ) -> list[Description | BadFile]:
         """For each shot, its features or the reason why it has none."""
         digests = list(
-            progress.track(
+            progress.track_if_slow(
                 "reading", parallel_map(catch_bad_file(ImageView.digest), shots), len(shots)
             )
         )

@@ -8,16 +8,15 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
 from gapkit.augment import jitter
 from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.fitting import render_frame
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import boxed
 from gapkit.datasets.examples import Example
 from gapkit.features.extractor import FeatureExtractor
 from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.tasks.registry import task_of
 
 CROP_SHARE = 0.3  # of the long side: small enough that an object spans several patches
 RENDER_CROPS, REAL_CROPS = 20, 48
@@ -25,9 +24,7 @@ MOSTLY = 0.6  # of a patch, for it to count as an object's
 
 
 def _covered(frame: Frame, categories: Sequence[int]) -> np.ndarray:
-    if isinstance(labels := frame.labels, Boxes):
-        return boxed(labels[np.isin(labels.classes, categories)], frame.pixels.shape, 0.8)
-    return np.isin(labels, categories)
+    return task_of(frame.labels).region(frame.labels, frame.pixels.shape, categories, 0.8)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
+from unicodedata import normalize
 
 
 def _set(text: str) -> frozenset[str]:
@@ -15,27 +17,48 @@ IMAGE_WORDS = _set(
 )
 LABEL_WORDS = _set(
     "label labels lbl annotation annotations ann anns mask masks seg segm segmentation "
-    "segmentations semantic instance instances gt ids class object labelmap yolo coco voc xml txt"
+    "segmentations semantic instance instances gt ids class object labelmap yolo coco voc xml txt "
+    "json npy"
 )
 PASS_WORDS = _set(
     "depth depths zdepth normdepth disparity normal normals albedo mist flow position "
     "cryptomatte index indexob indexma ao diffcol"
 )
+PREVIEW_WORDS = _set("vis viz visualization visualisation overlay overlays preview previews")
+# Renderers' names of several words for one pass or one kind of mask.
+PHRASES = {
+    r"(forward|backward|optical) flow|motion vectors?": "flow",
+    r"(object|pixel) (coordinates|position)|distance to (camera|image plane)": "position",
+    r"instance id segmentation|mask visib": "instance mask",
+}
 # Words that a photograph's name rarely holds. `normal` is often a class, and `label` a plant tag.
 SURE_WORDS = _set(
     "mask masks segmentation segmentations labelmap depth depths zdepth normdepth disparity "
     "albedo cryptomatte"
 )
 SURE_FOLDER_WORDS = SURE_WORDS | _set("labels annotations normals")
-ROLE_WORDS = IMAGE_WORDS | LABEL_WORDS | PASS_WORDS
+ROLE_WORDS = IMAGE_WORDS | LABEL_WORDS | PASS_WORDS | PREVIEW_WORDS
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLITS |= dict.fromkeys(["val", "valid", "validation"], "val")
 
 
+def fold(name: str) -> str:
+    """The same however Linux, macOS or Windows spells a file's name."""
+    return normalize("NFC", name).casefold()
+
+
 def words(name: str) -> list[str]:
     """`camA_Depth0001` is cam, a, depth, 0001."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
+    return re.findall(r"[^\W\d_]+|\d+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+@lru_cache(4096)
+def role_words(name: str) -> tuple[str, ...]:
+    """A name's words, with each of `PHRASES` replaced."""
+    text = " ".join(words(name))
+    for phrase, word in PHRASES.items() if " " in text else ():
+        text = re.sub(phrase, word, text)
+    return tuple(text.split())
 
 
 def natural_order(name: str) -> tuple[str, str]:
@@ -44,7 +67,7 @@ def natural_order(name: str) -> tuple[str, str]:
 
 
 def without_roles(name: str) -> str:
-    return " ".join(word for word in words(name) if word not in ROLE_WORDS)
+    return " ".join(word for word in role_words(name) if word not in ROLE_WORDS)
 
 
 def only_images(name: str) -> bool:
@@ -56,12 +79,11 @@ def splits_in(names: Iterable[str]) -> set[str]:
     return {SPLITS[word] for name in names for word in words(name) if word in SPLITS}
 
 
-def in_test_folder(name: str) -> bool:
-    """`valid/0001` and `test2017/0001` are, and `test_plot_3/0001` is not."""
-    folders = (
-        [w for w in without_roles(part).split() if w.isalpha()] for part in name.split("/")[:-1]
-    )
-    return any(len(left) == 1 and splits_in(left) & {"val", "test"} for left in folders)
+def split_of(folders: Sequence[str]) -> str | None:
+    """`valid` and `test2017` name a split, and `test_plot_3` does not. A test split comes first."""
+    telling = ([word for word in without_roles(name).split() if word.isalpha()] for name in folders)
+    found = {SPLITS.get(left[0]) for left in telling if len(left) == 1}
+    return next((split for split in ("test", "val", "train") if split in found), None)
 
 
 def domain_names(folders: Sequence[Path]) -> list[str]:

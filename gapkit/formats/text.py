@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
+from xml.etree import ElementTree
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 
@@ -52,10 +53,11 @@ def _expanded_length(node: Node, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, as_text: bool = False) -> Any:
+    """With `as_text`, every scalar stays as it is written: `007` and `no` are strings."""
     # Editors indent with tabs and web pages paste no-break spaces; YAML takes neither.
     text = read_text(path).expandtabs(4).replace("\N{NO-BREAK SPACE}", " ")
-    yaml = YAML(typ="safe", pure=True)
+    yaml = YAML(typ="base" if as_text else "safe", pure=True)
     try:
         if (root := yaml.compose(text)) is None:
             return None
@@ -130,3 +132,12 @@ def number(value: object) -> float:
     if not math.isfinite(parsed):
         raise GapkitError(f"expected a number, got {text[:40]!r}")
     return parsed / 100 if text.endswith("%") else parsed
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    try:
+        return ElementTree.fromstring(path.read_bytes())
+    except OSError as error:
+        raise BadFile(path, error.strerror) from error
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise BadFile(path, error) from error

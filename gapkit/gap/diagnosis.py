@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.annotations.frame import Frame, load
+from gapkit.annotations.frame import Frame
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import ColourStats, SizeStats
+from gapkit.augment.scene.statistics import ColourStats, size_stats
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import Example, read_examples
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import spaced
 from gapkit.datasets.tiles import one_tile_each, tile_of
 from gapkit.features.extractor import ImageView
-from gapkit.formats.files import ImageFolder, spaced
-from gapkit.formats.labels import pairing
 from gapkit.runs.parallel import catch_bad_file, parallel_map
+from gapkit.tasks.registry import task_of
 
 MOST_IMAGES, HINTED_FROM = 24, 8
-FEW_PX = 8  # for a box; the parts of a mask may be half as wide
 # Smaller differences are within what a few images differ by.
 LEAST_RATIO, LEAST_COUNT_RATIO, LEAST_LEVELS = 1.3, 1.5, 0.04
 HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
@@ -51,7 +52,7 @@ def _appearance(ours: ColourStats, theirs: ColourStats) -> list[str]:
 def _of_class(
     renders: Sequence[Frame], real: Sequence[Frame], category: int
 ) -> tuple[dict, list[str]]:
-    ours, theirs = SizeStats.of(renders, category), SizeStats.of(real, category)
+    ours, theirs = size_stats(renders, category), size_stats(real, category)
     if not ours or not theirs:
         return {}, [] if ours is theirs else [
             f"missing from the sampled {'real images' if ours else 'renders'}"
@@ -61,7 +62,7 @@ def _of_class(
         "tallness": ours.tallness / theirs.tallness,
         "count": ours.count / theirs.count,
     }
-    amounts = ("abundant", "sparse") if isinstance(real[0].labels, np.ndarray) else ("many", "few")
+    amounts = task_of(real[0].labels).too_many_and_few
     said = [
         _beyond(figures["scale"], LEAST_RATIO, "large", "small"),
         _beyond(figures["tallness"], LEAST_RATIO, "tall", "wide"),
@@ -80,7 +81,7 @@ def _compared(
     renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
 ) -> dict[str, Any]:
     """Each class's renders over its photographs, and the same in words."""
-    first = int(isinstance(real[0].labels, np.ndarray))
+    first = task_of(real[0].labels).first_object
     found, advice = {}, []
     for category, name in list(enumerate(classes))[first:]:
         found[name], said = _of_class(renders, real, category)
@@ -97,22 +98,24 @@ def _compared(
 def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> list[str]:
     """For each class that the working size shrinks to a few pixels."""
     large = [one for one in spaced(real, HINTED_FROM) if max(one.size) > 1.5 * size]
-    read = parallel_map(catch_bad_file(partial(load, long_side=size)), large)
+    read = parallel_map(catch_bad_file(partial(load_frame, long_side=size)), large)
     frames = [one for one in read if isinstance(one, Frame)]
-    masks = bool(frames) and isinstance(frames[0].labels, np.ndarray)
+    if not frames:
+        return []
+    task = task_of(frames[0].labels)
     return [
         f"real objects of class {name} come out {build.side:.0f} pixels wide at size {size}; "
         "--tile keeps their own resolution"
-        for category, name in list(enumerate(classes))[masks:]
-        if (build := SizeStats.of(frames, category)) and build.side < FEW_PX / (1 + masks)
+        for category, name in list(enumerate(classes))[task.first_object :]
+        if (build := size_stats(frames, category)) and build.side < task.min_side_px
     ]
 
 
 def by_class(
-    renders: ImageFolder, shots: list[ImageView], real: ImageFolder, size: int, tile: bool
+    renders: Dataset, shots: list[ImageView], real: Dataset, size: int, tile: bool
 ) -> dict[str, Any]:
     """Nothing without labels on both sides. With a recipe, of the renders as its scenes are."""
-    if not (with_labels := pairing.labelled(real)) or not pairing.labelled(renders):
+    if not (with_labels := real.labelled()) or not renders.labelled():
         return {}
     chosen = {shot.sample.path: shot for shot in shots[:MOST_IMAGES]}
     if not any(shot.compositor for shot in shots):  # A scene needs the other renders' labels too.
@@ -125,7 +128,7 @@ def by_class(
     def staged(example: Example) -> Frame:
         shot = chosen[example.sample.path]
         scene = shot.camera.scene_for(shot.key).for_classes(found)
-        return compositor.around(shot.sample).stage(shot.sample, scene, shot.key)
+        return compositor.for_sample(shot.sample).compose(shot.sample, scene, shot.key)
 
     rendered = parallel_map(
         catch_bad_file(staged), [one for one in ours if one.sample.path in chosen]
@@ -133,7 +136,7 @@ def by_class(
     if tile:
         tiles = one_tile_each([one.sample for one in theirs], size, 0)
         theirs = [tile_of(one, own.window) for one, own in zip(theirs, tiles, strict=True)]
-    photographed = parallel_map(catch_bad_file(partial(load, long_side=size)), theirs)
+    photographed = parallel_map(catch_bad_file(partial(load_frame, long_side=size)), theirs)
     sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
     if not all(sides):
         return {}

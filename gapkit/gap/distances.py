@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gapkit.gap.terms import MIN_FOR_VERDICT, Features
+from gapkit.features.feature_set import MIN_FOR_VERDICT, Features
 from gapkit.runs.parallel import parallel_map
 
 # With a handful of images, spreads are drawn towards these shares of the typical value.

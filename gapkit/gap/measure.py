@@ -6,33 +6,28 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from gapkit.annotations import frame as frames
 from gapkit.augment.camera.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.datasets.dataset import Dataset, open_domains
+from gapkit.datasets.frames import forget_frames
 from gapkit.datasets.metadata import Metadata, read_metadata
+from gapkit.datasets.sampling import shuffled
 from gapkit.datasets.tiles import one_tile_each
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.features.extractor import FeatureExtractor, ImageView, distinct_views
-from gapkit.formats.files import ImageFolder, Sample, find_images, shuffled
-from gapkit.formats.names import domain_names, in_test_folder, only_images
+from gapkit.features.feature_set import DEFAULT_BACKBONE, DEFAULT_LIMIT
+from gapkit.formats.images.discovery import Sample
+from gapkit.formats.names import domain_names, only_images, split_of
 from gapkit.gap import diagnosis
 from gapkit.gap.results import Measurement
-from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
 
-def find_domains(real: Sequence[PathLike]) -> dict[str, ImageFolder]:
-    """Each real folder under its name as typed."""
-    if not real:
-        raise GapkitError("give at least one folder of real images after the renders")
-    return {os.fspath(folder): find_images(folder, prefer_linear=False) for folder in real}
-
-
 def _grouped(
-    domains: dict[str, ImageFolder], table: Metadata, columns: Sequence[str]
-) -> dict[str, ImageFolder]:
-    groups: dict[str, ImageFolder] = {}
+    domains: dict[str, Dataset], table: Metadata, columns: Sequence[str]
+) -> dict[str, Dataset]:
+    groups: dict[str, Dataset] = {}
     for typed, folder in domains.items():
         keys = table.keys(folder.samples, columns)
         for sample in sorted(keys, key=keys.__getitem__):
@@ -46,7 +41,7 @@ def _grouped(
 def _may_advise(shot: ImageView, root: Path) -> bool:
     """A report must not suggest labelling or imitating a test image."""
     inner = root.parent if only_images(root.name) else root
-    return not in_test_folder(f"{inner.name}/{shot.sample.name}")
+    return not shot.sample.is_test and split_of([inner.name]) not in ("val", "test")
 
 
 def measure(
@@ -75,10 +70,10 @@ def measure(
     tile = tile or bool(recipe and recipe.tile)
     check_between("limit", limit, 0, 10**9)
     check_between("seed", seed, 0, 2**63)
-    renders = recipe.renders(synthetic) if recipe else find_images(synthetic)
-    domains = find_domains(real)
+    renders = recipe.renders(synthetic) if recipe else Dataset.open(synthetic, prefer_linear=True)
+    domains = open_domains(real)
     for folder in [renders, *domains.values()]:
-        folder.mention_passed_over(progress)
+        folder.describe(progress)
 
     roots = [folder.root for folder in domains.values()]
     names = dict(zip(roots, domain_names(roots), strict=True))
@@ -86,7 +81,7 @@ def measure(
     if table := read_metadata(metadata, every, by=by):
         domains = _grouped(domains, table, [by] if isinstance(by, str) else by)
 
-    def sampled(folder: ImageFolder) -> list[Sample]:
+    def sampled(folder: Dataset) -> list[Sample]:
         drawn = shuffled(folder.samples, seed)[: limit or None]
         return one_tile_each(drawn, size, seed) if tile else drawn
 
@@ -138,5 +133,5 @@ def measure(
             result.domains[name].diagnosis.update(found)
         except GapkitError as error:  # A gap needs no labels.
             progress.say(f"{name}: no diagnosis by class: {error}")
-    frames.forget()
+    forget_frames()
     return replace(result, tone_mapping=tone_mapping, skipped=list(skipped))

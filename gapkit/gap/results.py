@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gapkit.features.feature_set import MIN_FOR_VERDICT, STATISTICS, TERMS, Features
 from gapkit.gap import verdict
 from gapkit.gap.distances import Comparison, combine, compare, interval
-from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, TERMS, Features
 
 Interval = tuple[float, float]
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile, GapkitError, check_between
 from gapkit.features.extractor import Description, FeatureExtractor, ImageView
-from gapkit.formats.files import Sample, find_images, spaced
+from gapkit.features.feature_set import DEFAULT_BACKBONE, DEFAULT_LIMIT, STATISTICS, Features
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.gap.distances import units
-from gapkit.gap.terms import DEFAULT_BACKBONE, DEFAULT_LIMIT, STATISTICS, Features
 from gapkit.runs.files import PathLike
 from gapkit.runs.progress import SILENT, Progress
 
@@ -85,7 +87,8 @@ def select(
     """Pick the `shots` images that best cover the folder. Its test subfolders are left out."""
     check_between("shots", shots, 1, 1000)
     check_size(size)
-    folder = find_images(real, prefer_linear=False)
+    folder = Dataset.open(real)
+    folder.describe(progress)
     tests = set(folder.own_tests)
     samples = [sample for sample in folder.samples if sample not in tests]
     chosen, bad = select_among(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gapkit.features.feature_set import MIN_FOR_VERDICT, STATISTICS, Features
 from gapkit.gap.distances import Comparison
-from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features
 
 # Each statistic's adjective, and the words for more and for less of it.
 WORDS = {

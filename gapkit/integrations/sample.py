@@ -6,38 +6,50 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gapkit.annotations.boxes import UNLABELLED, Boxes
-from gapkit.annotations.frame import Frame, cut_boxes
-from gapkit.annotations.geometry import Window, cut, extent, nearest, size_of, windows, working_size
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import name_key
+from gapkit.annotations.frame import Frame, Labels
+from gapkit.annotations.geometry import Window, cut, nearest, size_of, windows, working_size
 from gapkit.annotations.placement import Placement
 from gapkit.augment.camera.pipeline import apply_camera
-from gapkit.augment.camera.registry import OBJECTS
 from gapkit.augment.recipe import Recipe
-from gapkit.augment.scene import objects
-from gapkit.augment.scene.compositor import joined, tiles_for
 from gapkit.augment.stages import KeyedRandom
-from gapkit.datasets.classes import plain
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.images.resizing import is_linear, resize
 from gapkit.integrations.torch_module import fresh_key
 from gapkit.runs.files import PathLike
+from gapkit.tasks.detection import Detection
+
+DETECTION = Detection()
 
 
 @dataclass(frozen=True)
 class TransformedSample:
     pixels: np.ndarray  # uint8, at the recipe's size
     corners: np.ndarray
-    origins: np.ndarray  # of each box, its place among the given ones
-    tiles: list[Placement]
-    tile_of: np.ndarray  # each box
+    origins: np.ndarray  # of each box, its index among the given ones
+    placements: list[Placement]  # of the copies of the render that fill the frame
+    copies: np.ndarray  # of each box, the index of its placement
     window: Window | None  # the part of a large render that was taken
 
-    def laid(self, mask: np.ndarray, tiles: Sequence[Placement] = ()) -> np.ndarray:
+    def moved(self, mask: np.ndarray, placements: Sequence[Placement] = ()) -> np.ndarray:
+        """A mask of the render, as a mask of the frame."""
         canvas = np.zeros((*self.pixels.shape[:2], *mask.shape[2:]), mask.dtype)
         taken = cut(mask, self.window)
-        for tile in tiles or self.tiles:
-            tile.lay(taken, canvas)
+        for placement in placements or self.placements:
+            placement.paste(taken, canvas)
         return canvas
+
+    def masks(self, masks: np.ndarray, boxes: int) -> np.ndarray:
+        """Masks that come one for each box follow their boxes. Others cover the whole frame."""
+        if masks.ndim == 2:
+            return self.moved(masks)
+        if boxes and len(masks) == boxes:
+            pairs = zip(self.origins, self.copies, strict=True)
+            planes = [self.moved(masks[origin], [self.placements[copy]]) for origin, copy in pairs]
+        else:
+            planes = list(map(self.moved, masks))
+        return np.array(planes, masks.dtype).reshape(-1, *self.pixels.shape[:2])
 
 
 class SampleTransform:
@@ -47,64 +59,57 @@ class SampleTransform:
         self, recipe: PathLike | Recipe, classes: Sequence[str] = (), camera: bool = True
     ) -> None:
         self.recipe, self.camera = Recipe.load(recipe), camera
-        names = {name for scene in self.recipe.scenes for name in scene.objects}
+        names = {name for scene in self.recipe.scenes for name in scene.classes}
         if len(names) > 1 and not classes:
             raise GapkitError(f"the recipe recolours {', '.join(sorted(names))}; give `classes`")
-        known = {str(n): n for n in range(len(classes))} | {
-            plain(c): n for n, c in enumerate(classes)
-        }
-        self.numbers = {name: known.get(plain(name)) for name in names}
-        for name in (name for name in names if self.numbers[name] is None and len(classes) > 1):
+        known = {str(n): n for n in range(len(classes))}
+        known |= {name_key(name): n for n, name in enumerate(classes)}
+        self.indices = {name: known.get(name_key(name)) for name in names}
+        for name in (name for name in names if self.indices[name] is None and len(classes) > 1):
             raise unknown("class in the recipe", name, classes)
 
-    def _recoloured(self, frame: Frame, name: str, settings: dict[str, float]) -> Frame:
-        labels, number = frame.labels, self.numbers[name]
-        if number is not None:
-            return objects.recolour(frame, number, settings)
-        if isinstance(labels, Boxes):
-            every: Boxes | np.ndarray = replace(labels, classes=np.ones_like(labels.classes))
-        else:
-            every = (labels > 0) & (labels != UNLABELLED)
-        return Frame(objects.recolour(Frame(frame.pixels, every), 1, settings).pixels, labels)
+    def _checked(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.ndim != 3 or pixels.shape[2] != 3:
+            raise ValueError(f"expected an RGB image, got one of shape {pixels.shape}")
+        if self.recipe.linear and not is_linear(pixels):
+            raise ValueError(f"the recipe is for linear light as floats, got {pixels.dtype}")
+        if self.recipe.linear or not is_linear(pixels):
+            return pixels
+        if pixels.max() > 1.001 or pixels.min() < 0:
+            raise ValueError("a float image must run from 0 to 1; normalise after the recipe")
+        return (pixels * 255).round().astype(np.uint8)
 
     def __call__(
         self, pixels: np.ndarray, boxes: Boxes, mask: np.ndarray | None = None
     ) -> TransformedSample:
         """The render also fills the frame around it. Objects are `boxes`, or else `mask`."""
-        if pixels.ndim != 3 or pixels.shape[2] != 3:
-            raise ValueError(f"expected an RGB image, got one of shape {pixels.shape}")
-        if is_linear(pixels) and not self.recipe.linear:
-            if pixels.max() > 1.001 or pixels.min() < 0:
-                raise ValueError("a float image must run from 0 to 1; normalise after the recipe")
-            pixels = (pixels * 255).round().astype(np.uint8)
-        elif self.recipe.linear and not is_linear(pixels):
-            raise ValueError(f"the recipe is for linear light as floats, got {pixels.dtype}")
-        key, given, window = fresh_key(), np.arange(len(boxes)), None
-        if self.recipe.tile and (own := windows(size_of(pixels), self.recipe.size)):
-            window = own[int(KeyedRandom([key]).uniform("window")[0] * len(own))]
-            shifted = replace(boxes, classes=given).moved(shift=np.negative(window[:2]))
-            inside = cut_boxes(shifted, extent(window))
-            given, boxes = inside.classes, replace(inside, classes=boxes.classes[inside.classes])
-            pixels, mask = cut(pixels, window), None if mask is None else cut(mask, window)
-        source = size_of(pixels)
-        size, camera = working_size(source, self.recipe.size), self.recipe.camera_for(key)
+        pixels, key, window, classes = self._checked(pixels), fresh_key(), None, boxes.classes
+        # Each box goes in under its own index, by which it is known again.
+        boxes = replace(boxes, classes=np.arange(count := len(boxes)))
+        if self.recipe.tile and (tiles := windows(size_of(pixels), self.recipe.size)):
+            window = tiles[int(KeyedRandom([key]).uniform("window")[0] * len(tiles))]
+            pixels, boxes = cut(pixels, window), DETECTION.crop(boxes, window)
+        source, camera = size_of(pixels), self.recipe.camera_for(key)
+        size, scene = working_size(source, self.recipe.size), camera.scene_for(key)
         pixels = resize(pixels.astype(np.float32) if is_linear(pixels) else pixels, size)
-        boxes, scene = boxes.moved(np.divide(size, source)), camera.scene_for(key)
-        frame = Frame(pixels, boxes if len(boxes) or mask is None else nearest(mask, size))
-        for name, stage in scene.objects.items():
-            if settings := stage.draw(OBJECTS, f"{key}/objects"):
-                frame = self._recoloured(frame, name, settings)
-        # Each box goes in under a number of its own, by which it is known again.
-        tiles, places = tiles_for(size, scene, key), np.arange(len(boxes))
-        numbered = (replace(boxes, classes=places + n * len(boxes)) for n in range(len(tiles)))
-        frame = joined(
-            [(Frame(frame.pixels, own), tile) for own, tile in zip(numbered, tiles, strict=True)]
+        boxes, placements = boxes.moved(np.divide(size, source)), scene.layout(size, key)
+        labels: Labels = replace(boxes, classes=classes[boxes.classes])
+        if scene.classes and not count and mask is not None and mask.ndim == 2:
+            labels = nearest(cut(mask, window), size)
+        frame = scene.compose(
+            [(Frame(pixels, labels), at) for at in placements], key, self.indices.get
         )
-        kept = frame.boxes[frame.boxes.scores > 0]
-        tile_of, origins = np.divmod(kept.classes, max(len(boxes), 1))
+        copies = [
+            (replace(boxes, classes=boxes.classes + n * count), at)
+            for n, at in enumerate(placements)
+        ]
+        kept = (moved := DETECTION.compose(copies))[moved.scores > 0]
+        copy_of, origins = np.divmod(kept.classes, max(count, 1))
         shown = (
             apply_camera(frame.pixels, camera, key, torch.device("cpu"))
             if self.camera
             else frame.pixels
         )
-        return TransformedSample(shown, kept.corners, given[origins], tiles, tile_of, window)
+        return TransformedSample(
+            np.array(shown), kept.corners, origins, placements, copy_of, window
+        )

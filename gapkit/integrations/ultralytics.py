@@ -10,19 +10,20 @@ import numpy as np
 from ultralytics.data.dataset import YOLODataset
 from ultralytics.models.yolo.detect import DetectionTrainer
 
-from gapkit.annotations.boxes import BOXES, Boxes
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import name_key
 from gapkit.annotations.geometry import working_size
 from gapkit.augment.camera.camera import plain_camera
 from gapkit.augment.fitting import render_frame
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.datasets.classes import plain
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import read_examples
 from gapkit.errors import GapkitError, unknown
-from gapkit.formats.files import find_images
 from gapkit.formats.text import within
 from gapkit.integrations.torch_module import fresh_key
 from gapkit.runs.files import PathLike, as_path, enclosing
+from gapkit.tasks.detection import BOXES
 
 RECENT = 256  # images, from which ultralytics draws its mosaics
 
@@ -31,10 +32,10 @@ def _numbers(classes: Sequence[str], names: Mapping[int, str]) -> np.ndarray:
     """The data set's number for each class. One class may go by any name."""
     if len(classes) == len(names) == 1:
         return np.zeros(1, int)
-    known = {str(n): n for n in names} | {plain(name): n for n, name in names.items()}
-    if strays := [name for name in classes if plain(name) not in known]:
+    known = {str(n): n for n in names} | {name_key(name): n for n, name in names.items()}
+    if strays := [name for name in classes if name_key(name) not in known]:
         raise unknown("class", strays[0], names.values())
-    return np.array([known[plain(name)] for name in classes], int)
+    return np.array([known[name_key(name)] for name in classes], int)
 
 
 class RecipeDataset(YOLODataset):
@@ -48,7 +49,7 @@ class RecipeDataset(YOLODataset):
         self.sources: list[tuple[Any, SceneCompositor, Recipe | None, np.ndarray]] = []
         for path in map(Path, [img_path] if isinstance(img_path, str) else img_path):
             rendered = not self.renders or bool(enclosing(path, self.renders))
-            folder = self.recipe.renders(path) if rendered else find_images(path, False)
+            folder = self.recipe.renders(path) if rendered else Dataset.open(path)
             found = read_examples([[folder]], BOXES)
             with within(path):
                 numbers = _numbers(found.classes, self.data["names"])

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from gapkit.annotations.boxes import MASKS
-from gapkit.annotations.frame import load
 from gapkit.augment import jitter
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile
-from gapkit.formats.files import spaced
 from gapkit.models.checkpoint import StoredModel, restoring
 from gapkit.models.evaluator import Evaluator, Model, State
-from gapkit.training.course import Course
+from gapkit.tasks.segmentation import MASKS
+
+if TYPE_CHECKING:
+    from gapkit.training.course import Course
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
@@ -30,7 +32,7 @@ class _Torch(Evaluator):
         """The network that `state` was saved from."""
         raise NotImplementedError
 
-    def _continued(self, course: Course, backbone: str = "") -> Any:
+    def _continued(self, course: "Course", backbone: str = "") -> Any:
         """The gapkit model in `weights`, in the course's classes. None for any other weights."""
         if not (stored := self.weights and StoredModel.read(self.weights)):
             return None
@@ -59,10 +61,10 @@ class Detector(_Torch):
     steps, final_steps, batch_size, learning_rate = 300, 2400, 4, 2e-3
     crop_px = 192  # in the network's own pixels
 
-    def _new(self, course: Course) -> Any:
+    def _new(self, course: "Course") -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
         from gapkit.models.networks.detector import CentreNet
-        from gapkit.training.loop import check_any_size
+        from gapkit.models.networks.network import check_any_size
 
         check_known(backbone := self.variant or SMALL_BACKBONE)
         typical, large = self._object_sides(course)
@@ -75,21 +77,21 @@ class Detector(_Torch):
         pretrained = partial(create, pretrained=True)
         return load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
 
-    def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.training import loop
+    def fit(self, course: "Course") -> Iterator[Model]:
+        import torch
 
-        loop.seed(course.seed)
+        torch.manual_seed(course.seed)
         network = self._continued(course, self.variant) or self._new(course)
         if not course.real and not course.pseudo_labelled:
             # Renders alone would only wear away what the backbone knows of photographs.
             network.keeps_statistics, network.pretrained_rate = True, 0.1
         side = round(self.crop_px / network.zoom)
-        yield from loop.fit(network, course, (side, side))
+        yield from course.fit(network, (side, side))
 
     @staticmethod
-    def _object_sides(course: Course) -> tuple[float, float]:
+    def _object_sides(course: "Course") -> tuple[float, float]:
         """A typical side and a large one in working pixels, from real labels if there are any."""
-        frames = [load(one, course.size) for one in spaced(course.photographs(), SIZED_ON)]
+        frames = [load_frame(one, course.size) for one in spaced(course.photographs(), SIZED_ON)]
         if not any(len(frame.boxes) for frame in frames):
             numbers = spaced(range(len(course.compositor().renders)), SIZED_ON // 2)
             frames = [course.render(number, f"size/{number}") for number in numbers]
@@ -126,7 +128,7 @@ class _Smp(_Torch):
             return EFFICIENTNETS.get(int(family[1]), f"tf_efficientnet_b{family[1]}.aa_in1k")
         return name
 
-    def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
+    def _crop(self, course: "Course") -> tuple[int, jitter.Jitter]:
         return min(_round_up(course.size), 320), jitter.table_s1
 
     def _network(self, encoder: str, classes: int, **options: Any) -> Any:
@@ -140,10 +142,10 @@ class _Smp(_Torch):
         model = build(f"tu-{encoder}", classes=classes, **self.decoder, **options)
         return Segmenter(model, {"encoder": encoder}, self.quick)
 
-    def _new(self, course: Course) -> Any:
+    def _new(self, course: "Course") -> Any:
         from gapkit.features.pretrained import load_pretrained
+        from gapkit.models.networks.network import check_any_size
         from gapkit.models.networks.segmenter import Segmenter
-        from gapkit.training.loop import check_any_size
 
         create = partial(self._network, self.encoder(), len(course.classes))
         if self.variant:
@@ -151,13 +153,13 @@ class _Smp(_Torch):
         pretrained = partial(create, encoder_weights=True)
         return load_pretrained(self.encoder(), self.weights, pretrained, Segmenter.pretrained_part)
 
-    def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.training import loop
+    def fit(self, course: "Course") -> Iterator[Model]:
+        import torch
 
-        loop.seed(course.seed)
+        torch.manual_seed(course.seed)
         network = self._continued(course, self.encoder()) or self._new(course)
         side, augment = self._crop(course)
-        yield from loop.fit(network, course, (side, side), augment)
+        yield from course.fit(network, (side, side), augment)
 
     def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
@@ -188,7 +190,7 @@ class Segmenter(_Smp):
     }
     steps, final_steps, learning_rate = 200, 900, 5e-3
 
-    def _crop(self, course: Course) -> tuple[int, jitter.Jitter]:
+    def _crop(self, course: "Course") -> tuple[int, jitter.Jitter]:
         return min(_round_up(course.size), 96), jitter.usual
 
 
@@ -198,17 +200,18 @@ class Yolo(_Torch):
     steps, final_steps, batch_size, learning_rate = 300, 3000, 8, 2e-3
     needs_own_process = True
 
-    def fit(self, course: Course) -> Iterator[Model]:
-        from gapkit.models.networks import yolo
-        from gapkit.training import loop
+    def fit(self, course: "Course") -> Iterator[Model]:
+        import torch
 
-        loop.seed(course.seed)
+        from gapkit.models.networks import yolo
+
+        torch.manual_seed(course.seed)
         source = str(self.weights or self.variant or "yolo11n.pt")
         network = self._continued(course) or yolo.Yolo.start_from(
             source, course.classes, untouched=not course.steps
         )
         side = _round_up(course.size, network.side_multiple)
-        yield from loop.fit(network, course, (side, side))
+        yield from course.fit(network, (side, side))
 
     def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.models.networks.yolo import Yolo

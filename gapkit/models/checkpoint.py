@@ -4,21 +4,23 @@ import json
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from gapkit.annotations.boxes import MASKS
-from gapkit.datasets.classes import plain
+from gapkit.annotations.categories import Category, name_key
 from gapkit.datasets.duplicates import ImageSignature, parse_signatures
 from gapkit.errors import BadFile, GapkitError, first_line
 from gapkit.formats.limits import check_size
 from gapkit.formats.text import parse_json, within
 from gapkit.models.evaluator import Evaluator, Model, State, find_evaluator, installed
 from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
+from gapkit.tasks.registry import find_task
+from gapkit.tasks.segmentation import MASKS
 
 VERSION = 1
 FILE_NAME = "model.safetensors"
@@ -32,9 +34,11 @@ def checkpoint_bytes(
     size: int,
     tile: bool = False,
     trained_on: Iterable[ImageSignature] = (),
+    categories: Iterable[Category] = (),
 ) -> bytes:
     header = {"version": VERSION, "evaluator": evaluator, "task": task, "classes": classes}
     header |= {"size": size, "tile": tile, "settings": state[0]}
+    header["categories"] = list(map(asdict, categories))
     # Without their names, as a model is handed to others.
     header["trained_on"] = sorted({str(replace(image, path=Path())) for image in trained_on})
     return save(state[1], {"gapkit": json.dumps(header)})
@@ -72,6 +76,7 @@ class StoredModel:
     tile: bool
     settings: dict[str, Any]
     trained_on: list[ImageSignature]  # the real images, which no test set may hold
+    categories: list[Category]  # the user's class list, by which predictions are numbered
 
     @classmethod
     def read(cls, path: Path) -> "StoredModel | None":
@@ -90,8 +95,17 @@ class StoredModel:
             with within(path):
                 check_size(header["size"])
                 trained_on = parse_signatures(header.get("trained_on", []))
-            facts = (header[key] for key in ("evaluator", "task", "classes", "size"))
-            return cls(path, *facts, bool(header.get("tile")), header["settings"], trained_on)  # type: ignore[call-arg]
+            categories = [Category(**fields) for fields in header.get("categories", [])]
+            facts = {
+                key: header[key] for key in ("evaluator", "task", "classes", "size", "settings")
+            }
+            return cls(
+                path,
+                tile=bool(header.get("tile")),
+                trained_on=trained_on,
+                categories=categories,
+                **facts,
+            )
 
     def state(self) -> State:
         return self.settings, load_file(self.path)
@@ -105,11 +119,11 @@ class StoredModel:
 
     def sources_of(self, classes: Sequence[str]) -> list[int | None]:
         """This model's index of each class, by name. A sole class matches under any name."""
-        first = int(self.task == MASKS)  # The background is always the first.
+        first = find_task(self.task).first_object
         if len(classes) == len(self.classes) == first + 1:
             return list(range(first + 1))
-        known = {plain(name): index for index, name in enumerate(self.classes) if index >= first}
-        return [*range(first), *(known.get(plain(name)) for name in classes[first:])]
+        known = {name_key(name): index for index, name in enumerate(self.classes) if index >= first}
+        return [*range(first), *(known.get(name_key(name)) for name in classes[first:])]
 
 
 @dataclass(frozen=True)
@@ -118,6 +132,21 @@ class Loaded:
     task: str
     classes: list[str]
     size: int | None  # the long side that it was trained at, where that is known
+    categories: Sequence[Category] = ()
+
+    @cached_property
+    def numbering(self) -> tuple[list[Category], list[Category]]:
+        """The model's classes as prediction files number them, and the user's whole list."""
+        task = find_task(self.task)
+        listed = list(self.categories) or [
+            Category(name, index, background=index < task.first_object)
+            for index, name in enumerate(self.classes)
+        ]
+        numbered = list(dict.fromkeys(task.numbering(listed).values()))
+        by_name = {category.name: category for category in numbered if not category.background}
+        grounds = [category for category in numbered if category.background][: task.first_object]
+        objects = [by_name[name] for name in self.classes[task.first_object :]]
+        return [*grounds, *objects], sorted(numbered, key=lambda category: category.index or 0)
 
 
 def _is_ultralytics(path: Path) -> bool:
@@ -150,7 +179,9 @@ class Checkpoint:
     def _load(self, device: str, size: int | None, confidence: float) -> Loaded:
         if (stored := self.stored) and self.evaluator:
             model = self.evaluator.restore(stored.state(), stored.classes, device)
-            return Loaded(model, self.evaluator.task, stored.classes, size or stored.size)
+            return Loaded(
+                model, self.evaluator.task, stored.classes, size or stored.size, stored.categories
+            )
         if self.is_ultralytics:
             from gapkit.models.networks.yolo import UsersYolo
 

@@ -7,18 +7,20 @@ from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import cloudpickle
 import numpy as np
 
-from gapkit.annotations.boxes import BOXES, MASKS, Boxes
+from gapkit.annotations.boxes import Boxes
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import file_digest, fingerprint
-from gapkit.training.course import Course
+from gapkit.tasks.detection import BOXES
+
+if TYPE_CHECKING:
+    from gapkit.training.course import Course
 
 GROUP = "gapkit.evaluators"
-DEFAULTS = {BOXES: "detector", MASKS: "segmenter"}
 
 State = tuple[dict[str, Any], dict[str, np.ndarray]]  # settings that JSON can hold, and weights
 
@@ -66,7 +68,7 @@ class Evaluator(ABC):
         return fingerprint(self.label, self.version, pickled, digests)
 
     @abstractmethod
-    def fit(self, course: Course) -> Iterator[Model]:
+    def fit(self, course: "Course") -> Iterator[Model]:
         """Train on `course.batches()`, and yield the model at each checkpoint, or once at the end.
 
         Each is used before the next is asked for. With `course.steps` at 0, yield it untrained.

@@ -2,23 +2,19 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 
-import numpy as np
-
 from gapkit import __version__
-from gapkit.annotations.boxes import BOXES, Boxes
-from gapkit.annotations.geometry import Size
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.images import bits_in_use, load_image
 from gapkit.errors import BadFile, GapkitError, check_between
-from gapkit.formats.files import IMAGE_SUFFIXES, Sample, find_images
-from gapkit.formats.images.reading import holds_linear, read_image, upright_size
-from gapkit.formats.labels import yolo
-from gapkit.formats.labels.palettes import mask_png
+from gapkit.formats.images.discovery import IMAGE_SUFFIXES, Sample
+from gapkit.formats.images.reading import holds_linear, upright_size
+from gapkit.formats.labels.class_lists import class_list_text
 from gapkit.formats.limits import DEFAULT_SIZE, check_size
+from gapkit.formats.names import only_images
 from gapkit.models.checkpoint import Checkpoint, Loaded
 from gapkit.models.evaluator import Evaluator
 from gapkit.models.tiles import Tiled
@@ -30,11 +26,12 @@ from gapkit.runs.files import (
     file_states,
     fingerprint,
 )
-from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import count_files, write_output
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.processes import ChildProcess
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.tasks.metrics import CONFIDENT
+from gapkit.tasks.registry import find_task
 
 LARGEST_UNKNOWN_SIZE = 2048
 FINISHED = ".finished"  # a file for each image, from which an interrupted call resumes
@@ -52,34 +49,11 @@ class Predicted:
         return vars(self) | {"out": str(self.out)}
 
 
-def _yolo_text(boxes: Boxes, size: Size) -> str:
-    shares = boxes.moved(1 / np.array(size))
-    rows = np.column_stack([shares.corners[:, :2] + shares.sides / 2, shares.sides, shares.scores])
-    return yolo.as_text(zip(boxes.classes.tolist(), rows.round(6).tolist(), strict=True))
-
-
-def _coco_text(records: Iterable[dict], classes: Sequence[str]) -> Iterator[str]:
-    """An image at a time, as the faint boxes of thousands would fill the memory."""
-    images, ids, separator = [], count(1), ""
-    yield '{"annotations": ['
-    for image_id, record in enumerate(records, 1):
-        annotations = [
-            {"id": next(ids), "image_id": image_id, "category_id": int(category) + 1}
-            | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score}
-            for category, score, *box in record.pop("boxes")
-        ]
-        images.append(record | {"id": image_id})
-        if annotations:
-            yield separator + json.dumps(annotations)[1:-1]
-            separator = ", "
-    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
-    yield f'], "images": {json.dumps(images)}, "categories": {json.dumps(categories)}}}'
-
-
 @dataclass(frozen=True)
 class _Job:
     checkpoint: Checkpoint
     samples: list[Sample]
+    root: Path  # that file names are given from
     size: int | None
     confidence: float
     device: str
@@ -93,24 +67,18 @@ class _Job:
         size = upright_size(sample.path)
         side = None if self.tile else loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE)
         model = Tiled(loaded.model, loaded.size or DEFAULT_SIZE) if self.tile else loaded.model
-        found, rows = predict_image(model, read_image(sample.path, side), size), []
-        if isinstance(found, Boxes):
-            text = _yolo_text(found[found.scores >= self.confidence], size)
-            atomic_write(stage / "labels" / f"{sample.name}.txt", text)
-            columns = [found.classes, found.scores, found.corners[:, :2], found.sides]
-            rows = np.column_stack(columns).round(5).tolist()
-        else:
-            atomic_write(
-                stage / "masks" / f"{sample.name}.png",
-                mask_png(found, dict(enumerate(loaded.classes))),
-            )
-        name = sample.name + sample.path.suffix
-        record = {"file_name": name, "width": size[0], "height": size[1], "boxes": rows}
-        atomic_write(finished, json.dumps(record))
+        predicted = predict_image(model, load_image(sample, side, cached=False), size)
+        task, (classes, listed) = find_task(loaded.task), loaded.numbering
+        encoded = task.encode(predicted, sample.name, size, classes, listed, self.confidence)
+        for name, content in encoded.files.items():
+            atomic_write(stage / name, content)
+        file_name = sample.path.relative_to(self.root).as_posix()
+        record = {"file_name": file_name, "width": size[0], "height": size[1]}
+        atomic_write(finished, json.dumps(record | {"predicted": encoded.record}))
 
-    def run(self, stage: Path, progress: Progress) -> Predicted:
+    def run(self, stage: Path, progress: Progress) -> dict:
+        from gapkit.models.networks.network import Network
         from gapkit.runs.devices import one_thread_a_worker, pick_device
-        from gapkit.training.loop import Network
 
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
         write = catch_bad_file(partial(self._write, loaded, stage))
@@ -131,24 +99,18 @@ class _Job:
         for line in skipped:
             progress.say(f"skipped {line}")
         done = [sample for sample, bad in zip(self.samples, results, strict=True) if not bad]
-        if loaded.task == BOXES:
-            paths = (stage / FINISHED / f"{sample.name}.json" for sample in done)
-            records = (json.loads(path.read_bytes()) for path in paths)
-            atomic_write(stage / "detections.json", _coco_text(records, loaded.classes))
-        atomic_write(
-            stage / "classes.txt", "".join(f"{' '.join(n.split())}\n" for n in loaded.classes)
-        )
+        records = (json.loads((stage / FINISHED / f"{s.name}.json").read_bytes()) for s in done)
+        listed = loaded.numbering[1]
+        for name, content in find_task(loaded.task).prediction_files(records, listed).items():
+            atomic_write(stage / name, content)
+        atomic_write(stage / "classes.txt", class_list_text(listed))
         shutil.rmtree(stage / FINISHED)
-        return Predicted(stage, loaded.task, loaded.classes, len(done), skipped)
-
-
-def _finished(out: Path, job: str) -> Predicted | None:
-    """The result of this very job, if `out` still holds it."""
-    if receipt := read_receipt(out, job):
-        files = (out / ("labels" if receipt["task"] == BOXES else "masks")).rglob("*")
-        if sum(map(Path.is_file, files)) == receipt["images"]:
-            return Predicted(out, **receipt)
-    return None
+        return {
+            "task": loaded.task,
+            "classes": loaded.classes,
+            "images": len(done),
+            "skipped": skipped,
+        }
 
 
 def predict(
@@ -173,22 +135,31 @@ def predict(
         check_size(size)
     checkpoint, source, out = Checkpoint(model, evaluator), as_path(images), as_path(out)
     if source.is_file() and source.suffix.lower() in IMAGE_SUFFIXES:
-        samples, read_only = [Sample(source, source.stem, holds_linear(source))], []
+        sample = Sample(source, source.stem, holds_linear(source))
+        samples, root = [replace(sample, bits=bits_in_use([sample]))], source.parent
+        check_outside(out, [])
     else:
-        folder = find_images(images, prefer_linear=False)
-        samples, read_only = folder.samples, folder.read_only
-    check_outside(out, read_only)
+        dataset = Dataset.open(images)
+        samples, root = dataset.samples, dataset.root
+        check_outside(out, dataset.read_only)
+        dataset.describe(progress, with_labels=False)
+        # As in a COCO file beside `images/`, where that folder holds them all.
+        tops = {root / sample.path.relative_to(root).parts[0] for sample in samples}
+        root = next(
+            (top for top in tops if len(tops) == 1 and only_images(top.name) and top.is_dir()), root
+        )
     tile = bool(checkpoint.stored and checkpoint.stored.tile) if tile is None else tile
     states = file_states(sample.path for sample in samples)
     identity = fingerprint(__version__, checkpoint.identity(), size, confidence, states, tile)
-    if finished := _finished(out, identity):
-        return finished
-    job = _Job(checkpoint, samples, size, confidence, device, tile)
-    with staged(out, identity) as stage, ChildProcess() as worker:
-        if checkpoint.needs_own_process:
-            result = worker.call(job.run, stage, progress=progress)
-        else:
-            result = job.run(stage, progress)
-        receipt = {key: value for key, value in result.to_dict().items() if key != "out"}
-        write_receipt(stage, identity, receipt)
-    return replace(result, out=out)
+    job = _Job(checkpoint, samples, root, size, confidence, device, tile)
+
+    def write(stage: Path) -> dict:
+        if not checkpoint.needs_own_process:
+            return job.run(stage, progress)
+        with ChildProcess() as child:
+            return child.call(job.run, stage, progress=progress)
+
+    def is_whole(facts: dict) -> bool:
+        return count_files(out / find_task(facts["task"]).prediction_folder) == facts["images"]
+
+    return Predicted(out, **write_output(out, identity, write, is_whole))

@@ -7,8 +7,8 @@ import numpy as np
 
 from gapkit.augment.camera.camera import Camera
 from gapkit.features.extractor import ImageView
+from gapkit.features.feature_set import STATISTICS, TERMS, Features
 from gapkit.gap.results import DomainGap, Measurement
-from gapkit.gap.terms import STATISTICS, TERMS, Features
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.runs.parallel import parallel_map
 from gapkit.searches.results import SearchResult
@@ -114,8 +114,9 @@ def of_measurement(result: Measurement) -> Page:
 def _ranges(name: str, camera: Camera) -> Iterator[list[str]]:
     stages = dict(camera.stages)
     for kind, scene in camera.scenes.items():
-        stages |= {f"{kind}: scale": scene.scale} if scene.scale else {}
-        stages |= {f"{kind}: {category}": stage for category, stage in scene.objects.items()}
+        stages |= {
+            f"{kind}: {name or stage}": found for (stage, name), found in scene.stages.items()
+        }
     for title, stage in stages.items():
         spans = {
             key: " to ".join(f"{end:g}" for end in dict.fromkeys(ends))

@@ -15,6 +15,7 @@ from gapkit.runs.manifest import RUNS
 
 # By the result's class, and loaded on use: a quick command should not wait for another's imports.
 PAGES = {
+    "Inspection": ("datasets", "of_inspection"),
     "Measurement": ("gaps", "of_measurement"),
     "SearchResult": ("gaps", "of_search"),
     "Evaluation": ("accuracy", "of_evaluation"),
@@ -25,8 +26,8 @@ PAGES = {
 
 
 def folder_for(result: Any) -> Path:
-    if type(result).__name__ == "Measurement":
-        return RUNS / f"measure-{fingerprint(result.to_dict())[:8]}"
+    if command := {"Measurement": "measure", "Inspection": "inspect"}.get(type(result).__name__):
+        return RUNS / f"{command}-{fingerprint(result.to_dict())[:8]}"
     if type(result).__name__ == "Temperatures":
         return result.out.with_name(f"{result.out.stem}-report")
     return getattr(result, "run", None) or result.out
@@ -52,7 +53,8 @@ def report(source: Any = None, out: PathLike | None = None) -> Path:
         fingerprint(__version__, source.to_dict()),
     )
     with suppress(BadFile):
-        if (folder / HTML).exists() and Page.load(folder).of == key:
+        # Labels may have moved without changing any count.
+        if kind != "Inspection" and (folder / HTML).exists() and Page.load(folder).of == key:
             return folder / HTML
     module, function = PAGES[kind]
     page = getattr(import_module(f"{__package__}.{module}"), function)(source)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gapkit.formats.files import spaced
+from gapkit.datasets.sampling import spaced
 from gapkit.formats.images.reading import read_image
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.thermal.results import Alignment, Temperatures, Translation

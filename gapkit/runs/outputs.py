@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -17,18 +17,6 @@ from gapkit.runs.progress import Progress
 LOCK = ".gapkit-lock"
 # Marks a folder as gapkit's output, so that it is never read back as part of an input.
 RECEIPT = "gapkit.json"
-
-
-def write_receipt(stage: Path, job: str, facts: dict) -> None:
-    atomic_write(stage / RECEIPT, json.dumps({"job": job} | facts, indent=2))
-
-
-def read_receipt(out: Path, job: str) -> dict | None:
-    """The facts that this very job left in `out`."""
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
-            return receipt
-    return None
 
 
 @contextmanager
@@ -90,7 +78,7 @@ def open_run(folder: Path, job: str, progress: Progress) -> Iterator[Run]:
 
 
 @contextmanager
-def staged(out: Path, job: str) -> Iterator[Path]:
+def _staged(out: Path, job: str) -> Iterator[Path]:
     """A hidden folder that becomes `out` once whole. A rerun of the job finds what it holds."""
     # A folder that already exists may be a mount or someone's working folder: fill it in place.
     in_place = out.exists()
@@ -114,3 +102,33 @@ def staged(out: Path, job: str) -> Iterator[Path]:
         finally:
             if not stage.exists():
                 shutil.rmtree(holder, ignore_errors=True)
+
+
+def _receipt(out: Path, job: str) -> dict | None:
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
+            return receipt
+    return None
+
+
+def write_output(
+    out: Path,
+    job: str,
+    write: Callable[[Path], dict],
+    is_whole: Callable[[dict], bool] = lambda facts: True,
+) -> dict:
+    """Have `write` fill a hidden folder, which becomes `out` once it is whole, and give its facts.
+
+    A job that was interrupted finds its files in that folder. One that is done is not run again,
+    provided that `is_whole` still holds for the facts in its receipt.
+    """
+    if (facts := _receipt(out, job)) is not None and is_whole(facts):
+        return facts
+    with _staged(out, job) as stage:
+        facts = write(stage)
+        atomic_write(stage / RECEIPT, json.dumps({"job": job} | facts, indent=2))
+    return facts
+
+
+def count_files(folder: Path) -> int:
+    return sum(map(Path.is_file, folder.rglob("*")))

@@ -4,9 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from multiprocessing import Pipe
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
@@ -14,6 +15,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 from gapkit.errors import GapkitError
 from gapkit.runs.progress import Progress
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -94,3 +96,40 @@ class ChildProcess:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def process_map(
+    call: Callable[[ChildProcess, Item], Result],
+    items: Iterable[Item],
+    children: Sequence[ChildProcess],
+) -> Iterator[tuple[Item, Result | Exception] | None]:
+    """Runs each item in whichever child is idle, and gives its result or error as it ends.
+
+    It also yields None at least once a second, so that the caller can show progress.
+    """
+    idle, stopped, threads = (
+        SimpleQueue[ChildProcess](),
+        threading.Event(),
+        ThreadPoolExecutor(len(children)),
+    )
+    for child in children:
+        idle.put(child)
+
+    def attempt(item: Item) -> tuple[Item, Result | Exception]:
+        child = idle.get()
+        try:
+            return item, GapkitError("stopped") if stopped.is_set() else call(child, item)
+        except Exception as error:  # A user's evaluator may raise anything.
+            return item, error
+        finally:
+            idle.put(child)
+
+    try:
+        running = {threads.submit(attempt, item) for item in items}
+        while running:
+            ended, running = wait(running, 1, FIRST_COMPLETED)
+            yield from (future.result() for future in ended)
+            yield None
+    finally:
+        stopped.set()
+        threads.shutdown(wait=False, cancel_futures=True)

@@ -1,5 +1,6 @@
 """How the library tells its caller what it is doing."""
 
+import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -19,6 +20,14 @@ class Progress:
         for done, item in enumerate(items, 1):
             yield item
             self.advance(task, done, total)
+
+    def track_if_slow(self, task: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """As `track`, from the first second on: for a step that is usually over at once."""
+        started = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            if time.monotonic() - started > 1:
+                self.advance(task, done, total)
 
 
 SILENT = Progress()

@@ -5,11 +5,10 @@ from functools import partial
 from itertools import takewhile
 
 from gapkit.augment.scene.compositor import SceneCompositor
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import Example, read_examples
 from gapkit.datasets.holdout import Split, searched_tiles
 from gapkit.errors import GapkitError
-from gapkit.formats.files import ImageFolder
-from gapkit.formats.labels import pairing
 from gapkit.runs.files import fingerprint
 from gapkit.runs.progress import Progress
 
@@ -24,8 +23,8 @@ class SearchData:
     @classmethod
     def of(
         cls,
-        renders: tuple[ImageFolder, Split],
-        real: tuple[ImageFolder, Split],
+        renders: tuple[Dataset, Split],
+        real: tuple[Dataset, Split],
         size: int,
         progress: Progress,
     ) -> "SearchData":
@@ -34,7 +33,7 @@ class SearchData:
             replace(whole, samples=[one.sample for one in own.searched])
             for whole, own in (renders, real)
         ]
-        folders = list(takewhile(pairing.labelled, sides))
+        folders = list(takewhile(Dataset.labelled, sides))
         while folders:
             try:
                 found = read_examples([[folder] for folder in folders])

@@ -5,17 +5,17 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from gapkit.annotations.boxes import UNLABELLED
-from gapkit.annotations.frame import Frame, load
+from gapkit.annotations.categories import IGNORE_INDEX
+from gapkit.annotations.frame import Frame
 from gapkit.augment.camera.camera import Camera
-from gapkit.augment.camera.registry import CHANNELS
 from gapkit.augment.fitting import render_frame
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import ColourStats, mean_colour
 from gapkit.augment.scene.scene import Scene
-from gapkit.augment.stages import Stage
+from gapkit.augment.scene.statistics import ColourStats, mean_colour
+from gapkit.augment.stages import CHANNELS, Stage
+from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import spaced
 from gapkit.features.patches import MOSTLY, Patches, PatchFeatures
-from gapkit.formats.files import spaced
 
 CROPS, COLOURED_FROM = 96, 24
 ZOOMS, LEVELS, CONTRASTS = (0.25, 2.8), (0.1, 0.6), (0.7, 3)
@@ -29,7 +29,7 @@ REACH = 0.2  # of a crop's side: how far an object's surroundings go
 
 def _disguise(compositor: SceneCompositor) -> Scene:
     """Objects of any size and colour, so that the probe has only their structure to go by."""
-    frames = [load(one, compositor.size) for one in spaced(compositor.renders, COLOURED_FROM)]
+    frames = [load_frame(one, compositor.size) for one in spaced(compositor.renders, COLOURED_FROM)]
     objects = {}
     for category in compositor.categories:
         if (colour := mean_colour(frames, category)) is not None:
@@ -37,7 +37,7 @@ def _disguise(compositor: SceneCompositor) -> Scene:
             shifts = dict(zip(CHANNELS, zip(lows, highs, strict=True), strict=True))
             ranges = shifts | {"contrast": CONTRASTS, "strength": (0, 1.2)}
             objects[compositor.classes[category]] = Stage(ranges)
-    return Scene(Stage({"zoom": ZOOMS}), objects)
+    return Scene.of(scale=Stage({"zoom": ZOOMS}), objects=objects)
 
 
 def answers(learnt: Patches, wanted: np.ndarray, asked: Patches) -> np.ndarray:
@@ -69,7 +69,7 @@ def look_where(real: Patches, likeness: np.ndarray) -> ColourStats | None:
     side = min(crop.size[0] for crop in real.crops)
     grids = likeness.astype(np.float32).reshape(len(real.crops), real.grid, real.grid)
     heat = np.vstack([cv2.resize(grid, (side, side)) for grid in grids])
-    mask = np.select([heat > SURELY_OBJECT, heat < SURELY_NOT], [1, 0], UNLABELLED)
+    mask = np.select([heat > SURELY_OBJECT, heat < SURELY_NOT], [1, 0], IGNORE_INDEX)
     pixels = np.vstack([cv2.resize(crop.pixels, (side, side)) for crop in real.crops])
     return ColourStats.of([Frame(pixels, mask.astype(np.uint8))], 1, max(round(REACH * side), 1))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gapkit.augment.camera.pixels import from_pictures, luma
-from gapkit.gap.terms import STATISTICS, TERMS
+from gapkit.features.feature_set import STATISTICS, TERMS
 from gapkit.searches.patch_grid import TILE_PX
 from gapkit.searches.target import Target
 

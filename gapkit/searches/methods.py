@@ -13,8 +13,8 @@ from optuna.storages import BaseStorage
 from gapkit.augment.camera.camera import Camera
 from gapkit.augment.fitting import fit_scene, recolouring
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.objects import ColourStats
 from gapkit.augment.scene.scene import Scene
+from gapkit.augment.scene.statistics import ColourStats
 from gapkit.augment.stages import Stage
 from gapkit.datasets.examples import Example
 from gapkit.features.extractor import FeatureExtractor
@@ -84,7 +84,7 @@ def _survey(job: Job, name: str, number: int) -> dict[str, Any]:
     looks = (
         unlike_looks(transfer, rough) if "objects" in job.scenes and cast.compositor.classes else {}
     )
-    rough = replace(rough, scene=Scene(None, recolouring(cast.compositor, rough, None, looks)))
+    rough = replace(rough, scene=Scene.of(objects=recolouring(cast.compositor, rough, None, looks)))
     return {
         "looks": [(n, look.difference.tolist(), look.spread) for n, look in looks.items()],
         "losses": zoom_losses(transfer, rough, job.progress) if "scale" in job.scenes else [],
@@ -114,9 +114,10 @@ def _without_labels(
 def _with_objects(job: Job, name: str, camera: Camera, looks: dict[int, ColourStats]) -> Camera:
     cast = job.casts[name]
     if looks:
-        scale = camera.scene.scale if camera.scene else None
+        scale = camera.scene.stages.get(("scale", None)) if camera.scene else None
         camera = replace(
-            camera, scene=Scene(scale, recolouring(cast.compositor, camera, scale, looks))
+            camera,
+            scene=Scene.of(scale=scale, objects=recolouring(cast.compositor, camera, scale, looks)),
         )
     camera = fit_scene(replace(camera, labelled_scene=Scene()), cast.compositor, cast.labelled)
     count = len({one.sample.path for one in cast.labelled})
@@ -129,7 +130,7 @@ def _staged(job: Job, compositor: SceneCompositor, scene: Scene) -> Job:
     """Scale changes sharpness and noise, so the camera is fitted to the renders as they are set."""
 
     def stage(render: Example) -> np.ndarray:
-        return compositor.stage(render.sample, scene, f"{job.seed}/{render.sample.title}").pixels
+        return compositor.compose(render.sample, scene, f"{job.seed}/{render.sample.title}").pixels
 
     return replace(job, renders=list(parallel_map(stage, compositor.renders)))
 
@@ -139,7 +140,7 @@ def gradient(job: Job) -> Found:
     cameras, losses = {}, []
     for number, (name, target) in enumerate(job.targets.items()):
         scale, looks = _without_labels(job, name, number)
-        scene = Scene(scale)
+        scene = Scene.of(scale=scale)
         own = _staged(job, job.casts[name].compositor, scene) if scene else job
         study = own.study(name, [target], REFINE_BATCH, REFINE_EMBEDDED)
         fitted = partial(_fitted, own, target, job.rounds, f"fit-{number}")

@@ -8,8 +8,8 @@ import numpy as np
 from gapkit.augment.camera.camera import Camera
 from gapkit.augment.camera.pipeline import apply_camera
 from gapkit.features.extractor import FeatureExtractor
+from gapkit.features.feature_set import STATISTICS, TERMS, Features
 from gapkit.gap.distances import combine, raw_terms, wasserstein
-from gapkit.gap.terms import STATISTICS, TERMS, Features
 from gapkit.runs.cluster import distributed_map
 from gapkit.runs.devices import pick_device
 from gapkit.runs.parallel import chunks, parallel_map

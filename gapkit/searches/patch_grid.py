@@ -33,7 +33,7 @@ def draw_exposures(renders: Sequence[np.ndarray], count: int, *seed: int) -> lis
     return [(renders[index], f"{seed}/{place}") for place, index in enumerate(order.tolist())]
 
 
-def cut(picture: np.ndarray, key: str) -> np.ndarray:
+def sample_patches(picture: np.ndarray, key: str) -> np.ndarray:
     """(SIDE_PX, SIDE_PX, 3): one tile from a random place in each cell of a grid."""
     random, lines = KeyedRandom([key]), []
     for axis, side in enumerate(picture.shape[:2]):
@@ -75,7 +75,9 @@ class PatchGrid:
 
         def batch(start: int) -> PatchGrid:
             some = exposures[start : start + cls.BATCH]
-            light = torch.cat([to_linear(cut(*exposure)[None], device) for exposure in some])
+            light = torch.cat(
+                [to_linear(sample_patches(*exposure)[None], device) for exposure in some]
+            )
             random = KeyedRandom([key for _, key in some])
             rough = tile_statistics(apply_camera_batch(light, camera, random))
             exact = torch.from_numpy(whole[start : start + cls.BATCH]).to(rough)

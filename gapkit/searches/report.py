@@ -5,11 +5,13 @@ from pathlib import Path
 
 from gapkit.augment.camera.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
+from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.holdout import Split
+from gapkit.datasets.sampling import shuffled
 from gapkit.features.extractor import FeatureExtractor, ImageView
-from gapkit.formats.files import ImageFolder, Sample, shuffled
+from gapkit.features.feature_set import Features
+from gapkit.formats.images.discovery import Sample
 from gapkit.gap.results import Measurement
-from gapkit.gap.terms import Features
 from gapkit.runs.progress import Progress
 
 MOST_REPORTED = 64
@@ -22,7 +24,7 @@ def _reported(split: Split) -> list[Sample]:
 
 def before_and_after(
     recipe: Recipe,
-    folder: ImageFolder,
+    folder: Dataset,
     renders: Split,
     domains: dict[str, tuple[str, Split]],
     searched: dict[str, Features],

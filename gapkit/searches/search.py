@@ -4,20 +4,20 @@ import json
 from collections.abc import Sequence
 
 from gapkit import __version__
-from gapkit.annotations import frame as frames
 from gapkit.augment.camera.camera import plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.datasets import provenance
+from gapkit.datasets.dataset import Dataset, open_domains, open_tests
+from gapkit.datasets.frames import forget_frames
 from gapkit.datasets.holdout import Reader, Split
 from gapkit.datasets.metadata import read_metadata
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.features.extractor import FeatureExtractor
-from gapkit.formats.files import Sample, find_beside, find_images
+from gapkit.features.feature_set import DEFAULT_BACKBONE
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.formats.names import domain_names
 from gapkit.formats.text import plain_key
-from gapkit.gap.measure import find_domains
-from gapkit.gap.terms import DEFAULT_BACKBONE
 from gapkit.runs.files import PathLike, as_path, check_outside, file_digest, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import open_run
@@ -85,9 +85,9 @@ def search(
     check_between("seed", seed, 0, 2**63)
     check_between("trials", trials, 0, 10**5)
     check_between("rounds", rounds, 1, 10**5)
-    folder, domains = find_images(synthetic), find_domains(real)
+    folder, domains = Dataset.open(synthetic, prefer_linear=True), open_domains(real)
     names = domain_names([domain.root for domain in domains.values()])
-    tests = find_beside(test, names)
+    tests = open_tests(test, names)
     families = Space.load(space or ("linear" if folder.linear else "8bit"))
     if wanted:
         families = families.only([name for name in wanted if name not in scenes])
@@ -95,7 +95,7 @@ def search(
     read_only = [path for one in inputs for path in one.read_only]
     check_outside(as_path(out) if out else RUNS, read_only)
     for one in inputs:
-        one.mention_passed_over(progress)
+        one.describe(progress)
 
     samples = [sample for domain in domains.values() for sample in domain.samples]
     table = read_metadata(metadata, samples, keep_together=keep_together)
@@ -160,5 +160,5 @@ def search(
             recipe, path, run.folder, losses, before, after, held_out, reader.skipped
         )
         run.publish("result.json", json.dumps({"version": 1} | result.to_dict(), indent=1))
-    frames.forget()
+    forget_frames()
     return result

@@ -6,7 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from gapkit.augment.camera.camera import Camera
-from gapkit.augment.stages import Range, read_ranges
+from gapkit.augment.camera.registry import read_ranges
+from gapkit.augment.stages import Range
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.text import mapping, plain_key, read_yaml, within
 from gapkit.runs.files import PathLike, as_path

@@ -3,22 +3,20 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.special import ndtri
 
-from gapkit.augment.camera.camera import plain_camera
-from gapkit.augment.camera.pipeline import apply_camera
+from gapkit.augment.camera.pipeline import to_display
 from gapkit.augment.stages import Stage
 from gapkit.datasets.duplicates import distinct
 from gapkit.datasets.holdout import Picture, hashes_of
 from gapkit.features.extractor import FeatureExtractor, ImageView, checked
+from gapkit.features.feature_set import MIN_FOR_VERDICT, STATISTICS, Features, views
 from gapkit.features.statistics import picture_statistics
 from gapkit.gap.distances import units
-from gapkit.gap.terms import MIN_FOR_VERDICT, STATISTICS, Features, views
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.searches.compression import jpeg_stage, on_grid
-from gapkit.searches.patch_grid import cut
+from gapkit.searches.patch_grid import sample_patches
 
 EMBEDDED = 40
 
@@ -43,7 +41,7 @@ class Target:
         described = dict(zip(shots, checked(extractor.describe(shots, progress)), strict=True))
         embedded = extractor.pooled(described, True, progress)
         embeddings, examples = embedded.embeddings, embedded.only(lambda _: True)
-        shown = [_shown(picture, extractor.device) for picture in pictures]
+        shown = [to_display(picture.pixels) for picture in pictures]
         jpeg = jpeg_stage(list(map(on_grid, shown, (one.sample.window for one in pictures))))
         shown = [view for pixels in shown for view in views(pixels)] if few else shown
         statistics = np.stack(
@@ -51,12 +49,10 @@ class Target:
         )
         unit = units(Features(statistics, embeddings, count))
         statistics = _widened(statistics, unit[: len(STATISTICS)]) if few else statistics
-        mosaics = np.stack([cut(pixels, str(index)) for index, pixels in enumerate(shown)])
+        mosaics = np.stack(
+            [sample_patches(pixels, str(index)) for index, pixels in enumerate(shown)]
+        )
         return cls(Features(statistics, embeddings, count), unit, mosaics, jpeg, examples)
-
-
-def _shown(picture: Picture, device: torch.device) -> np.ndarray:
-    return apply_camera(picture.pixels, plain_camera(picture.sample.linear), "", device)
 
 
 def _widened(statistics: np.ndarray, spread: np.ndarray) -> np.ndarray:

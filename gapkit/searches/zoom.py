@@ -17,7 +17,8 @@ TOLERANCE = 0.15
 
 def zoom_losses(transfer: PatchFeatures, camera: Camera, progress: Progress) -> list[float]:
     def loss(octaves: float) -> float:
-        scene = replace(camera.scene or Scene(), scale=Stage({"zoom": (2**octaves, 2**octaves)}))
+        zoomed = Scene.of(scale=Stage({"zoom": (2**octaves, 2**octaves)}))
+        scene = Scene({**(camera.scene or Scene()).stages, **zoomed.stages})
         return sum(transfer.terms(transfer.patches(replace(camera, scene=scene))).values())
 
     return list(progress.track("scaling", map(loss, OCTAVES.tolist()), len(OCTAVES)))

@@ -10,7 +10,8 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from gapkit.annotations.boxes import UNLABELLED, Boxes
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import IGNORE_INDEX
 
 CONFIDENT = 0.25  # where precision and recall are read; fixed, as test images may set no threshold
 MOST_DETECTIONS = 100  # COCO's, for each image and class
@@ -140,7 +141,7 @@ def score_masks(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) ->
     """From each image's true and predicted classes, with the pixels of all images pooled."""
     counts = []
     for truth, predicted in pairs:
-        cells = (truth.astype(np.uint16) * classes + predicted)[truth != UNLABELLED]
+        cells = (truth.astype(np.uint16) * classes + predicted)[truth != IGNORE_INDEX]
         matrix = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
         both = matrix.diagonal()
         counts.append([both, matrix.sum(0) + matrix.sum(1) - both, np.full(classes, matrix.sum())])

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gapkit.annotations.frame import Frame, load
+from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import Size
 from gapkit.augment import jitter
 from gapkit.augment.camera.camera import plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
-from gapkit.formats.images.resizing import is_linear
+from gapkit.datasets.frames import load_frame
 from gapkit.runs.parallel import prefetch
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.training.sampler import REAL_BYTES, RENDERS_BYTES, ShardSampler
@@ -26,15 +27,6 @@ MIXINGS = ("balanced", "direct", "fine-tune")
 FINE_TUNING_SHARE = 0.25  # of the steps
 MOST_CROPS_A_RENDER, LONGEST_TURN = 8, 5
 GUESSES_WORTH, MOST_GUESSED = 5, 0.6  # labelled images; of the real places in a batch
-
-
-def shown(pixels: np.ndarray) -> np.ndarray:
-    """A picture of any kind as uint8, through no recipe."""
-    import torch
-
-    from gapkit.augment.camera.pipeline import apply_camera
-
-    return apply_camera(pixels, plain_camera(is_linear(pixels)), "", torch.device("cpu"))
 
 
 @dataclass
@@ -110,9 +102,11 @@ class Course:
         share = min(
             len(self.pseudo_labelled) / (len(self.pseudo_labelled) + len(self.real)), MOST_GUESSED
         )
+        from gapkit.augment.camera.pipeline import to_display
+
         source = self.photographs(step, not self.real or (share > 0 and rng.random() < share))
-        frame = load(source[int(rng.integers(len(source)))], self.size)
-        return Frame(shown(frame.pixels), frame.labels)
+        frame = load_frame(source[int(rng.integers(len(source)))], self.size)
+        return Frame(to_display(frame.pixels), frame.labels)
 
     def _round(
         self, steps: range, turn: int, crop: Size, augment: jitter.Jitter
@@ -132,6 +126,12 @@ class Course:
                     renders[slot] = self.render(index, f"{self.seed}/{step}/{place}", step)
                 batches[-1].append(jitter.crop(renders[slot], crop, of_renders))
         return batches
+
+    def fit(self, network: Any, crop: Size, augment: jitter.Jitter = jitter.usual) -> Iterator[Any]:
+        """Train one of gapkit's own networks, and yield it at each checkpoint."""
+        from gapkit.training.loop import fit
+
+        return fit(network, self, crop, augment)
 
     def batches(
         self, crop: Size | None = None, augment: jitter.Jitter = jitter.usual, start: int = 0

@@ -8,33 +8,15 @@ from typing import Any
 import numpy as np
 
 from gapkit.datasets.examples import Example
-from gapkit.errors import GapkitError, check_between, unknown
-from gapkit.formats.files import Sample
+from gapkit.errors import GapkitError
+from gapkit.formats.images.discovery import Sample
 from gapkit.models.evaluator import Evaluator, State
 from gapkit.models.tiles import Tiled
 from gapkit.runs.progress import Progress
 from gapkit.tasks.metrics import Score
-from gapkit.training.course import MIXINGS, Course
+from gapkit.training.course import Course
 
 CHECKPOINTS = 5  # from which a validation split chooses
-
-
-def check_settings(steps: int | None, batch_size: int | None, learning_rate: float | None) -> None:
-    if steps is not None:
-        check_between("steps", steps, 1, 10**8)
-    if batch_size is not None:
-        check_between("batch size", batch_size, 2, 4096)
-    if learning_rate is not None:
-        check_between("learning rate", learning_rate, 1e-8, 10)
-
-
-def mixing_named(name: str) -> str:
-    plain = (
-        name.lower().replace("_", "-").replace("finetune", "fine-tune").replace("tuning", "tune")
-    )
-    if plain not in MIXINGS:
-        raise unknown("mixing", name, MIXINGS)
-    return plain
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ import numpy as np
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.geometry import size_of
 from gapkit.datasets.examples import Example
-from gapkit.datasets.images import working_copy
+from gapkit.datasets.images import load_image
 from gapkit.errors import BadFile
-from gapkit.formats.files import Sample
-from gapkit.formats.images.reading import read_image
+from gapkit.formats.images.discovery import Sample
 from gapkit.models.evaluator import Model
 from gapkit.models.inference import predict_image
 from gapkit.models.tiles import Tiled
@@ -24,10 +23,10 @@ SURE, DOUBTFUL = 0.6, 0.35
 
 def pseudo_label(model: Model, samples: Sequence[Sample], size: int, tile: bool) -> list[Example]:
     """Doubtful boxes become regions to ignore."""
-    found, read = [], catch_bad_file(read_image if tile else partial(working_copy, long_side=size))
+    found, read = [], catch_bad_file(partial(load_image, long_side=None if tile else size))
     model = Tiled(model, size) if tile else model
     for sample in samples:
-        if not isinstance(pixels := read(sample.path), BadFile):
+        if not isinstance(pixels := read(sample), BadFile):
             boxes = predict_image(model, pixels, shape := size_of(pixels))
             assert isinstance(boxes, Boxes)
             found.append((sample, shape, boxes.moved(1 / np.array(shape))))

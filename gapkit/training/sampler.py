@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gapkit.annotations.boxes import Mask
 from gapkit.annotations.geometry import working_size
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
@@ -34,7 +33,7 @@ class ShardSampler:
     def _room(self) -> int:
         first = self.examples[0]
         pixels = self.size**2 if self.tile else math.prod(working_size(first.size, self.size))
-        depth = (12 if first.sample.linear else 3) + isinstance(first.truth, Mask)
+        depth = (12 if first.sample.linear else 3) + first.task.pixel_exact
         return max(self.most_bytes // (pixels * depth), FEWEST)
 
     def _share(self, phase: int) -> Sequence[Example]:

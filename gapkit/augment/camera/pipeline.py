@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from gapkit.augment.camera import processor, sensor
-from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.camera.pixels import srgb_from_linear, to_linear, to_pictures
 from gapkit.augment.camera.registry import DISPLAY_STAGES, LINEAR_STAGES, STAGES
 from gapkit.augment.stages import KeyedRandom, Range, Stage
 from gapkit.formats.images.encoding import jpeg_bytes, png_bytes, through_jpeg
+from gapkit.formats.images.resizing import is_linear
 
 NEED_CHANCE = {"uneven_lighting", "noise"}
 NEVER = Stage(probability=0)
@@ -106,3 +107,8 @@ def encode_through_camera(
     if as_jpeg:
         return jpeg_bytes(*_shoot(picture, camera, key, device))
     return png_bytes(apply_camera(picture, camera, key, device))
+
+
+def to_display(picture: np.ndarray) -> np.ndarray:
+    """A picture of any kind as uint8, through no recipe."""
+    return apply_camera(picture, plain_camera(is_linear(picture)), "", torch.device("cpu"))

@@ -1,22 +1,10 @@
 """Every stage and its parameters, in the order in which light meets them."""
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """`default` stands in where a recipe is silent. `low` and `high` are the values allowed."""
-
-    default: float
-    low: float
-    high: float
-    differentiable: bool = True
-    ratio: bool = False  # drawn evenly in its logarithm
-
+from gapkit.augment.stages import CHANNELS, Parameter, Range, read_parameters
+from gapkit.formats.text import fields, within
 
 _STRENGTH, _AUTO = Parameter(1, 0, 1), Parameter(0, 0, 1)
 _STOPS, _GAIN = Parameter(0, -24, 24), Parameter(1, 0, 16)
-CHANNELS = ("red", "green", "blue")
 
 LINEAR_STAGES = {
     "auto_exposure": {"strength": _STRENGTH, "highlight_weight": Parameter(0.5, 0, 1)},
@@ -49,10 +37,12 @@ DISPLAY_STAGES = {
 # The codec is apart: it works on rounded pixels, and `apply` may write its bytes as they are.
 CODEC_STAGE = {"jpeg": {"quality": Parameter(90, 1, 100, differentiable=False)}}
 STAGES = LINEAR_STAGES | DISPLAY_STAGES | CODEC_STAGE
-PROBABILITY = Parameter(1, 0, 1, differentiable=False)
 
-SCALE = {"zoom": Parameter(1, 0.1, 8, ratio=True), "stretch": Parameter(1, 0.25, 4, ratio=True)}
-OBJECTS = dict.fromkeys(CHANNELS, Parameter(0, -1, 1)) | {
-    "contrast": Parameter(1, 0.1, 10, ratio=True),
-    "strength": Parameter(1, 0, 2),
-}
+
+def read_ranges(written: object) -> dict[str, dict[str, Range]]:
+    """`stage: {parameter: [low, high]}`, as search spaces write it."""
+    stages = {}
+    for stage, settings in fields(written, STAGES, "stage").items():
+        with within(stage):
+            stages[stage] = read_parameters(settings, STAGES[stage])
+    return stages

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gapkit.augment.camera.filters import gaussian_blur, normal_noise
 from gapkit.augment.camera.pixels import image_mean, luma, metered
-from gapkit.augment.camera.registry import CHANNELS
+from gapkit.augment.stages import CHANNELS
 
 MIDDLE_GREY = 0.18
 HIGHLIGHT_SHARE, HIGHLIGHT_LEVEL = 0.02, 0.8

@@ -7,7 +7,7 @@ and float32 is linear light.
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import imagecodecs
@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from gapkit.annotations.geometry import Size, working_size
 from gapkit.errors import BadFile
-from gapkit.formats.images import exr, tiff
+from gapkit.formats.images import exr, hdf5, tiff
 from gapkit.formats.images.jpeg import decode_jpeg
 from gapkit.formats.images.resizing import is_linear, resize
 from gapkit.formats.limits import MAX_MEGAPIXELS, check_pixel_count
@@ -45,6 +45,15 @@ def decoding(path: Path) -> Iterator[None]:
         raise BadFile(path, cause) from error
 
 
+def _enable_heic(path: Path) -> None:
+    try:
+        import pillow_heif
+    except ModuleNotFoundError:
+        raise BadFile(path, 'HEIC needs an extra: pip install ".[heic]"') from None
+    if "HEIF" not in Image.OPEN:
+        pillow_heif.register_heif_opener(thumbnails=False)
+
+
 def _format(path: Path) -> str:
     """The formats that Pillow reads badly or not at all, by content; `plain` for the rest."""
     with path.open("rb") as file:
@@ -53,8 +62,12 @@ def _format(path: Path) -> str:
         return "exr"
     if head.startswith(b"\x89PNG") and head[PNG_BIT_DEPTH_AT:] == b"\x10":
         return "deep png"
-    if head.startswith((b"II", b"MM")) and tiff.first_page(path).bitspersample > 8:
+    if head.startswith((b"II", b"MM")) and tiff.needs_tifffile(path):
         return "deep tiff"
+    if head.startswith(b"\x89HDF"):
+        return "hdf5"
+    if head[4:8] == b"ftyp" and head[8:12] not in (b"avif", b"avis"):
+        _enable_heic(path)
     return "plain"
 
 
@@ -62,7 +75,9 @@ def _header(path: Path, kind: str) -> tuple[Size, int]:
     """The stored size and the EXIF orientation, without decoding."""
     if kind == "exr":
         return exr.exr_size(path), 1
-    if kind == "deep tiff":
+    if kind == "hdf5":
+        size, turn = hdf5.render_size(path), 1
+    elif kind == "deep tiff":
         page = tiff.first_page(path)
         size, turn = (page.imagewidth, page.imagelength), page.tags.valueof("Orientation", 1)
         if page.size > 4 * MAX_MEGAPIXELS * 10**6:
@@ -86,6 +101,14 @@ def upright_size(path: Path) -> Size:
     with decoding(path):
         size, orientation = _header(path, _format(path))
     return size[::-1] if orientation > 4 else size
+
+
+def is_16_bit(path: Path) -> bool:
+    """From its header. A file that cannot be read is named when it is decoded."""
+    with suppress(BadFile), decoding(path):
+        kind = _format(path)
+        return kind == "deep png" or (kind == "deep tiff" and tiff.first_page(path).dtype == "u2")
+    return False
 
 
 def holds_linear(path: Path) -> bool:
@@ -152,6 +175,8 @@ def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
         wanted = working_size(size, long_side) if long_side else None
         if kind == "exr":
             pixels = exr.read_exr(path, wanted or size)
+        elif kind == "hdf5":
+            pixels = _as_rgb(path, hdf5.read_array(path, hdf5.RENDER))
         elif kind == "deep tiff":
             pixels = _as_rgb(path, tiff.read_tiff(path))
         elif kind == "deep png":

@@ -1,4 +1,4 @@
-"""TIFF files of over 8 bits, which Pillow would clip or cut."""
+"""TIFF files of over 8 bits or with extra bands, which Pillow would clip, cut or misread."""
 
 from pathlib import Path
 
@@ -10,6 +10,18 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 def first_page(path: Path) -> TiffPage:
     with TiffFile(path) as tiff:
         return tiff.pages.first
+
+
+def needs_tifffile(path: Path) -> bool:
+    page = first_page(path)
+    return page.bitspersample > 8 or (page.bitspersample == 8 and _has_untagged_bands(page))
+
+
+def _has_untagged_bands(page: TiffPage) -> bool:
+    """Extra bands that are no alpha to apply: near infrared, or an alpha that is premultiplied."""
+    bands = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.MINISBLACK: 1}.get(page.photometric)  # type: ignore[call-overload]
+    extra = page.samplesperpixel - (bands or page.samplesperpixel)
+    return extra > 0 and page.extrasamples[-1:] != (EXTRASAMPLE.UNASSALPHA,)
 
 
 def stored_values(path: Path) -> np.ndarray:
@@ -29,7 +41,6 @@ def read_tiff(path: Path) -> np.ndarray:
             pixels = ~pixels
         if page.photometric == PHOTOMETRIC.SEPARATED:
             return (~pixels[..., :3] * (~pixels[..., 3:4] / np.float32(65535))).astype(np.uint16)
-    # A fourth band may be near infrared, or an alpha that is already applied.
-    if page.photometric == PHOTOMETRIC.RGB and page.extrasamples != (EXTRASAMPLE.UNASSALPHA,):
-        return pixels[..., :3]
+    if _has_untagged_bands(page) and (page.photometric == PHOTOMETRIC.RGB or pixels.shape[2] < 5):
+        return pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     return pixels

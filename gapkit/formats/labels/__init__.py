@@ -1,1 +1,1 @@
-"""Label formats."""
+"""Label formats. Each module detects and reads one, and `registry` lists them."""

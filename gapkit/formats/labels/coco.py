@@ -1,161 +1,232 @@
 """COCO annotation files: boxes, polygons, run-length masks and keypoints."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import takewhile
-from operator import eq
-from pathlib import Path, PurePosixPath
-from typing import Any
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from pycocotools import mask as rle
 
+from gapkit.annotations.annotation import Annotation, Instance, checked_box
+from gapkit.annotations.categories import Category, name_key
 from gapkit.annotations.geometry import Size
-from gapkit.annotations.placement import Placement, scale_to
-from gapkit.errors import BadFile
-from gapkit.formats.files import Sample
+from gapkit.annotations.outlines import Outline, Polygons, RunLength, rectangle, rotated
+from gapkit.errors import GapkitError
+from gapkit.formats.files import DatasetFiles
+from gapkit.formats.images.discovery import Sample
+from gapkit.formats.images.reading import orientation_of
+from gapkit.formats.labels.base import (
+    AnnotationWriter,
+    Encoded,
+    Files,
+    Images,
+    InstanceReader,
+    LabelSet,
+    parsing,
+    stated_frame,
+)
 from gapkit.formats.limits import check_pixel_count
-from gapkit.formats.names import splits_in
-from gapkit.formats.text import parse_json, read_text
+from gapkit.formats.text import parse_json, switch
+from gapkit.runs.progress import Progress
 
 Record = dict[str, Any]
+GEOMETRY = {"id", "image_id", "category_id", "bbox", "segmentation", "keypoints", "iscrowd"}
 
 
-def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(eq, first, second)))
+def blender_name(object_names: Sequence[str]) -> str:
+    """A class's name from those of its objects, which Blender numbers as `cone.001`."""
+    return Counter(re.sub(r"\.\d{3,}$", "", name) for name in object_names).most_common(1)[0][0]
 
 
-def _tiled_runs(runs: Record, tile: Placement) -> Record:
-    if isinstance(runs["counts"], list):
-        runs = rle.frPyObjects(runs, *runs["size"])
-    mask = np.zeros(tile.frame[::-1], np.uint8, order="F")
-    tile.lay(rle.decode(runs), mask)
-    encoded = rle.encode(mask)
-    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
+def _categories(document: Record) -> dict[int, Record]:
+    """By id. BlenderProc lists a category again for each of its objects."""
+    by_id = defaultdict(list)
+    for record in document["categories"]:
+        by_id[int(float(record["id"]))].append(record)
+    found = {}
+    for coco_id, records in sorted(by_id.items()):
+        listed = [
+            "" if record["name"] is None else str(record["name"]).strip() for record in records
+        ]
+        of_objects = len(listed) > 1 or records[0].get("supercategory") == "coco_annotations"
+        found[coco_id] = records[0] | {"name": blender_name(listed) if of_objects else listed[0]}
+    return found
 
 
-def _listed(values: np.ndarray) -> list[float]:
-    return values.round(3).ravel().tolist()
+def _outline(segmentation: Any, frame: Size) -> Outline | None:
+    if isinstance(segmentation, dict):
+        return RunLength.from_coco(segmentation)
+    lists = (
+        segmentation if not segmentation or isinstance(segmentation[0], list) else [segmentation]
+    )
+    rings = [np.array(ring, float).reshape(-1, 2) / frame for ring in lists or [] if len(ring) >= 6]
+    if not all(np.isfinite(ring).all() for ring in rings):
+        raise GapkitError("a polygon needs numbers")
+    return outline if (outline := Polygons(rings).clipped()).rings else None
 
 
-def _tiled(annotation: Record, drawn_on: Size, tile: Placement) -> Record | None:
-    """None if the frame cuts most of it off."""
+class CocoReader(InstanceReader):
+    """One annotation file."""
 
-    def placed(values: Any) -> np.ndarray:
-        return tile.points(np.reshape(np.array(values, float), (-1, 2)) / drawn_on)
+    format = "coco"
 
-    moved, extents, share = dict(annotation), [], np.prod(np.divide(tile.size, drawn_on))
-    if box := annotation.get("bbox"):
-        extents.append(ends := placed(np.array(box, float).reshape(2, 2).cumsum(0)))
-        low, high = tile.clipped(ends)
-        moved["bbox"] = _listed(np.array([low, high - low]))
-        share *= (
-            1 if tile.is_whole else (high - low).prod() / max(np.ptp(ends, axis=0).prod(), 1e-9)
-        )
-    if annotation.get("area") is not None:
-        moved["area"] = round(float(annotation["area"]) * float(share), 3)
-    if keypoints := annotation.get("keypoints"):
-        moved["keypoints"] = _listed(tile.keypoints(np.array(keypoints, float), drawn_on))
-        moved["keypoints"][2::3] = seen = [int(flag) for flag in moved["keypoints"][2::3]]
-        moved |= {"num_keypoints": sum(map(bool, seen))} if "num_keypoints" in moved else {}
-    if isinstance(outline := annotation.get("segmentation"), dict):
-        moved["segmentation"] = _tiled_runs(outline, tile)
-    elif outline:
-        polygons = [placed(one) for one in (outline if isinstance(outline[0], list) else [outline])]
-        extents.append(np.vstack(polygons))
-        moved["segmentation"] = [_listed(tile.clipped(polygon)) for polygon in polygons]
-    return moved if not extents or tile.shows(extents[0]) else None
-
-
-class CocoFile:
-    """One annotation file: which samples it describes, and what has been carried over so far."""
-
-    def __init__(self, path: Path, document: Record, samples: Sequence[Sample]) -> None:
-        self.path, self.document = path, document
-        self.images: list[Record] = []
-        self.annotations: list[Record] = []
-        self.records: dict[str, Record] = {}
-        self._by_image = defaultdict(list)
-        by_stem = defaultdict(list)
-        for sample in samples:
-            by_stem[sample.path.stem.casefold()].append(sample)
-        with self.checked():
-            for annotation in document["annotations"]:
-                self._by_image[str(annotation["image_id"])].append(annotation)
-                if isinstance(runs := annotation.get("segmentation"), dict):
-                    check_pixel_count(path, *map(int, runs["size"][::-1]))
-            best: dict[str, tuple[int, ...]] = {}
-            for record in document["images"]:
-                named = PurePosixPath(record["file_name"].replace("\\", "/").casefold())
-                candidates = [s for s in by_stem[named.stem] if self._same_split(named, s)]
-                fits = {sample.name: self._fit(named, sample) for sample in candidates}
-                closest = [name for name, fit in fits.items() if fit == max(fits.values())]
-                if len(closest) > 1:
-                    raise BadFile(path, f"'{record['file_name']}' could be any of {closest}")
-                for name in closest:
-                    if fits[name] > best.get(name, ()):
-                        self.records[name], best[name] = record, fits[name]
+    def __init__(self, files: DatasetFiles, path: Path, document: Record) -> None:
+        super().__init__(files)
+        self.path, by_image = path, defaultdict(list)
+        self.document = {k: v for k, v in document.items() if k not in ("images", "annotations")}
+        with parsing(path):
+            annotations, images = document["annotations"], document["images"]
+            for annotation in annotations:
+                by_image[str(annotation["image_id"])].append(annotation)
+            for name, row in self.resolve([image["file_name"] for image in images], path).items():
+                self.sources[name] = images[row], by_image[str(images[row]["id"])]
+            if not self.sources:
+                return
+            self.document["categories"] = list((records := _categories(document)).values())
+            used = {int(float(annotation["category_id"])) for annotation in annotations}
+            # Some exports list the supercategory or the background as a category of its own.
+            headings = {
+                r.get("supercategory")
+                for r in records.values()
+                if r.get("supercategory") != r["name"]
+            }
+            kept = [
+                (coco_id, record["name"] or None)
+                for coco_id, record in records.items()
+                if coco_id in used
+                or not (record["name"] in headings or name_key(record["name"]) == "background")
+            ]
+            self.by_id = {i: Category(name, n, coco_id=i) for n, (i, name) in enumerate(kept)}
+            self.predicted = any(float(found.get("score") or 1) < 1 for found in annotations)
+            # CVAT marks each brush mask as a crowd, though it is one object.
+            self.from_cvat = any("occluded" in (a.get("attributes") or ()) for a in annotations)
+            self.from_label_studio = path.name == "result.json" or "Label Studio" in str(
+                document.get("info")
+            )
 
     @classmethod
-    def read(cls, path: Path, samples: Sequence[Sample]) -> "CocoFile | None":
-        """None if the file is some other JSON."""
-        text = read_text(path)
-        if '"images"' not in text and '"annotations"' not in text:
-            return None
-        document = parse_json(text, path)
-        is_coco = isinstance(document, dict) and {"images", "annotations"} <= document.keys()
-        return cls(path, document, samples) if is_coco else None
+    def detect(cls, files: DatasetFiles) -> list[Self]:
+        texts = files.texts_with('"images"|"annotations"', files.unclaimed(".json"))
+        documents = ((path, parse_json(text, path)) for path, text in texts)
+        return [
+            cls(files, path, document)
+            for path, document in documents
+            if isinstance(document, dict) and {"images", "annotations"} <= document.keys()
+        ]
 
-    @contextmanager
-    def checked(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyError as error:
-            raise BadFile(self.path, f"a COCO record lacks {error}") from error
-        except (TypeError, ValueError, AttributeError) as error:
-            raise BadFile(self.path, f"a COCO record is malformed ({error})") from error
+    def declared(self) -> list[Category]:
+        return list(self.by_id.values())
 
-    def _same_split(self, named: PurePosixPath, sample: Sample) -> bool:
-        """`instances_val.json` says nothing of `train/0001.jpg`, though it names a `0001.jpg`."""
-        shared = _shared(self.path.parts, sample.path.parts)
-        ours = splits_in(named.parts[-3:-1]) or splits_in(self.path.parts[shared:])
-        theirs = splits_in(sample.path.parts[shared:-1])
-        return not ours or not theirs or bool(ours & theirs)
-
-    def _fit(self, named: PurePosixPath, sample: Sample) -> tuple[int, ...]:
-        """Folders shared with the name, then with this file's path, then the suffix."""
-        folders = [part.casefold() for part in sample.path.parent.parts]
-        return (
-            _shared(folders[::-1], named.parent.parts[::-1]),
-            _shared(self.path.parts, sample.path.parts),
-            named.suffix == sample.path.suffix.lower(),
+    def _instance(self, record: Record, frame: Size) -> Instance:
+        if not (category := self.by_id.get(int(float(record["category_id"])))):
+            raise GapkitError(
+                f"category {record['category_id']} is not among the file's categories"
+            )
+        if is_bitmap := isinstance(segmentation := record.get("segmentation"), dict):
+            check_pixel_count(self.path, *map(int, segmentation["size"][::-1]))
+        outline, extras = (
+            _outline(segmentation, frame),
+            {k: record[k] for k in record.keys() - GEOMETRY},
         )
+        if bbox := record.get("bbox"):
+            left, top, width, height = map(float, bbox)
+            corners = left, top, left + width, top + height
+            attributes = extras.get("attributes") if self.from_cvat else None
+            if attributes and not outline and (degrees := float(attributes.get("rotation") or 0)):
+                outline = Polygons([rotated(rectangle(*corners), degrees) / frame]).clipped()
+                extras["attributes"], bbox = attributes | {"rotation": 0}, None
+        box = checked_box(corners, frame) if bbox else outline and outline.bounds()
+        if not box:
+            raise GapkitError("it has neither a bbox nor a segmentation")
+        if (area := extras.pop("area", None)) is not None:
+            # As a share of its box, which holds at any scale.
+            box_area = (box[2] - box[0]) * (box[3] - box[1]) * frame[0] * frame[1]
+            extras["area"] = float(area) / max(box_area, 1e-9)
+        listed = record.get("keypoints")
+        keypoints = np.array(listed, float).reshape(-1, 3) / (*frame, 1) if listed else None
+        is_crowd = switch(record.get("iscrowd")) and not (is_bitmap and self.from_cvat)
+        return Instance(category, box, outline, keypoints, is_crowd, extras=extras)
 
-    def annotations_of(self, sample: Sample) -> list[Record]:
-        with self.checked():
-            return self._by_image[str(self.records[sample.name]["id"])]
+    def annotation(self, source: Any, sample: Sample, size: Size) -> Annotation:
+        (image, records), instances = source, []
+        with parsing(self.path):
+            width, height = image.get("width"), image.get("height")
+            # Label Studio states the stored size of a turned photograph, but draws on it upright.
+            if (
+                self.from_label_studio
+                and (width, height) == size[::-1]
+                and orientation_of(sample.path) > 4
+            ):
+                width, height = size
+            frame = stated_frame(sample, size, width, height, self.path)
+        for record in records:
+            with parsing(self.path, f"annotation {record.get('id', '?')} of {sample.path.name}"):
+                instances.append(self._instance(record, frame))
+        return Annotation(instances, extras=image)
 
-    def drawn_on(self, sample: Sample, source: Size) -> Size:
-        record = self.records[sample.name]
-        with self.checked():
-            size = int(record.get("width") or source[0]), int(record.get("height") or source[1])
-        check_pixel_count(self.path, *size)
-        return size
+    def read(self, images: Images, progress: Progress) -> LabelSet:
+        header = self.path.name, self.document
+        return replace(super().read(images, progress), predicted=self.predicted, header=header)
 
-    def tiled(self, sample: Sample, source: Size, tile: Placement) -> list[Record]:
-        scale_to(source, drawn_on := self.drawn_on(sample, source), self.path)
-        with self.checked():
-            moved = (_tiled(one, drawn_on, tile) for one in self.annotations_of(sample))
-            return list(filter(None, moved))
 
-    def add(self, sample: Sample, file_name: str, size: Size, annotations: list[Record]) -> None:
-        image_id = len(self.images) + 1
-        changed = {"id": image_id, "file_name": file_name, "width": size[0], "height": size[1]}
-        self.images.append(self.records[sample.name] | changed)
-        for one in annotations:
-            self.annotations.append(one | {"id": len(self.annotations) + 1, "image_id": image_id})
+def _listed(values: Any) -> list[float]:
+    return (np.round(values, 3) + 0.0).ravel().tolist()
 
-    def as_text(self) -> str:
-        return json.dumps(self.document | {"images": self.images, "annotations": self.annotations})
+
+def coco_ids(categories: Sequence[Category]) -> dict[Category, int]:
+    """Their own where all have one, and else their index from 1."""
+    own = all(category.coco_id is not None for category in categories)
+    return {c: (c.coco_id or 0) if own else (c.index or 0) + 1 for c in categories}
+
+
+class CocoWriter(AnnotationWriter):
+    def __init__(self, labels: LabelSet, task: str | None = None) -> None:
+        super().__init__(labels, task)
+        self.as_read, self.ids = labels.format == "coco", coco_ids(labels.categories)
+        every = (found for own in labels.annotations.values() for found in own.instances)
+        self.keypoints = {i.category: len(i.keypoints) for i in every if i.keypoints is not None}
+
+    def _record(self, instance: Instance, size: Size) -> Record:
+        corners = np.reshape(instance.box, (2, 2)) * size
+        record = dict(instance.extras or {}) if self.as_read else {}
+        sides, outline = corners[1] - corners[0], instance.outline if self.task != "boxes" else None
+        area = record.get("area", 1) * sides.prod()
+        if isinstance(outline, Polygons):
+            record["segmentation"] = [_listed(ring * size) for ring in outline.rings]
+            area = outline.area() * size[0] * size[1]
+        elif outline:
+            record["segmentation"] = runs = RunLength.encode(outline.draw(size)).runs
+            area = rle.area(runs)
+        if instance.keypoints is not None:
+            record["keypoints"] = _listed(instance.keypoints * (*size, 1))
+            record["keypoints"][2::3] = flags = (
+                instance.keypoints[:, 2].round().astype(int).tolist()
+            )
+            record["num_keypoints"] = sum(map(bool, flags))
+        record |= {"category_id": self.ids[instance.category], "bbox": _listed([corners[0], sides])}
+        return record | {"area": round(float(area), 3), "iscrowd": int(instance.ignored)}
+
+    def encode(self, annotation: Annotation, image: str, size: Size) -> Encoded:
+        record = dict(annotation.extras or {}) if self.as_read else {}
+        record |= {"file_name": image, "width": size[0], "height": size[1]}
+        return Encoded(record=(record, [self._record(found, size) for found in annotation.objects]))
+
+    def _category(self, category: Category) -> Record:
+        points = list(map(str, range(self.keypoints.get(category, 0))))
+        record = {"id": self.ids[category], "name": str(category)}
+        return record | ({"keypoints": points, "skeleton": []} if points else {})
+
+    def finish(self, records: Sequence[Any]) -> Files:
+        images, annotations = list[Record](), list[Record]()
+        for image_id, (image, objects) in enumerate(records, 1):
+            images.append(image | {"id": image_id})
+            numbered = enumerate(objects, len(annotations) + 1)
+            annotations += [found | {"id": n, "image_id": image_id} for n, found in numbered]
+        plain = {"info": {}, "categories": list(map(self._category, self.categories))}
+        name, document = (self.as_read and self.header) or ("annotations.json", plain)
+        content = json.dumps(document | {"images": images, "annotations": annotations})
+        return {f"labels/{name}": content}

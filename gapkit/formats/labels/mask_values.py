@@ -3,10 +3,12 @@
 Greys and palette indices are their own numbers, and colours are `COLOUR` plus their 24 bits.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,14 +17,54 @@ from scipy.spatial import KDTree
 
 from gapkit.annotations.geometry import Size, nearest, size_of
 from gapkit.errors import BadFile
-from gapkit.formats.files import JPEG_SUFFIXES
+from gapkit.formats.images.discovery import JPEG_SUFFIXES
 from gapkit.formats.images.reading import decoding, deep_values
-from gapkit.formats.labels.masks import label_map_cells
+from gapkit.formats.limits import check_pixel_count
+from gapkit.formats.text import read_text
+from gapkit.runs.files import file_digest
 
 NAN, COLOUR = -1, 2**24
 # Where edges are blended, a class is a colour that fills a patch and is far from commoner ones.
 PATCH_PX, FLAT_WITHIN, APART = 5, 24, 64
 MOST_CRISP_VALUES = 10
+MIN_MAP_COLUMNS = 16
+
+
+def _cells(line: str) -> list[str]:
+    return line.replace(",", " ").replace(";", " ").split()
+
+
+def is_grid(path: Path) -> bool:
+    """A text file that starts with a long row of numbers, which no YOLO label has."""
+    try:
+        first, second, *_ = (*map(_cells, read_text(path).lstrip().split("\n", 2)[:2]), [])
+    except BadFile:
+        return False
+    if len(first) < MIN_MAP_COLUMNS:
+        return False
+    if all(re.fullmatch(r"(?i)-?(nan|\d+(\.0*)?)", cell) for cell in first):
+        return True
+    # A polygon's row starts with its class, and Helios writes depth and radiance as decimals.
+    return len(first) == len(second) and not re.fullmatch(r"\d+([.,]0*)?", first[0])
+
+
+def is_label_map(path: Path) -> bool:
+    """Of a grid: whether it holds only whole numbers and `nan`."""
+    return not re.search(r"\.0*[1-9]\d*(?![\de])|e-", read_text(path))
+
+
+def read_label_map(path: Path) -> np.ndarray:
+    lines = enumerate(read_text(path).splitlines(), 1)
+    rows = {at: cells for at, line in lines if (cells := _cells(line))}
+    width = len(rows[min(rows)])
+    check_pixel_count(path, width, len(rows))
+    for at, cells in rows.items():
+        if len(cells) != width:
+            raise BadFile(path, f"line {at}: the rows of this label map differ in length")
+    try:
+        return np.array(list(rows.values()), np.float32)
+    except ValueError as error:
+        raise BadFile(path, error) from error
 
 
 def packed(rgb: np.ndarray) -> np.ndarray:
@@ -34,6 +76,11 @@ def packed(rgb: np.ndarray) -> np.ndarray:
 def unpacked(values: np.ndarray | Sequence[int]) -> np.ndarray:
     column = np.asarray(values)[..., None]
     return np.where(column >= COLOUR, column >> [16, 8, 0], column).astype(np.uint8)
+
+
+def colour_of(value: int) -> int:
+    """0xRRGGBB, from a packed colour or a grey level."""
+    return value - COLOUR if value >= COLOUR else value * 0x010101
 
 
 def _whole(path: Path, values: np.ndarray) -> np.ndarray:
@@ -48,11 +95,11 @@ def _stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     """(H, W) numbers or (H, W, 3) colours, and the palette if there is one."""
     with decoding(path):
         if path.suffix.lower() == ".txt":
-            cells = label_map_cells(path)
-            try:
-                return _whole(path, np.array(cells, np.float32)), None
-            except ValueError as error:
-                raise BadFile(path, error) from error
+            return _whole(path, read_label_map(path)), None
+        if path.suffix.lower() == ".npy":
+            mapped = np.load(path, mmap_mode="r").squeeze()
+            check_pixel_count(path, *mapped.shape[1::-1])
+            return mapped[..., :3] if mapped.ndim == 3 else _whole(path, mapped), None
         if (deep := deep_values(path)) is not None:
             bands = np.atleast_3d(deep)[..., :3]
             if bands.shape[2] < 3 or (bands == bands[..., :1]).all():
@@ -96,6 +143,7 @@ class MaskValues:
     values: set[int]
     palette: dict[int, int] = field(default_factory=dict)  # the colour of each index in use
     patches: Counter[int] | None = None  # where edges are blended, each colour's flat area
+    zeros_over_nans: int = 0  # how many more pixels are 0 than `nan`
 
     @classmethod
     def of(cls, path: Path, instances: bool) -> "MaskValues":
@@ -112,7 +160,8 @@ class MaskValues:
             patches = _patches(values)
             if lossy or len(patches) < len(present) / 2:
                 return cls(size_of(values), set(), patches=patches)
-        return cls(size_of(values), present)
+        surplus = int((values == 0).sum() - (values == NAN).sum()) if NAN in present else 0
+        return cls(size_of(values), present, zeros_over_nans=surplus)
 
 
 def _anchors(areas: Counter[int]) -> tuple[int, ...]:
@@ -132,26 +181,26 @@ class Decoding:
     anchors: tuple[int, ...] = ()  # where edges are blended, every pixel takes the nearest
 
     @classmethod
-    def of(cls, censuses: Sequence[MaskValues]) -> "Decoding":
-        pairs = {pair for census in censuses for pair in census.palette.items()}
-        coloured = any(max(census.values, default=0) >= COLOUR for census in censuses)
-        blended = [census.patches for census in censuses if census.patches is not None]
+    def of(cls, found: Sequence[MaskValues]) -> "Decoding":
+        pairs = {pair for mask in found for pair in mask.palette.items()}
+        coloured = any(max(mask.values, default=0) >= COLOUR for mask in found)
+        blended = [mask.patches for mask in found if mask.patches is not None]
         if not blended:
             return cls(coloured or len(dict(pairs)) < len(pairs))
         areas: Counter[int] = Counter()
         for patches in blended:
             areas.update(patches)
-        for census in censuses:
-            areas.update(census.palette.values() or census.values)
+        for mask in found:
+            areas.update(mask.palette.values() or mask.values)
         return cls(True, _anchors(areas + Counter([0])))
 
-    def present(self, census: MaskValues) -> set[int]:
-        by_colour = self.by_colour and census.palette
-        return set(self.anchors or (census.palette.values() if by_colour else census.values))
+    def present(self, mask: MaskValues) -> set[int]:
+        by_colour = self.by_colour and mask.palette
+        return set(self.anchors or (mask.palette.values() if by_colour else mask.values))
 
-    def read(self, path: Path, size: Size) -> np.ndarray:
+    def read(self, path: Path, size: Size | None) -> np.ndarray:
         stored, palette = _stored(path)
-        stored = nearest(stored, size)
+        stored = nearest(stored, size or size_of(stored))
         values = packed(stored) if stored.ndim == 3 else stored.astype(np.int32)
         if self.by_colour and palette is not None:
             values = palette[values]
@@ -160,3 +209,15 @@ class Decoding:
             closest = KDTree(unpacked(self.anchors)).query(unpacked(colours))[1]
             values = np.array(self.anchors)[closest][places]
         return values
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    path: Path
+    decoding: Decoding = Decoding()
+
+    def read(self, size: Size | None = None) -> np.ndarray:
+        return self.decoding.read(self.path, size)
+
+    def identity(self) -> Any:
+        return file_digest(self.path), self.decoding

@@ -12,8 +12,8 @@ from torchvision.ops import batched_nms, box_iou
 
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
+from gapkit.models.networks.network import Network, with_outputs
 from gapkit.tasks.metrics import CONFIDENT
-from gapkit.training.loop import Network, with_outputs
 
 STRIDE, WIDTH = 16, 64
 SPREAD = 0.2  # of an object's sides: how far from its centre a cell still answers for it
@@ -56,7 +56,8 @@ def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.nd
     labels = zip(boxes.corners, boxes.sides, boxes.classes, boxes.scores, strict=True)
     for box, sides, category, score in labels:
         if not score:
-            counts[category][(x > box[0]) & (x < box[2]) & (y > box[1]) & (y < box[3])] = 0
+            left, top, right, bottom = box + np.array([-0.5, -0.5, 0.5, 0.5]) * stride
+            counts[category][(x > left) & (x < right) & (y > top) & (y < bottom)] = 0
             continue
         centre, sigma = box[:2] + sides / 2, np.maximum(SPREAD * sides, stride / 3)
         bump = np.exp(-(((x - centre[0]) / sigma[0]) ** 2 + ((y - centre[1]) / sigma[1]) ** 2) / 2)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from gapkit.training.loop import Network
+from gapkit.models.networks.network import Network
 
 PROBE_PX = 128
 

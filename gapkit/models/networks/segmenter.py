@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gapkit.annotations.boxes import UNLABELLED
+from gapkit.annotations.categories import IGNORE_INDEX
 from gapkit.annotations.frame import Frame
-from gapkit.training.loop import Network, with_outputs
+from gapkit.models.networks.network import Network, with_outputs
 
 SIDE_MULTIPLE = 32
 QUICK_ZOOM = 1.6  # An FPN answers at a quarter of its input's size, too coarse for thin leaves.
@@ -19,7 +19,7 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 def dice_loss(logits: Tensor, classes: Tensor, epsilon: float = 1e-7) -> Tensor:
     """Equation 1 of arXiv 2509.19208. Unlike smp's, it squares the terms of its denominator."""
-    predicted = logits.softmax(1) * (classes != UNLABELLED)[:, None]
+    predicted = logits.softmax(1) * (classes != IGNORE_INDEX)[:, None]
     true = classes[:, None] == torch.arange(logits.shape[1], device=logits.device)[:, None, None]
     both, either = ((part).sum((0, 2, 3)) for part in (predicted * true, predicted.square() + true))
     return 1 - ((2 * both + epsilon) / (either + epsilon)).mean()
@@ -57,7 +57,7 @@ class Segmenter(Network):
         loss = dice_loss(logits, classes)
         if self.quick:
             surprise = functional.cross_entropy(
-                logits, classes, ignore_index=UNLABELLED, reduction="none"
+                logits, classes, ignore_index=IGNORE_INDEX, reduction="none"
             )
             loss = loss + surprise.mean()
         return loss

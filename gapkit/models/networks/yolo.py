@@ -17,15 +17,18 @@ import torch
 from packaging.version import Version
 from torch import Tensor
 
-from gapkit.annotations.boxes import BOXES, MASKS, Boxes
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import name_key
 from gapkit.annotations.frame import Frame
-from gapkit.datasets.classes import plain
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats.text import read_text
+from gapkit.models.networks.network import Network, with_outputs
 from gapkit.runs.cache import folder as cache_folder
-from gapkit.training.loop import Network, with_outputs
+from gapkit.tasks.detection import BOXES
+from gapkit.tasks.segmentation import MASKS
 
 FAINTEST, SAME_OBJECT, MOST_BOXES = 0.005, 0.7, 1000
+PADDING_GREY = 114 / 255
 OLDEST_SAFE = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested
 
 
@@ -79,6 +82,12 @@ def _read(path: Path) -> Any:
         raise BadFile(path, f"not an ultralytics checkpoint ({type(error).__name__})") from error
 
 
+def ignored_pixels(frame: Frame) -> np.ndarray:
+    """(H, W) bool: in a box to ignore, such as a cut object's, and in no other."""
+    boxes, shape = frame.boxes, frame.pixels.shape
+    return boxes[boxes.scores == 0].fill(shape) & ~boxes[boxes.scores > 0].fill(shape)
+
+
 class Yolo(Network):
     def __init__(self, model: Any, classes: list[str]) -> None:
         super().__init__()
@@ -86,8 +95,8 @@ class Yolo(Network):
         self.side_multiple = int(model.stride.max())
         model.args = _ultralytics("cfg").get_cfg()
         # An untouched model answers in its own classes, of which some may be ours.
-        ours = {plain(name): index for index, name in enumerate(classes)}
-        self.own = np.array([ours.get(plain(name), -1) for name in model.names.values()])
+        ours = {name_key(name): index for index, name in enumerate(classes)}
+        self.own = np.array([ours.get(name_key(name), -1) for name in model.names.values()])
 
     @classmethod
     def of(cls, yaml: dict | str, classes: list[str]) -> "Yolo":
@@ -157,8 +166,10 @@ class Yolo(Network):
                 np.column_stack([[index] * len(boxes), boxes.classes, centres, boxes.sides])
             )
         table = torch.from_numpy(np.concatenate(rows)).to(images)
+        # Its loss has no way to ignore a region, so those are painted grey, as its padding is.
+        hidden = self.tensor([ignored_pixels(frame) for frame in frames])[:, None]
         batch = {
-            "img": images,
+            "img": images.masked_fill(hidden, PADDING_GREY),
             "batch_idx": table[:, 0],
             "cls": table[:, 1:2],
             "bboxes": table[:, 2:],

@@ -14,7 +14,7 @@ from gapkit.datasets.metadata import Metadata
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
 from gapkit.formats.dates import SERIAL_ZERO, YEAR_LAST, is_day_first
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import DECODER_ERRORS
 from gapkit.formats.tables import Table
 from gapkit.runs.files import PathLike

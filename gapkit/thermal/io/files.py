@@ -7,7 +7,13 @@ from pathlib import Path
 
 from gapkit.errors import GapkitError
 from gapkit.formats import names
-from gapkit.formats.files import FRAME_SUFFIXES, IMAGE_SUFFIXES, Sample, unique_names, walk
+from gapkit.formats.images.discovery import (
+    FRAME_SUFFIXES,
+    IMAGE_SUFFIXES,
+    Sample,
+    unique_names,
+    walk,
+)
 from gapkit.runs.files import PathLike, as_path, enclosing
 
 THERMAL_WORDS = frozenset({"thermal", "therm", "ir", "tir", "lwir", "infrared", "t"})

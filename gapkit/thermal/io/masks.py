@@ -1,21 +1,20 @@
 """A folder of masks on its own: as `predict` or `thermal align` wrote it, or from another tool."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from gapkit.annotations.boxes import UNLABELLED, MaskFile
+from gapkit.annotations.categories import BACKGROUND, IGNORE_INDEX, MAX_CLASSES, Category
 from gapkit.annotations.geometry import Size
-from gapkit.datasets.classes import BACKGROUND, MOST_CLASSES, Category
+from gapkit.annotations.masks import IndexedRaster
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
-from gapkit.formats.files import IMAGE_SUFFIXES, ImageFolder, Sample
-from gapkit.formats.labels.class_lists import Entry, read_legend
-from gapkit.formats.labels.mask_classes import read_layers
-from gapkit.formats.labels.mask_values import Decoding, MaskValues
-from gapkit.formats.labels.pairing import is_instances
+from gapkit.formats.images.discovery import IMAGE_SUFFIXES, Sample
+from gapkit.formats.labels.class_lists import Entry, files_above, read_class_lists
+from gapkit.formats.labels.mask_classes import InspectedMask, is_instance_mask, read_layers
+from gapkit.formats.labels.mask_values import MaskFile, MaskValues
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import Progress
@@ -28,7 +27,7 @@ ONLY_CLASS = "plant"  # what the one class of masks without names is called
 @dataclass(frozen=True)
 class Masks:
     classes: dict[int, str]  # by the number that `read` gives them; 0 is the background
-    files: dict[Sample, MaskFile]
+    files: dict[Sample, IndexedRaster]
     sizes: dict[Sample, Size] = field(default_factory=dict)  # where they have been read
     missing: dict[Sample, str] = field(default_factory=dict)  # why a frame has none
 
@@ -62,16 +61,17 @@ def legend_of(typed: PathLike) -> list[Entry]:
     root = as_path(typed).resolve()
     places = [] if root.is_file() else [_inner(root), root, _outer(root)]
     files = [path for place in dict.fromkeys(places) for path in sorted(place.glob("*.*"))]
-    return read_legend(ImageFolder(root, [], files, [], [], root, []), tables=True)
+    found = read_class_lists([*files, *files_above(root)], tables=True)
+    return list(found[0].entries) if found else []
 
 
-def _numbered(kinds: Sequence[Category]) -> dict[Category, int]:
+def _numbered(kinds: Sequence[Category], used: Collection[Category | None]) -> dict[Category, int]:
     """Classes keep the numbers that they were stored under, where those are class numbers."""
-    objects = [kind for kind in kinds if not kind.background and kind.keys]
-    if len(objects) > MOST_CLASSES:
-        raise GapkitError(f"{len(objects)} classes are past the limit of {MOST_CLASSES}")
-    own = [int(kind.keys[0]) if kind.keys[0].isdecimal() else 0 for kind in objects]
-    if len(set(own)) < len(own) or not all(0 < number < UNLABELLED for number in own):
+    objects = [kind for kind in kinds if not kind.background and kind.keys and kind in used]
+    if len(objects) > MAX_CLASSES:
+        raise GapkitError(f"{len(objects)} classes are past the limit of {MAX_CLASSES}")
+    own = [kind.index or 0 for kind in objects]
+    if len(set(own)) < len(own) or not all(0 < number < IGNORE_INDEX for number in own):
         own = list(range(1, len(objects) + 1))
     return dict(zip(objects, own, strict=True))
 
@@ -80,22 +80,18 @@ def read_masks(typed: PathLike, paired: Mapping[Sample, Sample], progress: Progr
     """Every file is looked at, as what a value means depends on the whole set."""
     paths = list(dict.fromkeys(mask.path for mask in paired.values()))
     counted = parallel_map(
-        catch_bad_file(lambda path: MaskValues.of(path, is_instances(path))), paths
+        catch_bad_file(lambda path: MaskValues.of(path, is_instance_mask(path))), paths
     )
     censuses = dict(zip(paths, progress.track("masks", counted, len(paths)), strict=True))
     good = {path: one for path, one in censuses.items() if isinstance(one, MaskValues)}
     if not good:
         raise GapkitError(f"no mask could be read; {censuses[paths[0]]}")
-    files = [(path, census.size, None) for path, census in good.items()]
-    layers, kinds, decoding = read_layers(files, legend_of(typed), list(good.values()))
-    numbers = _numbered(kinds)
+    layers, kinds = read_layers([InspectedMask(*pair) for pair in good.items()], legend_of(typed))
+    numbers = _numbered(kinds, {kind for layer in layers for kind in layer.categories.values()})
     classes = {0: next((k.name for k in kinds if k.background and k.name), BACKGROUND)}
     for kind, number in sorted(numbers.items(), key=lambda entry: entry[1]):
         classes[number] = kind.name or (ONLY_CLASS if len(numbers) == 1 else str(kind))
-    drawn = {}
-    for layer in layers:
-        table = {v: numbers.get(kind, 0) if kind else UNLABELLED for v, kind in layer.kinds.items()}
-        drawn[layer.path] = MaskFile(layer.path, decoding, table)
+    drawn = {layer.raster.path: layer.indexed(numbers) for layer in layers}
     usable = {sample: mask.path for sample, mask in paired.items() if mask.path in good}
     return Masks(
         classes,
@@ -116,11 +112,11 @@ def aligned_masks(typed: PathLike, samples: Sequence[Sample]) -> Masks | None:
         raise BadFile(folder / Alignment.FILE, "it was aligned without --masks")
     entries = {Sample(Path(pair["thermal"]), pair["name"], False): pair for pair in alignment.pairs}
     paired, files, missing = by_name(samples, list(entries)), {}, {}
-    table = {number: number for number in (*alignment.classes, UNLABELLED)}
+    table = {number: number for number in (*alignment.classes, IGNORE_INDEX)}
     for sample in samples:
         pair = entries[paired[sample]] if sample in paired else {"note": "it was not aligned"}
         if pair.get("mask"):
-            files[sample] = MaskFile(folder / pair["mask"], Decoding(), table)
+            files[sample] = IndexedRaster(MaskFile(folder / pair["mask"]), table)
         else:
             missing[sample] = pair["note"]
     sizes = {sample: tuple(entries[paired[sample]]["thermal_size"]) for sample in files}

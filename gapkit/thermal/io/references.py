@@ -11,7 +11,7 @@ import numpy as np
 from gapkit.datasets.metadata import FILE_WORDS, Metadata
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.tables import Table, read_table
 from gapkit.formats.text import is_blank, number, within
 from gapkit.runs.files import PathLike, as_path

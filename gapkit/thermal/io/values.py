@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from gapkit.errors import BadFile
-from gapkit.formats.files import GRID_SUFFIXES
 from gapkit.formats.images import tiff
+from gapkit.formats.images.discovery import GRID_SUFFIXES
 from gapkit.formats.images.reading import decoding, deep_values, orientation_of, read_image, upright
 from gapkit.thermal.io.flir import Thermogram, is_flir
 from gapkit.thermal.io.grids import read_grid

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.annotations.placement import scale_to
 from gapkit.errors import BadFile
 from gapkit.formats.images.encoding import jpeg_bytes
-from gapkit.formats.labels.palettes import mask_png
+from gapkit.formats.labels.base import check_frame
+from gapkit.formats.labels.masks import mask_png
 from gapkit.runs.files import atomic_write
 from gapkit.thermal.io.masks import Masks
 from gapkit.thermal.registration import overlays, pairs, rig, template
@@ -72,7 +72,7 @@ class Aligner:
         assert self.masks
         if not (mask := self.masks.files.get(sample := self.streams.rgb[place])):
             raise BadFile(sample.path, self.masks.missing.get(sample, "it has no mask"))
-        scale_to(rgb.size, self.masks.sizes[sample], mask.path)
+        check_frame(rgb.size, self.masks.sizes[sample], mask.raster.path)
         return overlays.carried(mask, warp, rgb.size, thermal.size)
 
     def _written(self, frame: int, record: Record, rgb: Pyramid, thermal: Pyramid) -> Record:

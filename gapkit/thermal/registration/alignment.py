@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from gapkit.runs.files import (
     fingerprint,
     once,
 )
-from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import write_output
 from gapkit.runs.parallel import chunks, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_translations
@@ -130,12 +130,12 @@ def _translations(streams: Streams, folder: PathLike) -> dict[int, Path]:
     return {n: paired[one].path for n, one in enumerate(streams.rgb) if one in paired}
 
 
-def _whole(out: Path) -> Alignment | None:
+def _is_whole(out: Path) -> bool:
     if not (out / Alignment.FILE).exists():
-        return None
+        return False
     result = Alignment.load(out)
     files = (pair[kind] for pair in result.pairs for kind in ("mask", "overlay") if pair[kind])
-    return result if all((out / name).exists() for name in files) else None
+    return all((out / name).exists() for name in files)
 
 
 def align(
@@ -175,18 +175,20 @@ def align(
     clocks = streams.rgb_times.tolist(), streams.thermal_times.tolist()
     settings = window, offset, scales, method, masks and legend_of(masks)
     identity = fingerprint(__version__, files, clocks, settings)
-    if read_receipt(out, identity) is not None and (finished := _whole(out)):
-        return finished
-    progress.say(f"Frames are paired by {'time' if streams.timed else 'name'}")
-    with staged(out, identity) as stage:
+
+    def write(stage: Path) -> dict:
+        progress.say(f"Frames are paired by {'time' if streams.timed else 'name'}")
+        translations = fakes
         if method == "template" and not fakes:
             from gapkit.thermal.translation.translate import translate_into
 
             translate_into(stage / "translated", streams.rgb, streams.thermal, device, progress)
-            fakes = _translations(streams, stage / "translated/images")
+            translations = _translations(streams, stage / "translated/images")
         drawn = read_masks(masks, paired, progress) if masks else None
         # The fits are tiny, and the workers already fill the cores.
         with threadpool_limits(1, "blas"):
-            result = _write(Aligner(streams, scales, drawn, fakes, stage), offset, progress)
-        write_receipt(stage, identity, {})
-    return replace(result, out=out)
+            _write(Aligner(streams, scales, drawn, translations, stage), offset, progress)
+        return {}
+
+    write_output(out, identity, write, lambda _: _is_whole(out))
+    return Alignment.load(out)

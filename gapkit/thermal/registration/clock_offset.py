@@ -6,8 +6,8 @@ from statistics import mode
 
 import numpy as np
 
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile
-from gapkit.formats.files import spaced
 from gapkit.runs.parallel import catch_bad_file
 from gapkit.thermal.registration import pairs
 from gapkit.thermal.registration.coarse import Pose

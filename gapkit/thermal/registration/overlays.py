@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 
-from gapkit.annotations.boxes import UNLABELLED, MaskFile
+from gapkit.annotations.categories import IGNORE_INDEX, palette
 from gapkit.annotations.geometry import Size, nearest, working_size
-from gapkit.formats.labels.palettes import palette
+from gapkit.annotations.masks import IndexedRaster
 from gapkit.thermal.io.values import as_grey
 from gapkit.thermal.registration.structure import Pyramid
 from gapkit.thermal.registration.warp import Warp, inside, pixel_grid, scale_of, scaling
@@ -15,13 +15,13 @@ from gapkit.thermal.registration.warp import Warp, inside, pixel_grid, scale_of,
 PANEL_PX = 480
 
 
-def carried(mask: MaskFile, warp: Warp, rgb: Size, thermal: Size) -> np.ndarray:
+def carried(mask: IndexedRaster, warp: Warp, rgb: Size, thermal: Size) -> np.ndarray:
     """What the RGB camera does not see is not labelled."""
     size = working_size(rgb, round(max(rgb) * min(1.5 * scale_of(warp.matrix), 1)))
     sources = warp.sources(pixel_grid(thermal), thermal)
     places = cv2.transform(sources, scaling(np.divide(size, rgb))[:2])
     drawn = cv2.remap(mask.draw(size), places, None, cv2.INTER_NEAREST, None, cv2.BORDER_REPLICATE)
-    return np.where(inside(sources, rgb), drawn, np.uint8(UNLABELLED))
+    return np.where(inside(sources, rgb), drawn, np.uint8(IGNORE_INDEX))
 
 
 def overlay(
@@ -40,6 +40,6 @@ def overlay(
     if mask is not None:
         mask = nearest(mask, size)
         rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) > 0
-        rim &= (mask > 0) & (mask != UNLABELLED)
+        rim &= (mask > 0) & (mask != IGNORE_INDEX)
         right[rim] = palette(classes)[mask[rim]]
     return np.hstack([left, right])

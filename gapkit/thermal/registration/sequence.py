@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gapkit.formats.files import spaced
+from gapkit.datasets.sampling import spaced
 from gapkit.thermal.registration import rig
 from gapkit.thermal.registration.aligner import MATCHED, Record, WarpPrior
 from gapkit.thermal.registration.clock_offset import Finding

@@ -1,7 +1,7 @@
 """The two cameras' frames: which may go with which, and their pictures, a few at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -10,9 +10,10 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from gapkit.annotations.geometry import size_of
+from gapkit.datasets.dataset import Dataset
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
-from gapkit.formats.files import GRID_SUFFIXES, Sample, find_images
+from gapkit.formats.images.discovery import GRID_SUFFIXES, Sample
 from gapkit.formats.images.reading import read_image
 from gapkit.formats.images.resizing import is_linear
 from gapkit.runs.files import PathLike, as_path
@@ -53,11 +54,11 @@ def find_both(
 ) -> tuple[list[Sample], list[Sample]]:
     """The two may share a folder, as on a hand-held camera's card."""
     single, same = as_path(rgb).is_file(), as_path(rgb).resolve() == as_path(thermal).resolve()
-    photographs = find_frames(rgb) if single else find_images(rgb, prefer_linear=False).samples
+    photographs = find_frames(rgb) if single else Dataset.open(rgb).samples
     frames = find_frames(thermal, [rgb, *spared])
     frames = list(filter(_looks_thermal, frames)) if same else frames
     taken = {frame.path for frame in frames}
-    photographs = [replace(one, labels=()) for one in photographs if one.path not in taken]
+    photographs = [one for one in photographs if one.path not in taken]
     if not frames or not photographs:
         raise GapkitError(f"{rgb}: the two cameras' frames cannot be told apart; use two folders")
     return sorted(photographs, key=lambda one: names.natural_order(one.name)), frames

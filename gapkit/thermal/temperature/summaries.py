@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gapkit.annotations.boxes import UNLABELLED
+from gapkit.annotations.categories import IGNORE_INDEX
 
 STEPS_A_DEGREE = 100
 PERCENTILES = {"median_c": 50, "p05_c": 5, "p25_c": 25, "p75_c": 75, "p95_c": 95}
@@ -15,7 +15,9 @@ PERCENTILES = {"median_c": 50, "p05_c": 5, "p25_c": 25, "p75_c": 75, "p95_c": 95
 def pure(mask: np.ndarray, edge_px: int) -> np.ndarray:
     """Less the pixels near another class, which see both. The frame's border is no edge."""
     square = np.ones((2 * edge_px + 1,) * 2, np.uint8)
-    return np.where(cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, square), np.uint8(UNLABELLED), mask)
+    return np.where(
+        cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, square), np.uint8(IGNORE_INDEX), mask
+    )
 
 
 def described(celsius: np.ndarray) -> dict[str, float | None]:

@@ -17,7 +17,7 @@ from gapkit import __version__
 from gapkit.annotations.geometry import size_of
 from gapkit.datasets.metadata import Metadata
 from gapkit.errors import BadFile, GapkitError, check_between
-from gapkit.formats.files import Sample
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.tables import csv_text
 from gapkit.formats.text import is_blank, within
 from gapkit.runs.files import (
@@ -83,7 +83,7 @@ class _Job:
         if self.masks:
             if not (mask := self.masks.files.get(sample)):
                 raise BadFile(sample.path, self.masks.missing.get(sample, "it has no mask"))
-            files, own = [sample.path, mask.path], (mask, self.masks.classes)
+            files, own = [sample.path, mask.raster.path], (mask, self.masks.classes)
         settings = self.reader, self.lines.get(sample), self.edge_px, self.tallied
         key = fingerprint(__version__, file_states(files), settings, own)
         return once(self.state / f"{key}.json", partial(self._measure, sample))

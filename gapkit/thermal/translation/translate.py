@@ -14,8 +14,9 @@ import numpy as np
 from gapkit import __version__
 from gapkit.annotations.geometry import size_of, working_size
 from gapkit.datasets.metadata import Metadata
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile, GapkitError, check_between
-from gapkit.formats.files import Sample, spaced
+from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.encoding import png_bytes
 from gapkit.formats.images.reading import upright_size
 from gapkit.formats.tables import csv_text
@@ -27,7 +28,7 @@ from gapkit.runs.files import (
     file_states,
     fingerprint,
 )
-from gapkit.runs.outputs import read_receipt, staged, write_receipt
+from gapkit.runs.outputs import write_output
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import by_name, pair_translations
@@ -245,38 +246,38 @@ def translate(
     paths = [one.path for one in (*photographs, *frames, *fakes.values())]
     paths += [as_path(one) for one in (model, weights) if one]
     identity = fingerprint(__version__, file_states(paths), groups, steps, size, seed, backbone)
-    if receipt := read_receipt(out, identity):
-        return Translation(out, **receipt)
 
-    from gapkit.runs.devices import one_thread_a_worker, pick_device
-    from gapkit.thermal.translation.fid import INCEPTION, Scorer
+    def write(stage: Path) -> dict:
+        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.thermal.translation.fid import INCEPTION, Scorer
 
-    # Missing weights are better found before the training than after it.
-    scorer = Scorer(
-        backbone or INCEPTION, as_path(weights) if weights else None, pick_device(device)
-    )
-    generator, size = _load(as_path(model)) if model else (None, size)
-    spared = [_held_out(side) for sides in groups.values() for side in sides]
-    held = set[Sample]().union(*spared)
-    with staged(out, identity) as stage:
-        job = _Job(stage, size, device, progress, {})
+        # Missing weights are better found before the training than after it.
+        scorer = Scorer(
+            backbone or INCEPTION, as_path(weights) if weights else None, pick_device(device)
+        )
+        generator, side_px = _load(as_path(model)) if model else (None, size)
+        spared = [_held_out(side) for sides in groups.values() for side in sides]
+        held = set[Sample]().union(*spared)
+        job, frames_made = _Job(stage, side_px, device, progress, {}), fakes
         if not translated:
-            seen = ([one for one in side if one not in held] for side in (photographs, frames))
+            seen = (
+                [sample for sample in side if sample not in held] for side in (photographs, frames)
+            )
             generator = generator or _load(job.train(next(seen), next(seen), steps, seed))[0]
-            fakes = job.run(generator, photographs)
+            frames_made = job.run(generator, photographs)
         with one_thread_a_worker(scorer.device):
             rows = [
                 {"group": name} | row
                 for name, sides in progress.track("scoring", groups.items(), len(groups))
-                for row in _score(job, scorer, sides, fakes, held)
+                for row in _score(job, scorer, sides, frames_made, held)
             ]
         atomic_write(stage / "fid.csv", csv_text(rows))
         unseen = all(spared) and not (model or translated)
-        facts: dict = {
-            "frames": len(fakes),
+        return {
+            "frames": len(frames_made),
             "held_out": unseen,
             "groups": rows,
             "skipped": [*job.skipped],
         }
-        write_receipt(stage, identity, facts)
-    return Translation(out, **facts)
+
+    return Translation(out, **write_output(out, identity, write))

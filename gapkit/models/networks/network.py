@@ -1,0 +1,98 @@
+"""What the built-in networks share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.frame import Frame
+from gapkit.errors import GapkitError, first_line
+from gapkit.runs.devices import fastest_precision, memory_format
+
+
+class Network(nn.Module):
+    """A model that the loop can train. It takes (B, 3, H, W) from 0 to 1."""
+
+    settings: dict[str, Any]  # what rebuilds it
+    mean: Tensor
+    std: Tensor
+    keeps_statistics = False  # whether the pretrained part's batch statistics stay as they came
+    is_continued = False  # from a gapkit model, all of whose batch statistics stay
+    pretrained_rate = 1.0  # of the learning rate
+
+    def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
+        raise NotImplementedError
+
+    def pretrained_part(self) -> nn.Module:
+        return nn.Identity()
+
+    def start_training(self) -> None:
+        self.train().pretrained_part().train(not self.keeps_statistics)
+        for layer in self.modules() if self.is_continued else []:
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def to_device(self, device: str) -> Self:
+        layout = memory_format(torch.device(device))
+        return self.to(device, memory_format=layout).eval()  # type: ignore[call-overload]
+
+    def autocast(self) -> AbstractContextManager:
+        if fastest_precision(self.device) == "float32":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16)
+
+    def tensor(self, arrays: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self.device)
+
+    def images(self, pictures: list[np.ndarray], multiple: int = 1) -> Tensor:
+        """A batch, filled out with black to a multiple of pixels."""
+        rows, columns = (-side % multiple for side in pictures[0].shape[:2])
+        if rows or columns:
+            pictures = [np.pad(picture, ((0, rows), (0, columns), (0, 0))) for picture in pictures]
+        planes = self.tensor(pictures).permute(0, 3, 1, 2)
+        return planes.contiguous(memory_format=memory_format(self.device)) / 255
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        state = self.state_dict()
+        return {name: value.cpu().contiguous().numpy() for name, value in state.items()}
+
+    def restored(self, arrays: dict[str, np.ndarray], device: str) -> Self:
+        self.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
+        return self.to_device(device)
+
+    def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
+        raise NotImplementedError
+
+
+@torch.no_grad()
+def with_outputs(layer: nn.Conv2d, sources: Sequence[int | None]) -> nn.Conv2d:
+    """An output layer whose channels are the `sources` of `layer`. None starts a new class."""
+    shape: Any = layer.kernel_size, layer.stride, layer.padding
+    new = nn.Conv2d(layer.in_channels, len(sources), *shape)
+    assert new.bias is not None and layer.bias is not None
+    nn.init.normal_(new.weight, std=0.01)
+    nn.init.constant_(new.bias, -3)
+    for channel, source in enumerate(sources):
+        if source is not None:
+            new.weight[channel], new.bias[channel] = layer.weight[source], layer.bias[source]
+    return new
+
+
+def check_any_size(name: str, create: Callable[[], Network]) -> None:
+    """Refuses a backbone that cannot take crops and whole images of different sizes."""
+    try:
+        with torch.no_grad(), torch.random.fork_rng([]):
+            network = create().eval()
+            for sides in ((96, 96), (64, 160)):
+                network(torch.zeros(1, 3, *sides))
+    except (AssertionError, RuntimeError, TypeError, ValueError, AttributeError) as error:
+        cause = f"{name} cannot take images of any size ({first_line(error)})"
+        raise GapkitError(f"{cause}; choose another backbone") from error

@@ -1,0 +1,184 @@
+"""Object detection. An image's truth is `Boxes` from 0 to 1, and a frame's labels are in pixels."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+
+from gapkit.annotations.annotation import Annotation
+from gapkit.annotations.boxes import Boxes
+from gapkit.annotations.categories import Category, merge_categories, palette
+from gapkit.annotations.geometry import Size, Window, extent
+from gapkit.annotations.placement import Placement
+from gapkit.formats.labels.base import INSTANCES, Encoded, LabelSet
+from gapkit.formats.labels.coco import coco_ids
+from gapkit.formats.labels.yolo import rows_text
+from gapkit.tasks.base import SizeStats, Task
+from gapkit.tasks.metrics import CONFIDENT, Score, score_boxes
+
+BOXES = "boxes"
+CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
+SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
+EDGE_PX, BOXES_A_QUERY = 2, 4096
+
+
+def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
+    """Where tiles overlap, a whole box wins over a cut one, and else the more confident."""
+    parts, cuts = [], []
+    for window, boxes in found:
+        parts.append(boxes := boxes.moved(shift=window[:2]))
+        inner = np.not_equal(window, (0, 0, *frame))
+        cuts.append((((boxes.corners - window) * [1, 1, -1, -1] < EDGE_PX) & inner).any(1))
+    every, tile = Boxes.joined(parts), np.repeat(range(len(parts)), list(map(len, parts)))
+    order = np.argsort(-every.scores * np.where(np.concatenate(cuts), 0.5, 1), kind="stable")
+    every, tile, kept = every[order], tile[order], np.ones(len(order), bool)
+    shapes, areas = shapely.box(*every.corners.T), every.sides.prod(1)
+    index = shapely.STRtree(shapes)
+    for start in range(0, len(shapes), BOXES_A_QUERY):
+        block, later = index.query(shapes[start : start + BOXES_A_QUERY])
+        first = block + start
+        rivals = (first < later) & (tile[first] != tile[later])
+        rivals &= every.classes[first] == every.classes[later]
+        first, later = first[rivals], later[rivals]
+        ours, theirs = every.corners[first], every.corners[later]
+        shared = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
+        same = shared.prod(1) > SAME_OBJECT * np.minimum(areas[first], areas[later])
+        # The pairs come in the order of their first box, which is the order of rank.
+        for winner, loser in zip(first[same].tolist(), later[same].tolist(), strict=True):
+            kept[loser] &= not kept[winner]
+    return every[kept]
+
+
+def _coco_text(records: Iterable[dict], listed: Sequence[Category]) -> Iterator[str]:
+    """An image at a time, as the faint boxes of thousands would fill the memory."""
+    images, ids, separator = [], count(1), ""
+    yield '{"annotations": ['
+    for image_id, record in enumerate(records, 1):
+        annotations = [
+            {"id": next(ids), "image_id": image_id, "category_id": int(category)}
+            | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score}
+            for category, score, *box in record.pop("predicted")
+        ]
+        images.append(record | {"id": image_id})
+        if annotations:
+            yield separator + json.dumps(annotations)[1:-1]
+            separator = ", "
+    categories = [{"id": number, "name": str(c)} for c, number in coco_ids(listed).items()]
+    yield f'], "images": {json.dumps(images)}, "categories": {json.dumps(categories)}}}'
+
+
+class Detection(Task[Boxes, Boxes]):
+    name, aliases, types = BOXES, ("detect", "detection"), (Boxes,)
+    label_kind, default_evaluator, prediction_folder = INSTANCES, "detector", "labels"
+    first_object, crops_on_objects, min_side_px = 0, 0.6, 8
+    pixel_exact, too_many_and_few = False, ("many", "few")
+
+    def can_use(self, labels: LabelSet) -> bool:
+        return labels.kind == INSTANCES
+
+    def truth(self, annotation: Annotation, index: Mapping[Category, int]) -> Boxes:
+        kept = [instance for instance in annotation.instances if instance.category in index]
+        corners, classes = [found.box for found in kept], [index[found.category] for found in kept]
+        boxes = Boxes.of(corners, classes, [not found.ignored for found in kept])
+        return boxes[(boxes.sides > 0).all(1)]
+
+    def identity(self, truth: Boxes) -> Any:
+        return truth
+
+    def at_size(self, truth: Boxes, size: Size) -> Boxes:
+        return truth.moved(size)
+
+    def amounts(self, labels: Boxes, classes: int) -> dict[str, np.ndarray]:
+        boxes = labels[labels.scores > 0]
+        weights = {"pixels": boxes.sides.prod(1), "boxes": None}
+        return {unit: np.bincount(boxes.classes, w, classes) for unit, w in weights.items()}
+
+    def crop(self, labels: Boxes, window: Window) -> Boxes:
+        return labels.moved(shift=np.negative(window[:2])).cropped(extent(window))
+
+    def warp(self, labels: Boxes, matrix: np.ndarray, size: Size) -> Boxes:
+        return labels.moved(matrix.diagonal()[:2], matrix[:2, 2]).cropped(size)
+
+    def compose(self, parts: Sequence[tuple[Boxes, Placement]]) -> Boxes:
+        moved = (boxes.moved(np.divide(at.size, at.frame), at.corner) for boxes, at in parts)
+        return Boxes.joined(moved).cropped(parts[0][1].frame)
+
+    def object_points(self, labels: Boxes) -> tuple[np.ndarray, np.ndarray]:
+        boxes = labels[labels.scores > 0]
+        return boxes.classes, boxes.corners[:, :2] + boxes.sides / 2
+
+    def region(
+        self, labels: Boxes, shape: tuple[int, ...], classes: Sequence[int], scale: float = 1
+    ) -> np.ndarray:
+        return labels[np.isin(labels.classes, classes)].fill(shape, scale)
+
+    def core_and_surroundings(
+        self, labels: Boxes, shape: tuple[int, ...], index: int, reach_px: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        boxes = labels[(labels.classes == index) & (labels.scores > 0)]
+        return boxes.fill(shape, CORE), boxes.fill(shape, SURROUNDINGS) & ~labels.fill(shape)
+
+    def as_one_class(self, labels: Boxes) -> Boxes:
+        return replace(labels, classes=np.ones_like(labels.classes))
+
+    def size_stats(self, frames: Iterable[Boxes], index: int) -> SizeStats | None:
+        by_image = [boxes[(boxes.classes == index) & (boxes.scores > 0)].sides for boxes in frames]
+        if not by_image or not len(sides := np.concatenate(by_image)):
+            return None
+        side, tallness = np.median([np.sqrt(sides.prod(1)), sides[:, 1] / sides[:, 0]], axis=1)
+        return SizeStats(float(side), float(tallness), len(sides) / len(by_image))
+
+    def rescale(self, predicted: Boxes, seen: Size, size: Size) -> Boxes:
+        boxes = predicted.moved(np.divide(size, seen)).clipped(size)
+        return boxes[(boxes.sides > 0).all(1)]
+
+    def merge_tiles(self, tiles: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
+        return _merged(((window, boxes.clipped(extent(window))) for window, boxes in tiles), frame)
+
+    def score(self, pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
+        return score_boxes(pairs, classes)
+
+    def draw(
+        self, canvas: np.ndarray, predicted: Boxes, truth: Boxes, classes: Sequence[str]
+    ) -> None:
+        colours = palette(dict(enumerate(classes, 1)))[1:]
+        confident = predicted[predicted.scores >= CONFIDENT]
+        for box in truth.corners.astype(int).tolist():
+            cv2.rectangle(canvas, box[:2], box[2:], (255, 255, 255), 1)
+        for box, index in zip(
+            confident.corners.astype(int).tolist(), confident.classes, strict=True
+        ):
+            cv2.rectangle(canvas, box[:2], box[2:], colours[index].tolist(), 2)
+
+    def numbering(self, categories: Sequence[Category]) -> dict[Category, Category]:
+        return merge_categories(categories)
+
+    def encode(
+        self,
+        predicted: Boxes,
+        name: str,
+        size: Size,
+        classes: Sequence[Category],
+        listed: Sequence[Category],
+        confidence: float,
+    ) -> Encoded:
+        kept, ids = (
+            predicted[predicted.scores >= confidence].moved(1 / np.array(size)),
+            coco_ids(listed),
+        )
+        rows = np.column_stack([kept.corners[:, :2] + kept.sides / 2, kept.sides, kept.scores])
+        indices = (classes[index].index or 0 for index in kept.classes)
+        text = rows_text(zip(indices, rows.round(6).tolist(), strict=True))
+        numbers = np.array([ids[category] for category in classes])[predicted.classes]
+        columns = [numbers, predicted.scores, predicted.corners[:, :2], predicted.sides]
+        return Encoded({f"labels/{name}.txt": text}, np.column_stack(columns).round(5).tolist())
+
+    def prediction_files(
+        self, records: Iterable[dict], listed: Sequence[Category]
+    ) -> Mapping[str, Any]:
+        return {"detections.json": _coco_text(records, listed)}

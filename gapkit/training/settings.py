@@ -1,0 +1,77 @@
+"""The settings of a training, as `train` and `evaluate` both resolve them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from gapkit.augment.recipe import Recipe, working_size_of
+from gapkit.errors import check_between, unknown
+from gapkit.models.evaluator import Evaluator
+from gapkit.training.course import MIXINGS
+from gapkit.training.pretrained import Pretrained
+
+
+def mixing_named(name: str) -> str:
+    plain = (
+        name.lower().replace("_", "-").replace("finetune", "fine-tune").replace("tuning", "tune")
+    )
+    if plain not in MIXINGS:
+        raise unknown("mixing", name, MIXINGS)
+    return plain
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    """None leaves a setting to the evaluator. The fields are those of `Course`."""
+
+    size: int
+    tile: bool
+    steps: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    seed: int
+    mixing: str = "balanced"
+
+    @classmethod
+    def resolve(
+        cls,
+        recipes: Sequence[Recipe],
+        start: Pretrained,
+        size: int | None,
+        tile: bool,
+        **typed: Any,
+    ) -> "TrainingSettings":
+        """The size and tiling are the recipes', or else those of the model to start from."""
+        if recipes:
+            tile = tile or any(recipe.tile for recipe in recipes)
+        else:
+            size, tile = start.size if size is None else size, tile or start.tile
+        limits = {
+            "steps": (1, 10**8),
+            "batch_size": (2, 4096),
+            "learning_rate": (1e-8, 10),
+            "seed": (0, 2**62),
+        }
+        for name, (low, high) in limits.items():
+            if typed[name] is not None:
+                check_between(name.replace("_", " "), typed[name], low, high)
+        return cls(working_size_of(recipes, size), tile, **typed)
+
+    def for_evaluator(self, evaluator: Evaluator, final: bool = False) -> "TrainingSettings":
+        """With its defaults for an episode, or for the `final` model."""
+        return replace(
+            self,
+            steps=self.steps or (evaluator.final_steps if final else evaluator.steps),
+            batch_size=self.batch_size
+            or (evaluator.final_batch_size if final else evaluator.batch_size),
+            learning_rate=self.learning_rate or evaluator.learning_rate,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def schedule(self) -> dict[str, Any]:
+        """What results record for each evaluator."""
+        return {
+            name: getattr(self, name) for name in ("size", "steps", "batch_size", "learning_rate")
+        }

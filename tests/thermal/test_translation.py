@@ -1,0 +1,81 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import save
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+from scipy.linalg import sqrtm
+from thermal_scenes import field, put
+
+import gapkit
+from gapkit import GapkitError, Progress
+from gapkit.thermal.translation import training
+from gapkit.thermal.translation.fid import frechet
+
+
+@pytest.fixture
+def options():
+    for n in range(24):
+        rgb, celsius, _ = field(n, (128, 96), 150)
+        put(f"rgb/{n}.png", rgb)
+        put(f"thermal/{n}.tif", celsius)
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
+    return {"backbone": "test_resnet", "weights": "weights.safetensors", "size": 64}
+
+
+@given(st.integers(0, 99), st.integers(8, 30))
+def test_the_distance_is_the_textbook_one(seed, count):
+    a, b = np.random.default_rng(seed).normal(size=(2, count, 5)) * [[[1]], [[2]]]
+    first, second = np.cov(a.T), np.cov(b.T)
+    wanted = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(
+        first + second - 2 * sqrtm(first @ second)
+    )
+    assert frechet(a, b) == pytest.approx(wanted.real)
+
+
+def test_frames_from_elsewhere_are_scored_by_group(options):
+    save(
+        "stages.csv",
+        "frame,stage\n" + "".join(f"{n},{'early' if n < 12 else 'late'}\n" for n in range(24)),
+    )
+    shutil.copytree("thermal", "perfect")
+    found = gapkit.translate(
+        "rgb",
+        "thermal",
+        "out",
+        translated="perfect",
+        metadata="stages.csv",
+        by=["stage"],
+        **options,
+    )
+    assert [row["group"] for row in found.groups] == ["early", "early", "late", "late"]
+    assert all(row["fid"] <= row["floor"] <= row["grey_fid"] for row in found.groups)
+    assert max(row["grey_fid"] - row["fid"] for row in found.groups) > 0
+
+
+def test_training_resumes_and_never_sees_the_scored_frames(options, monkeypatch):
+    class Stop(Progress):
+        def advance(self, task, done, total):
+            if (task, done) == ("training", 2):
+                raise KeyboardInterrupt
+
+    def model(out, **more):
+        assert gapkit.translate("rgb", "thermal", out, steps=4, **options, **more).held_out
+        return Path(out, "translator.safetensors").read_bytes()
+
+    whole = model("whole")
+    put("thermal/5.tif", field(99, (128, 96))[1])
+    monkeypatch.setattr(training, "SAVE_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt):
+        model("resumed", progress=Stop())
+    assert model("resumed") == whole
+    gapkit.translate("rgb", "thermal", "again", model="whole", **options)
+    assert Path("again/images/0.png").read_bytes() == Path("whole/images/0.png").read_bytes()
+    with pytest.raises(GapkitError, match="not a translator"):
+        gapkit.translate("rgb", "thermal", "bad", model="weights.safetensors", **options)

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import save
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gapkit import Boxes, Camera, Course, Frame, Recipe
+from gapkit.augment import jitter
+from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.examples import read_examples
+from gapkit.datasets.frames import load_frame
+
+
+@pytest.fixture
+def course():
+    """Red linear renders with a highlight past white, and blue photographs."""
+    light = np.full((32, 32, 3), (4, 0, 0), np.float32)
+    light[:16] *= 4
+    for folder, suffix, pixels, count in [
+        ("renders", "exr", light, 18),
+        ("real", "png", np.full((32, 32, 3), (0, 0, 200), np.uint8), 2),
+    ]:
+        for number in range(count):
+            save(f"{folder}/{number}.{suffix}", pixels)
+            save(f"{folder}/{number}.txt", "0 .5 .5 .5 .5")
+    [[renders], [real]] = read_examples(
+        [[Dataset.open("renders", prefer_linear=True)], [Dataset.open("real", prefer_linear=True)]]
+    ).examples
+    return Course(["a"], renders, real, None, 32, steps=40, batch_size=5, learning_rate=1)
+
+
+def real_counts(course):
+    return [sum(frame.pixels[..., 2].max() > 99 for frame in batch) for batch in course.batches()]
+
+
+def test_each_mixing_places_the_real_images(course):
+    assert set(real_counts(course)) == {2}
+    assert real_counts(replace(course, mixing="fine-tune")) == [0] * 30 + [5] * 10
+    direct = real_counts(replace(course, mixing="direct"))
+    assert (min(direct), np.mean(direct)) == (0, pytest.approx(5 * 2 / 20, abs=0.25))
+
+
+def test_the_recipe_runs_anew_on_linear_light(course):
+    camera = Camera.from_dict({"stages": {"exposure": {"stops": [-6, -5]}}})
+    course = replace(course, real=[], recipe=Recipe({"a": camera}, 32, linear=True), steps=2)
+    frames = [frame for batch in course.batches() for frame in batch]
+    assert all(frame.pixels[0, 0, 0] > 1.5 * frame.pixels[-1, 0, 0] for frame in frames)
+    assert len({frame.pixels[0, 0, 0] for frame in frames}) > 5
+
+
+@pytest.mark.filterwarnings("ignore:This (DataLoader|process)")
+@pytest.mark.parametrize("loaders", [0, 1, 2])
+def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
+    def content(batches):
+        return [[(f.pixels.tobytes(), f.boxes.corners.tobytes()) for f in b] for b in batches]
+
+    later = replace(course, loaders=loaders, device="cuda" if loaders > 1 else "cpu").batches(
+        (12, 12), start=7
+    )
+    assert content(later) == content(course.batches((12, 12)))[7:]
+
+
+PICTURE = np.zeros((60, 80, 3), np.uint8)
+PICTURE[20:40, 30:60] = 255
+seeds = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@given(seeds, st.sampled_from([jitter.crop, jitter.usual]), st.sampled_from([40, 96]))
+def test_boxes_follow_their_object(rng, augment, side):
+    frame = augment(Frame(PICTURE, Boxes.of([30, 20, 60, 40], [0])), (side, side), rng)
+    rows, columns = np.nonzero(frame.pixels[..., 0] > 100)
+    assert frame.size == (side, side)
+    if len(rows) > 50:
+        seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        assert frame.boxes.corners[0] == pytest.approx(seen, abs=1)
+
+
+@given(seeds, st.sampled_from([jitter.crop, jitter.usual, jitter.table_s1]))
+def test_masks_follow_their_object(rng, augment):
+    frame = augment(Frame(PICTURE, PICTURE[..., 0] // 255), (64, 64), rng)
+    assert set(np.unique(frame.mask)) <= {0, 1, 255}
+    assert ((frame.pixels.mean(2) > 128) == (frame.mask == 1)).mean() > 0.96
+
+
+@pytest.mark.parametrize("tile", [False, True])
+def test_images_past_the_memory_come_in_shares_that_reach_them_all(tile, monkeypatch):
+    from gapkit.datasets import images as frames
+    from gapkit.training.sampler import ShardSampler
+
+    for n in range(100):
+        save(f"set/images/{n}.png", np.full((40, 64, 3), n, np.uint8))
+        save(f"set/labels/{n}.txt", "0 .5 .5 .2 .2")
+    [[examples]] = read_examples([[Dataset.open("set", prefer_linear=True)]]).examples
+    stock, decoded, read = ShardSampler(examples, ["0"], 16, tile, 0, 0), [], frames.read_image
+    monkeypatch.setattr(
+        frames, "read_image", lambda *how: decoded.extend(how[: len(how) == 1]) or read(*how)
+    )
+    first = stock.after(0).renders
+    assert len(first) == 32 and stock.after(127).renders == first
+    assert len({int(load_frame(one, 16).pixels[0, 0, 0]) for one in first}) == (4 if tile else 32)
+    assert len(decoded) == 4 * tile
+    seen = {one.sample.path for n in range(200) for one in stock.after(128 * n).renders}
+    assert len(seen) == 100
+    assert [one.sample for one in stock.after(0).renders] == [one.sample for one in first]

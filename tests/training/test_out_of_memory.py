@@ -1,0 +1,50 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from gapkit import Frame, GapkitError
+from gapkit.models.networks.network import Network
+from gapkit.runs.devices import in_halves
+from gapkit.training import loop
+
+
+def with_room_for(most, function):
+    def run(batch, *rest):
+        if len(batch) > most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return function(batch, *rest)
+
+    return run
+
+
+def test_a_batch_that_does_not_fit_goes_in_parts():
+    batch = np.arange(11)
+    assert in_halves(with_room_for(2, torch.from_numpy), batch).tolist() == batch.tolist()
+    with pytest.raises(GapkitError, match="out of device memory"):
+        in_halves(with_room_for(0, torch.from_numpy), batch)
+
+
+def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():
+    class Course:
+        device, saved_state, steps, checkpoints = "cpu", None, 3, 1
+        batch_size, learning_rate, seed = 5, 0.1, 0
+
+        class progress:
+            say = staticmethod(print)
+
+        def batches(self, *_):
+            pictures = np.random.default_rng(0).integers(256, size=(3, 5, 4, 4, 3), dtype=np.uint8)
+            return [[Frame(one, None) for one in batch] for batch in pictures]
+
+    def trained(most):
+        network = copy.deepcopy(start)
+        network.loss = with_room_for(most, lambda images, _: network.layer(images).square().mean())
+        return next(loop.fit(network, Course(), None)).layer.weight.detach()
+
+    start = Network()
+    start.layer = torch.nn.Conv2d(3, 1, 1)
+    assert trained(2).allclose(trained(5), atol=1e-4) and not trained(2).allclose(
+        start.layer.weight
+    )
