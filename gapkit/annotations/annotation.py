@@ -99,7 +99,7 @@ class Annotation:
         return {instance.category for instance in self.instances} | set(filter(None, painted))
 
     def relabelled(self, renamed: Mapping[Category, Category]) -> "Annotation":
-        instances = [replace(one, category=renamed[one.category]) for one in self.instances]
+        instances = [replace(found, category=renamed[found.category]) for found in self.instances]
         masks = [
             replace(layer, categories={v: c and renamed[c] for v, c in layer.categories.items()})
             for layer in self.masks

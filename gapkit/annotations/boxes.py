@@ -13,13 +13,27 @@ MIN_VISIBLE = 0.4  # of a box that the frame cuts
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    corners: np.ndarray  # (n, 4): left, top, right, bottom
-    classes: np.ndarray  # (n,)
-    # A prediction's confidence. In labels it is 1, or 0 for a region to ignore, such as a crowd.
+    """The bounding boxes of one image.
+
+    Attributes:
+        corners: (n, 4) left, top, right and bottom, in pixels.
+        classes: (n,) class indices.
+        scores: (n,) confidences of predictions. In labels, 1 for an object and 0 for an ignore
+            region, such as a crowd.
+
+    Example:
+        >>> boxes = gapkit.Boxes.of([[8, 4, 24, 20], [0, 0, 5, 5]], [0, 1], scores=[0.9, 0.2])
+        >>> boxes[boxes.scores > 0.5].corners.tolist()
+        [[8.0, 4.0, 24.0, 20.0]]
+    """
+
+    corners: np.ndarray
+    classes: np.ndarray
     scores: np.ndarray
 
     @classmethod
     def of(cls, corners: Any = (), classes: Any = (), scores: Any = 1) -> "Boxes":
+        """Build boxes from lists or arrays. One score stands for all."""
         classes = np.asarray(classes, int).reshape(-1)
         scores = np.broadcast_to(np.asarray(scores, float), classes.shape)
         return cls(np.asarray(corners, float).reshape(len(classes), 4), classes, scores)

@@ -1,4 +1,4 @@
-"""A picture with its labels for one task."""
+"""An image with its labels for one task."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,20 @@ Labels = Boxes | np.ndarray  # boxes in pixels, or (H, W) class indices
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    pixels: np.ndarray  # (H, W, 3)
+    """An image with its labels.
+
+    Attributes:
+        pixels: (H, W, 3) RGB.
+        labels: `Boxes` for detection, or an (H, W) array of class indices for segmentation.
+
+    Example:
+        >>> import numpy as np
+        >>> frame = gapkit.Frame(np.zeros((32, 64, 3), np.uint8), np.zeros((32, 64), np.uint8))
+        >>> frame.size, frame.mask.shape
+        ((64, 32), (32, 64))
+    """
+
+    pixels: np.ndarray
     labels: Labels
 
     @property

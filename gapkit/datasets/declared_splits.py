@@ -86,7 +86,8 @@ def dataset_yaml(
         by_split[images[image] or "train"].add(image)
     for image in images:
         by_folder["images"].add(image)
-        by_folder[f"images/{image.partition('/')[0]}"].add(image)
+        if "/" in image:
+            by_folder[f"images/{image.partition('/')[0]}"].add(image)
     files, places = Files(), {}
     for split, members in by_split.items():
         folders = ["images", f"images/{min(members).partition('/')[0]}"]

@@ -48,7 +48,7 @@ def instances_from_masks(masks: LabelSet, progress: Progress) -> LabelSet:
     found = parallel_map(Annotation.with_instances_from_masks, masks.annotations.values())
     traced = progress.track("finding objects", found, len(masks.annotations))
     annotations = {
-        n: own.relabelled(renamed) for n, own in zip(masks.annotations, traced, strict=True)
+        n: found.relabelled(renamed) for n, found in zip(masks.annotations, traced, strict=True)
     }
     categories = list(dict.fromkeys(renamed.values()))
     return LabelSet(masks.format, INSTANCES, categories, annotations, masks.errors, masks.ordered)
@@ -105,7 +105,7 @@ class LabelExport:
                 combined([found for found in others if found.kind == kind]) for kind in LOSSLESS
             )
             for found in [
-                *(own for own in labels.sets if own not in others),
+                *(found for found in labels.sets if found not in others),
                 *filter(None, merged),
             ]:
                 writer = WRITERS.get(found.format) or WRITERS[LOSSLESS[found.kind]]

@@ -18,14 +18,14 @@ from gapkit.runs.files import file_digest, fingerprint
 # Raise it with any change to how a file becomes pixels.
 READING = 1
 BIT_DEPTHS = (8, 10, 12, 14)  # that cameras store in 16 bits
-LEAST_SHRINK = 4  # in area: a larger copy would take more room than the file
+MIN_SHRINK = 4  # in area: a larger copy would take more room than the file
 
 
 def working_copy(path: Path, long_side: int) -> np.ndarray:
     """What `read_image` gives, from a copy on disk where the image is large."""
     source = upright_size(path)
-    least = max(LARGE_PX, LEAST_SHRINK * math.prod(working_size(source, long_side)))
-    if math.prod(source) < least:
+    min_pixels = max(LARGE_PX, MIN_SHRINK * math.prod(working_size(source, long_side)))
+    if math.prod(source) < min_pixels:
         return read_image(path, long_side)
     key = fingerprint(READING, file_digest(path), long_side)
     return cache.COPIES.get(key, lambda: read_image(path, long_side))

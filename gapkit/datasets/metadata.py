@@ -24,7 +24,7 @@ def plain_value(cell: str) -> str:
     return whole[1] if whole else plain_text(cell)
 
 
-def _trail(path: str) -> list[str]:
+def _path_parts(path: str) -> list[str]:
     """The stem, then the folders from the inside out."""
     named = PurePosixPath(path.replace("\\", "/"))
     stem = named.stem if named.suffix.lower() in FRAME_SUFFIXES else named.name
@@ -41,22 +41,26 @@ class Metadata:
     def __init__(self, path: PathLike, samples: Sequence[Sample], every: bool = True) -> None:
         """The column that names most samples is the key. With `every`, each must have a row."""
         self.table = table = read_table(as_path(path))
-        trails = {sample: _trail(str(sample.path)) for sample in samples}
-        stems = {trail[0] for trail in trails.values()}
+        paths = {sample: _path_parts(str(sample.path)) for sample in samples}
+        stems = {parts[0] for parts in paths.values()}
 
         def fit(column: str) -> tuple[int, bool]:
-            found = {_trail(row[column])[0] for row in table.rows.values() if _trail(row[column])}
+            found = {
+                _path_parts(row[column])[0]
+                for row in table.rows.values()
+                if _path_parts(row[column])
+            }
             return len(found & stems), bool(FILE_WORDS.intersection(names.words(column)))
 
         # A running number may match numbered images by chance, so a telling heading comes first.
         key = max(table.columns, key=lambda column: (all(fit(column)), fit(column)[0]))
         self.key, by_stem = key, defaultdict(list)
         for line, row in table.rows.items():
-            if trail := _trail(row[key]):
-                by_stem[trail[0]].append((trail, line))
+            if parts := _path_parts(row[key]):
+                by_stem[parts[0]].append((parts, line))
         self._lines: dict[Sample, list[int]] = {}
-        for sample, trail in trails.items():
-            fits = {line: _agreement(trail, other) for other, line in by_stem[trail[0]]}
+        for sample, parts in paths.items():
+            fits = {line: _agreement(parts, other) for other, line in by_stem[parts[0]]}
             self._lines[sample] = [line for line in fits if fits[line] == max(fits.values())]
         missing = [sample.path for sample, lines in self._lines.items() if not lines]
         if missing and (every or len(missing) == len(samples)):
@@ -90,7 +94,11 @@ class Metadata:
     def keys(self, samples: Sequence[Sample], columns: Sequence[str]) -> dict[Sample, Key]:
         """Each sample's values in these columns; nothing without columns."""
         columns = [columns] if isinstance(columns, str) else columns
-        return {one: tuple(self.value(one, name) for name in columns) for one in samples if columns}
+        return {
+            sample: tuple(self.value(sample, name) for name in columns)
+            for sample in samples
+            if columns
+        }
 
 
 def read_metadata(

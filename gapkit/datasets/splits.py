@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from gapkit.datasets.duplicates import near_duplicates
 
-MOST_RUNS = 40
+MAX_RUNS = 40
 HELD_OUT_SHARE = 0.2
 MIN_TO_HOLD_OUT = 10
 
@@ -19,13 +19,13 @@ def _runs(names: Sequence[str], thumbnails: Iterable[np.ndarray]) -> list[int]:
     furthest, and among equal jumps where the pictures differ most.
     """
     numbers = [int("".join(re.findall("[0-9]", name)) or 0) for name in names]
-    unlike = [-float(np.vdot(first, second)) for first, second in pairwise(thumbnails)]
-    breaks = list(zip((abs(b - a) for a, b in pairwise(numbers)), unlike, strict=True))
+    dissimilarity = [-float(np.vdot(first, second)) for first, second in pairwise(thumbnails)]
+    breaks = list(zip((abs(b - a) for a, b in pairwise(numbers)), dissimilarity, strict=True))
     cuts: list[int] = []
     widest_first = sorted(range(len(breaks)), key=breaks.__getitem__, reverse=True)
     for place in widest_first[: len(names) // 2]:
         # Cuts keep their distance, so that no run is left with most of the images.
-        if all(abs(place - cut) >= max(2, len(names) // MOST_RUNS) for cut in cuts):
+        if all(abs(place - cut) >= max(2, len(names) // MAX_RUNS) for cut in cuts):
             cuts.append(place)
     return np.searchsorted(sorted(cuts), range(len(names))).tolist()
 
@@ -75,6 +75,10 @@ def hold_out(groups: np.ndarray, labelled: np.ndarray, at_any_share: bool = Fals
             needed = (held & pool).sum() < wanted and (members & pool).any()
             if needed and fits and not spends_scarce_labels:
                 held |= members
-        if at_any_share and not (held & pool).any() and len(own := np.unique(groups[pool])) > 1:
-            held |= groups == min(own, key=lambda group: ((groups == group) & pool).sum())
+        if (
+            at_any_share
+            and not (held & pool).any()
+            and len(candidates := np.unique(groups[pool])) > 1
+        ):
+            held |= groups == min(candidates, key=lambda group: ((groups == group) & pool).sum())
     return held

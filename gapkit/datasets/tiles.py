@@ -26,16 +26,16 @@ def tile_of(example: Example, window: Window | None) -> Example:
 
 def every_tile(sample: Sample, side: int) -> list[Sample]:
     """An image that fits in one tile stays whole."""
-    own = windows(upright_size(sample.path), side)
-    return [replace(sample, window=window) for window in own] or [sample]
+    found = windows(upright_size(sample.path), side)
+    return [replace(sample, window=window) for window in found] or [sample]
 
 
 def one_tile_each(samples: Sequence[Sample], side: int, seed: int) -> list[Sample]:
     chosen = list(samples)
     for index, place in enumerate(np.random.default_rng(seed).random(len(samples))):
         with suppress(BadFile):  # It is named when it is read.
-            own = every_tile(samples[index], side)
-            chosen[index] = own[int(place * len(own))]
+            tiles = every_tile(samples[index], side)
+            chosen[index] = tiles[int(place * len(tiles))]
     return chosen
 
 
@@ -50,8 +50,8 @@ def some_tiles(
     """About `most`, spread over the images. They come loaded, with each image decoded once."""
     each, groups = max(least_each, math.ceil(most / max(len(examples), 1))), []
     for example in (examples[index] for index in rng.permutation(len(examples))):
-        own: Sequence[Window | None] = windows(example.size, side) or [None]
-        groups.append([tile_of(example, own[n]) for n in rng.permutation(len(own))[:each]])
+        places: Sequence[Window | None] = windows(example.size, side) or [None]
+        groups.append([tile_of(example, places[n]) for n in rng.permutation(len(places))[:each]])
         if (most := most - len(groups[-1])) <= 0:
             break
 
@@ -61,4 +61,4 @@ def some_tiles(
             load_frame(tile, side, whole_images)
         return tiles
 
-    return [tile for own in parallel_map(loaded, groups, workers=workers) for tile in own]
+    return [tile for group in parallel_map(loaded, groups, workers=workers) for tile in group]

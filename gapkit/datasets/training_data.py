@@ -33,15 +33,15 @@ def _domain(
 ) -> Domain:
     """Subfolders that are named as test folders, or given as such, are not trained on."""
     folder = folders["pool"]
-    spared, labelled = {sample.path for sample in folder.own_tests}, read.get("pool", [])
-    own = [example for example in labelled if example.sample.path in spared]
+    excluded, labelled = {sample.path for sample in folder.own_tests}, read.get("pool", [])
+    held_out = [example for example in labelled if example.sample.path in excluded]
     for other in folders.values():
         if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
-            spared |= {sample.path for sample in other.samples}
-    final = [one for one in own if one.sample.split == "test"]
-    pool = [example for example in labelled if example.sample.path not in spared]
-    kept = replace(folder, samples=[one for one in folder.samples if one.path not in spared])
-    test, validation = read.get("test", final or own), read.get("validation", [])
+            excluded |= {sample.path for sample in other.samples}
+    declared = [example for example in held_out if example.sample.split == "test"]
+    pool = [example for example in labelled if example.sample.path not in excluded]
+    kept = replace(folder, samples=[s for s in folder.samples if s.path not in excluded])
+    test, validation = read.get("test", declared or held_out), read.get("validation", [])
     return Domain(typed, name, kept, pool, test, validation)
 
 
@@ -62,14 +62,16 @@ class TrainingData:
         domain_names = names.domain_names([pool.root for pool in pools])
         roles = {"pool": pools, "test": open_tests(test, domain_names)}
         roles["validation"] = open_tests(validation, domain_names, "validation")
-        groups = [{role: own[n] for role, own in roles.items() if own} for n in range(len(pools))]
+        groups = [
+            {role: sets[n] for role, sets in roles.items() if sets} for n in range(len(pools))
+        ]
         self.folders = [*renders, *(folder for group in groups for folder in group.values())]
-        self.read_only = [path for one in self.folders for path in one.read_only]
+        self.read_only = [path for dataset in self.folders for path in dataset.read_only]
         for dataset in self.folders:
             dataset.describe(progress)
         # Photographs without any labels serve a search, pseudo-labels and zero shots.
         with_labels = [
-            {role: one for role, one in group.items() if role != "pool" or one.labelled()}
+            {role: found for role, found in group.items() if role != "pool" or found.labelled()}
             for group in groups
         ]
         sets = [renders, *([*group.values()] for group in with_labels if group)]
@@ -83,9 +85,11 @@ class TrainingData:
                 os.fspath(typed),
                 name,
                 group,
-                dict(zip(own, next(examples), strict=True)) if own else {},
+                dict(zip(read, next(examples), strict=True)) if read else {},
             )
-            for typed, name, group, own in zip(real, domain_names, groups, with_labels, strict=True)
+            for typed, name, group, read in zip(
+                real, domain_names, groups, with_labels, strict=True
+            )
         ]
         self.signatures: dict[Path, ImageSignature] = {}
         self._digests: dict[Path, str] = {}
@@ -123,7 +127,7 @@ class TrainingData:
     def check_real(self, size: int, progress: Progress) -> None:
         for line in self.skipped:
             progress.say(f"skipped {line}")
-        lists = [own for one in self.domains for own in (one.pool, one.test, one.validation)]
+        lists = [split for d in self.domains for split in (d.pool, d.test, d.validation)]
         self.signatures = {found.path: found for found in self._read(lists, size, progress)}
         for domain in self.domains:
             tests = self.signatures_of(domain.test)
@@ -142,9 +146,9 @@ class TrainingData:
         if self.task.name != BOXES:
             raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
         chosen = {sample.path: sample for sample in spaced(samples, most)}
-        found = [one for one in signatures(chosen, size) if isinstance(one, ImageSignature)]
+        found = [read for read in signatures(chosen, size) if isinstance(read, ImageSignature)]
         copies = {copy.path for _, copy in leaks.test_copies(self.signatures_of(tests), found)}
-        return {chosen[one.path]: one for one in found if one.path not in copies}
+        return {chosen[image.path]: image for image in found if image.path not in copies}
 
     def signatures_of(self, examples: Iterable[Example]) -> list[ImageSignature]:
         return [self.signatures[example.sample.path] for example in examples]

@@ -16,9 +16,9 @@ SERIAL, SERIAL_ZERO = re.compile(r"[3-6]\d{4}"), date(1899, 12, 30)
 def is_day_first(cells: Iterable[str]) -> bool | None:
     """None where nothing tells 1/6 from 6/1."""
     found = list(filter(None, map(YEAR_LAST.fullmatch, cells)))
-    if any(int(one[3]) > 12 for one in found):
+    if any(int(match[3]) > 12 for match in found):
         return False
-    return True if any(int(one[1]) > 12 or one[2] == "." for one in found) else None
+    return True if any(int(match[1]) > 12 or match[2] == "." for match in found) else None
 
 
 def iso_dates(cells: set[str], serials: bool) -> dict[str, str]:

@@ -22,6 +22,7 @@ from gapkit.formats.images.reading import holds_linear
 from gapkit.formats.pairing import Pairing
 from gapkit.formats.text import read_text
 from gapkit.runs.files import PathLike, as_path
+from gapkit.runs.outputs import RECEIPT
 
 NO_IMAGE = "no image has its name"
 
@@ -85,12 +86,14 @@ class DatasetFiles:
         outputs = list(filter(is_output, label_folders))
         label_folders = [up for up in label_folders if up not in outputs]
         inside = [NamedFile.under(base, path) for path in sorted(walk(root, outputs))]
-        if not (pictures := pictures_among(inside)):
+        if not (colour_images := pictures_among(inside)):
             kinds = "JPEG, PNG, TIFF, WebP, BMP, HEIC, EXR or BlenderProc HDF5"
             raise GapkitError(f"{folder}: no images ({kinds}) in the folder")
-        linear = {file.path: holds_linear(file.path) for file in pictures}
-        preferred = {file.exact for file in pictures if linear[file.path] == prefer_linear}
-        kept = [f for f in pictures if linear[f.path] == prefer_linear or f.exact not in preferred]
+        linear = {file.path: holds_linear(file.path) for file in colour_images}
+        preferred = {file.exact for file in colour_images if linear[file.path] == prefer_linear}
+        kept = [
+            f for f in colour_images if linear[f.path] == prefer_linear or f.exact not in preferred
+        ]
         images = {
             Sample(file.path, name, linear[file.path]): file
             for file, name in zip(kept, unique_names(root, [f.path for f in kept]), strict=True)
@@ -99,9 +102,10 @@ class DatasetFiles:
         others = [*inside, *(NamedFile.under(base, path) for path in beside)]
         rest = {file.path: file for file in others if file.path not in linear}
         files = cls(root, base, label_folders, images, rest)
+        files.claimed |= {root / RECEIPT, base / RECEIPT}
         files.passed_over |= dict.fromkeys(outputs, "the output of a program, not its input")
-        twins = sorted(linear.keys() - {file.path for file in kept})
-        files.passed_over |= dict.fromkeys(twins, "the same render in another format")
+        repeated = sorted(linear.keys() - {file.path for file in kept})
+        files.passed_over |= dict.fromkeys(repeated, "the same render in another format")
         return files
 
     @cached_property

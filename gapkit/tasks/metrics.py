@@ -14,7 +14,7 @@ from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.categories import IGNORE_INDEX
 
 CONFIDENT = 0.25  # where precision and recall are read; fixed, as test images may set no threshold
-MOST_DETECTIONS = 100  # COCO's, for each image and class
+MAX_DETECTIONS = 100  # COCO's, for each image and class
 RECALLS = np.linspace(0, 1, 101)
 BOX_METRICS, MASK_METRICS = (
     ("map50", "map50_95", "precision", "recall"),
@@ -62,14 +62,16 @@ class Score:
         """(draws, classes) of the headline metric. Image i counts `weights[:, blocks[i]]` times."""
         members = np.eye(weights.shape[1])[blocks].T
         if "overlaps" in self.evidence:
-            both, either = (weights @ (members @ part) for part in self.evidence["overlaps"])
-            return _ratio(both, either)
+            intersection, union = (weights @ (members @ part) for part in self.evidence["overlaps"])
+            return _ratio(intersection, union)
         images, classes, hits = self.evidence["detections"]
         totals = weights @ (members @ self.evidence["objects"])
         columns = []
         for category, total in enumerate(totals.T):
-            own = classes == category
-            columns.append(_average_precision(weights, blocks[images[own]], hits[own] > 0, total))
+            in_class = classes == category
+            columns.append(
+                _average_precision(weights, blocks[images[in_class]], hits[in_class] > 0, total)
+            )
         return np.column_stack(columns)
 
 
@@ -79,8 +81,8 @@ def _average_precision(
     """COCO's 101-point AP for each row of weights, from detections in order of confidence."""
     seen = np.zeros((hits.sum() + 1, weights.shape[1]))
     np.add.at(seen, (np.cumsum(hits) - hits, blocks), 1)
-    found, made = weights[:, blocks[hits]].cumsum(1), weights @ seen[:-1].cumsum(0).T
-    precision = np.pad(found / np.maximum(made, 1), ((0, 0), (0, 1)))
+    found, detected = weights[:, blocks[hits]].cumsum(1), weights @ seen[:-1].cumsum(0).T
+    precision = np.pad(found / np.maximum(detected, 1), ((0, 0), (0, 1)))
     best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
     recalls = found / np.maximum(totals, 1)[:, None]
     means = [top[row.searchsorted(RECALLS)].mean() for top, row in zip(best, recalls, strict=True)]
@@ -111,8 +113,8 @@ def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
             _as_coco(truths, classes, True), _as_coco(predictions, classes, False), "bbox"
         )
         # COCO's limit would cap the recall of a crowded image.
-        most = MOST_DETECTIONS if objects.max() <= MOST_DETECTIONS else 2 * int(objects.max())
-        scorer.params.maxDets, scorer.params.areaRng = [most], scorer.params.areaRng[:1]
+        limit = MAX_DETECTIONS if objects.max() <= MAX_DETECTIONS else 2 * int(objects.max())
+        scorer.params.maxDets, scorer.params.areaRng = [limit], scorer.params.areaRng[:1]
         scorer.evaluate()
         scorer.accumulate()
     precision = scorer.eval["precision"][..., 0, 0].mean(1)
@@ -128,10 +130,12 @@ def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
     table = np.reshape(rows, (-1, 4))
     table = table[np.argsort(-table[:, 0], kind="stable")]
     detections, totals = table[:, 1:].T.astype(np.int32), objects.sum(0)
-    _, sure, hits = detections[:, table[:, 0] >= CONFIDENT]
-    made, found = (np.bincount(sure, counted, minlength=classes) for counted in (None, hits))
-    exact = np.where(totals > 0, found / np.maximum(made, 1), np.nan)
-    values = precision[0], precision.mean(0), exact, _ratio(found, totals)
+    _, confident, hits = detections[:, table[:, 0] >= CONFIDENT]
+    detected, found = (
+        np.bincount(confident, counted, minlength=classes) for counted in (None, hits)
+    )
+    operating_precision = np.where(totals > 0, found / np.maximum(detected, 1), np.nan)
+    values = precision[0], precision.mean(0), operating_precision, _ratio(found, totals)
     return Score(
         dict(zip(BOX_METRICS, values, strict=True)), {"detections": detections, "objects": objects}
     )
@@ -143,10 +147,16 @@ def score_masks(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) ->
     for truth, predicted in pairs:
         cells = (truth.astype(np.uint16) * classes + predicted)[truth != IGNORE_INDEX]
         matrix = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
-        both = matrix.diagonal()
-        counts.append([both, matrix.sum(0) + matrix.sum(1) - both, np.full(classes, matrix.sum())])
+        intersection = matrix.diagonal()
+        counts.append(
+            [
+                intersection,
+                matrix.sum(0) + matrix.sum(1) - intersection,
+                np.full(classes, matrix.sum()),
+            ]
+        )
     by_image = np.swapaxes(counts, 0, 1)
-    both, either, pixels = by_image.sum(1)
-    accuracy = np.where(either > 0, _ratio(pixels - either + both, pixels), np.nan)
-    values = _ratio(both, either), _ratio(2 * both, either + both), accuracy
+    intersection, union, pixels = by_image.sum(1)
+    accuracy = np.where(union > 0, _ratio(pixels - union + intersection, pixels), np.nan)
+    values = _ratio(intersection, union), _ratio(2 * intersection, union + intersection), accuracy
     return Score(dict(zip(MASK_METRICS, values, strict=True)), {"overlaps": by_image[:2]})

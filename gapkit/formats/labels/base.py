@@ -16,6 +16,7 @@ from gapkit.errors import BadFile, GapkitError, first_line
 from gapkit.formats.files import DatasetFiles
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import orientation_of
+from gapkit.formats.labels.class_lists import ClassList
 from gapkit.formats.limits import check_pixel_count
 from gapkit.runs.progress import Progress
 
@@ -79,11 +80,12 @@ class LabelSet:
     header: Any = None  # what its own writer needs to write it again as it was
 
     @property
+    def instances(self) -> list[Instance]:
+        return [found for annotation in self.annotations.values() for found in annotation.instances]
+
+    @property
     def is_outlined(self) -> bool:
-        every = (
-            found for annotation in self.annotations.values() for found in annotation.instances
-        )
-        return self.kind == INSTANCES and all(instance.outline for instance in every)
+        return self.kind == INSTANCES and all(instance.outline for instance in self.instances)
 
 
 class AnnotationReader(ABC):
@@ -138,6 +140,7 @@ class InstanceReader(AnnotationReader):
     def __init__(self, files: DatasetFiles) -> None:
         super().__init__(files)
         self.left_out: Counter[str] = Counter()  # shapes that enclose no area, by their type
+        self.class_list: ClassList | None = None
 
     def declared(self) -> list[Category]:
         """The classes that the set lists, in its order. It is called after `annotation`."""
@@ -158,8 +161,9 @@ class InstanceReader(AnnotationReader):
                 errors[name] = error
         for shape, count in self.left_out.items():
             self.files.note(f"{count} {self.format} shapes of the type {shape} are not read")
-        declared = self.declared()
-        renamed = numbered({c for own in found.values() for c in own.categories()}, declared)
+        used = {category for annotation in found.values() for category in annotation.categories()}
+        declared = self.class_list.order_of(used) if self.class_list else self.declared()
+        renamed = numbered(used, declared)
         if len(renamed) > len(declared):
             found = {name: annotation.relabelled(renamed) for name, annotation in found.items()}
         categories = list(dict.fromkeys(renamed.values()))

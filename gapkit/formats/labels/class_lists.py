@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gapkit.annotations.categories import Category, names_by_index
+from gapkit.annotations.categories import Category, name_key, names_by_index
 from gapkit.errors import BadFile
 from gapkit.formats import names
 from gapkit.formats.files import DatasetFiles
@@ -48,6 +48,15 @@ class ClassList:
                 entries = tuple(Entry(name, place) for place, name in enumerate(lines))
         ordered = sorted(entries, key=lambda entry: entry.number)
         return {entry.number: Category(entry.name, entry.number) for entry in ordered}
+
+    def order_of(self, used: Iterable[Category]) -> list[Category]:
+        """The order of the classes, for a format that names them in its labels."""
+        listed = list(map(str, self.categories().values()))
+        in_use = {name_key(str(category)) for category in used}
+        if not self.settings and in_use.isdisjoint(map(name_key, listed)):
+            listed = _lines(self.path)  # The number in `1 x 2 plate` is part of the name.
+        kept = (name for name in listed if name.strip("_").lower() not in ("ignore", "background"))
+        return [Category(name, index) for index, name in enumerate(dict.fromkeys(kept))]
 
 
 def _entry(line: str, place: int) -> Entry | None:
@@ -218,12 +227,8 @@ class ClassLists:
             self._chosen[folder] = self._choose(folder)
         return self._chosen[folder]
 
-    def declared(self, labels: Iterable[Path]) -> list[Category]:
-        """The order of the classes, for a format that has its own names."""
-        found = next(filter(None, map(self.of, labels)), None)
-        listed = [str(category) for category in found.categories().values()] if found else []
-        kept = (name for name in listed if name.strip("_").lower() not in ("ignore", "background"))
-        return [Category(name, index) for index, name in enumerate(dict.fromkeys(kept))]
+    def of_any(self, labels: Iterable[Path]) -> ClassList | None:
+        return next(filter(None, map(self.of, labels)), None)
 
 
 def class_list_text(categories: Sequence[Category]) -> str:

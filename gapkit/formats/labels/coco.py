@@ -179,16 +179,18 @@ def _listed(values: Any) -> list[float]:
 
 def coco_ids(categories: Sequence[Category]) -> dict[Category, int]:
     """Their own where all have one, and else their index from 1."""
-    own = all(category.coco_id is not None for category in categories)
-    return {c: (c.coco_id or 0) if own else (c.index or 0) + 1 for c in categories}
+    has_ids = all(category.coco_id is not None for category in categories)
+    return {c: (c.coco_id or 0) if has_ids else (c.index or 0) + 1 for c in categories}
 
 
 class CocoWriter(AnnotationWriter):
     def __init__(self, labels: LabelSet, task: str | None = None) -> None:
         super().__init__(labels, task)
         self.as_read, self.ids = labels.format == "coco", coco_ids(labels.categories)
-        every = (found for own in labels.annotations.values() for found in own.instances)
-        self.keypoints = {i.category: len(i.keypoints) for i in every if i.keypoints is not None}
+        instances = labels.instances
+        self.keypoints = {
+            i.category: len(i.keypoints) for i in instances if i.keypoints is not None
+        }
 
     def _record(self, instance: Instance, size: Size) -> Record:
         corners = np.reshape(instance.box, (2, 2)) * size

@@ -39,10 +39,8 @@ class LabelMeReader(InstanceReader):
         for path, _ in files.texts_with('"shapes"', paired):
             self.sources |= {sample.name: path for sample in files.pairing.owners[path]}
             files.claimed.add(path)
-        self.listed = ClassLists(files).declared(self.sources.values()) if self.sources else []
-
-    def declared(self) -> list[Category]:
-        return self.listed
+        if self.sources:
+            self.class_list = ClassLists(files).of_any(self.sources.values())
 
     def annotation(self, source: Path, sample: Sample, size: Size) -> Annotation:
         document = read_json(source)

@@ -14,8 +14,8 @@ from gapkit.formats.labels.mask_values import COLOUR, NAN, Decoding, MaskFile, M
 INSTANCE_WORDS = {"instance", "instances", "object"}
 BACKGROUND_NAMES = {"background", "bg"}
 # These are the background only at value 0 or in black.
-GROUND_NAMES = BACKGROUND_NAMES | {"soil", "ground", "other", "others", "none", "void"}
-GROUND_NAMES |= {"unlabeled", "unlabelled"}
+BACKGROUND_LIKE_NAMES = BACKGROUND_NAMES | {"soil", "ground", "other", "others", "none", "void"}
+BACKGROUND_LIKE_NAMES |= {"unlabeled", "unlabelled"}
 INSTANCES_PER_CLASS = 1000  # as Cityscapes numbers them
 MAX_CLASS_NUMBER = 63  # up to it, values are class numbers; above it, they are grey levels
 
@@ -36,7 +36,7 @@ class InspectedMask:
 
 
 def _objects(legend: Sequence[Entry]) -> list[str]:
-    return [entry.name for entry in legend if name_key(entry.name) not in GROUND_NAMES]
+    return [entry.name for entry in legend if name_key(entry.name) not in BACKGROUND_LIKE_NAMES]
 
 
 def _by_number(legend: Sequence[Entry], values: set[int]) -> dict[int, Entry]:
@@ -67,11 +67,11 @@ def _categories(
         if not is_colour and value not in palette and value <= MAX_CLASS_NUMBER:
             colour = None  # A class number has no colour of its own.
         if entry:
-            grounds = GROUND_NAMES if value in empty else BACKGROUND_NAMES
+            backgrounds = BACKGROUND_LIKE_NAMES if value in empty else BACKGROUND_NAMES
             index = entry.number if is_colour and entry.numbered else index
             colour = colour if entry.colour is None else entry.colour
             found[value] = Category(
-                entry.name, index, colour, background=name_key(entry.name) in grounds
+                entry.name, index, colour, background=name_key(entry.name) in backgrounds
             )
         elif has_void and value == IGNORE_INDEX:
             found[value] = None
@@ -99,11 +99,11 @@ def _empty_values(
     if NAN not in values:
         return {0}
     if legend:
-        is_ground = all(entry.number for entry in legend)
+        is_background = all(entry.number for entry in legend)
     else:
         commoner = sum(mask.values.zeros_over_nans for mask in masks) > 0
-        is_ground = commoner and len(values) > 2 and not is_instance_mask(masks[0].path)
-    return {NAN, 0} if is_ground else {NAN}
+        is_background = commoner and len(values) > 2 and not is_instance_mask(masks[0].path)
+    return {NAN, 0} if is_background else {NAN}
 
 
 def _in_order(used: set[Category], legend: Sequence[Entry], values: set[int]) -> list[Category]:

@@ -25,8 +25,8 @@ from gapkit.runs.files import file_digest
 
 NAN, COLOUR = -1, 2**24
 # Where edges are blended, a class is a colour that fills a patch and is far from commoner ones.
-PATCH_PX, FLAT_WITHIN, APART = 5, 24, 64
-MOST_CRISP_VALUES = 10
+PATCH_PX, FLAT_WITHIN, MIN_COLOUR_DISTANCE = 5, 24, 64
+MAX_EXACT_VALUES = 10
 MIN_MAP_COLUMNS = 16
 
 
@@ -153,10 +153,10 @@ class MaskValues:
         if palette is not None:
             return cls(size_of(values), present, {v: int(palette[v]) for v in present})
         lossy = path.suffix.lower() in JPEG_SUFFIXES
-        if lossy and max(present) < APART and len(present) > 1:
+        if lossy and max(present) < MIN_COLOUR_DISTANCE and len(present) > 1:
             raise BadFile(path, "JPEG has blurred the class numbers in this mask; save it as PNG")
-        many = len(present) > MOST_CRISP_VALUES and stored.dtype == np.uint8 and not instances
-        if lossy or (many and max(present) >= APART):
+        many = len(present) > MAX_EXACT_VALUES and stored.dtype == np.uint8 and not instances
+        if lossy or (many and max(present) >= MIN_COLOUR_DISTANCE):
             patches = _patches(values)
             if lossy or len(patches) < len(present) / 2:
                 return cls(size_of(values), set(), patches=patches)
@@ -167,7 +167,7 @@ class MaskValues:
 def _anchors(areas: Counter[int]) -> tuple[int, ...]:
     kept = np.empty((0, 3), int)
     for colour in unpacked([value for value, _ in areas.most_common()]).astype(int):
-        if (np.abs(kept - colour).max(1) >= APART).all():
+        if (np.abs(kept - colour).max(1) >= MIN_COLOUR_DISTANCE).all():
             pure = np.where(colour < 8, 0, np.where(colour > 247, 255, colour))
             kept = np.vstack([kept, pure])
     return tuple(packed(kept).tolist())

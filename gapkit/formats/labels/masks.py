@@ -176,12 +176,12 @@ class MaskReader(AnnotationReader):
                 groups[self.class_lists.of(result[0].path)][name] = result
         annotations, categories = {}, list[Category]()
         for legend, masks in groups.items():
-            every = [mask for own in masks.values() for mask in own]
+            every = [mask for group in masks.values() for mask in group]
             layers, listed = read_layers(every, legend.entries if legend else ())
             remaining, categories = iter(layers), categories + listed
-            for name, own in masks.items():
+            for name, group in masks.items():
                 annotations[name] = Annotation(
-                    masks=self._with_folders(name, [next(remaining) for _ in own])
+                    masks=self._with_folders(name, [next(remaining) for _ in group])
                 )
         objects = [category for category in categories if not category.background]
         ordered = any(groups) or all(category.index is not None for category in objects)
@@ -199,9 +199,9 @@ def mask_categories(categories: Sequence[Category]) -> dict[Category, Category]:
 
     def usable(category: Category) -> Category:
         index = category.index or 0
-        own = 0 < index < IGNORE_INDEX and (index <= MAX_CLASS_NUMBER or bool(category.name))
-        name = category.name if own or category.background else str(category)
-        return replace(category, name=name, index=index if own else None)
+        keeps = 0 < index < IGNORE_INDEX and (index <= MAX_CLASS_NUMBER or bool(category.name))
+        name = category.name if keeps or category.background else str(category)
+        return replace(category, name=name, index=index if keeps else None)
 
     listed = {category: usable(category) for category in categories}
     grounds = [c for c in listed.values() if c.background and c.name] or [NO_OBJECT]
@@ -209,7 +209,7 @@ def mask_categories(categories: Sequence[Category]) -> dict[Category, Category]:
     merged = merge_categories([replace(grounds[0], index=0), *objects], first=1)
     if max(category.index or 0 for category in merged.values()) >= IGNORE_INDEX:
         raise GapkitError(f"a mask holds at most {MAX_CLASSES} classes")
-    return {NO_OBJECT: next(iter(merged.values()))} | {c: merged[own] for c, own in listed.items()}
+    return {NO_OBJECT: next(iter(merged.values()))} | {c: merged[new] for c, new in listed.items()}
 
 
 def mask_png(
@@ -278,7 +278,7 @@ class MaskWriter(AnnotationWriter):
             c: replace(c, index=(c.index or 0) + 1) if shift else c for c in labels.categories
         }
         numbered = {} if self.as_read else mask_categories(list(shifted.values()))
-        self.index = {c: numbered[own].index or 0 for c, own in shifted.items() if own in numbered}
+        self.index = {c: numbered[new].index or 0 for c, new in shifted.items() if new in numbered}
         self.categories = list(dict.fromkeys(numbered.values()))
 
     def encode(self, annotation: Annotation, image: str, size: Size) -> Encoded:

@@ -21,7 +21,7 @@ from gapkit.formats.text import read_json
 # Each annotator, the one to prefer first, with the suffix of its file of names.
 BOX_ANNOTATORS = {"bounding_box_2d_tight": "labels", "bounding_box_2d_loose": "labels"}
 SEGMENTATIONS = {"semantic_segmentation": "labels", "instance_segmentation": "semantics_mapping"}
-NO_CLASS = {"BACKGROUND", "IGNORE_INDEX"}
+NO_CLASS = {"BACKGROUND", "UNLABELLED"}
 
 
 def _frame_of(path: Path, annotator: str) -> tuple[Path, str, str] | None:

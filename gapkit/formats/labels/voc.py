@@ -73,10 +73,8 @@ class VocReader(InstanceReader):
             ):
                 self.sources |= dict.fromkeys((sample.name for sample in samples), file.path)
                 files.claimed.add(file.path)
-        self.listed = ClassLists(files).declared(self.sources.values()) if self.sources else []
-
-    def declared(self) -> list[Category]:
-        return self.listed
+        if self.sources:
+            self.class_list = ClassLists(files).of_any(self.sources.values())
 
     def annotation(self, source: Path, sample: Sample, size: Size) -> Annotation:
         root, instances = read_xml(source), []
@@ -110,11 +108,11 @@ class VocWriter(AnnotationWriter):
     def __init__(self, labels: LabelSet, task: str | None = None) -> None:
         super().__init__(labels, task)
         self.as_read = labels.format == "voc"
-        every = [found for own in labels.annotations.values() for found in own.instances]
+        instances = labels.instances
         self.polygons = task == "masks" or (
-            not task and any(isinstance(i.outline, Polygons) for i in every)
+            not task and any(isinstance(i.outline, Polygons) for i in instances)
         )
-        self.note_losses(every, ["outlines"] * self.polygons)
+        self.note_losses(instances, ["outlines"] * self.polygons)
 
     def _object(self, instance: Instance, size: Size) -> dict[str, Any]:
         extras = instance.extras if self.as_read else {"pose": "Unspecified", "truncated": 0}

@@ -256,10 +256,10 @@ class YoloWriter(AnnotationWriter):
 
     def __init__(self, labels: LabelSet, task: str | None = None) -> None:
         super().__init__(labels, task)
-        every = [found for own in labels.annotations.values() for found in own.instances]
+        instances = labels.instances
         as_read = labels.format == "yolo" and not task
-        traced = task == "masks" or all(isinstance(found.outline, Polygons) for found in every)
-        counts = {0 if found.keypoints is None else len(found.keypoints) for found in every}
+        traced = task == "masks" or all(isinstance(found.outline, Polygons) for found in instances)
+        counts = {0 if found.keypoints is None else len(found.keypoints) for found in instances}
         posed = not task and len(counts) == 1 and 0 not in counts
         self.polygons = as_read or (traced and task != "boxes" and not posed)
         self.keypoints = as_read or posed
@@ -268,8 +268,8 @@ class YoloWriter(AnnotationWriter):
         )
         if posed:
             self.settings.setdefault("kpt_shape", [*counts, 3])
-        self.note_losses(every, ["outlines"] * self.polygons + ["keypoints"] * self.keypoints)
-        if crowds := sum(instance.ignored for instance in every):
+        self.note_losses(instances, ["outlines"] * self.polygons + ["keypoints"] * self.keypoints)
+        if crowds := sum(instance.ignored for instance in instances):
             self.losses.append(f"{crowds} crowds or difficult objects are left out")
 
     def _values(self, instance: Instance) -> list[float]:
