@@ -35,14 +35,12 @@ from gapkit.gap.distances import raw_terms, units
 from gapkit.runs.devices import one_thread_a_worker
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT
-from gapkit.searches.linear_probe import answers, look_where, spot
+from gapkit.searches.linear_probe import detect_objects, detected_colour, probe_scores
 
 NAMES = ("day", "night", "peanut-jpg")
-FREE, LABELLED = (
-    ["gap", "uncovered", "unlike", "hidden", "look", "spotted probe"],
-    ["probe", "size"],
-)
-SPOILERS = [
+UNLABELLED = ["gap", "uncovered", "unlike", "hidden", "look", "spotted probe"]
+LABELLED = ["probe", "size"]
+DEGRADATIONS = [
     {},
     {},
     {"blur": {"sigma_px": 2.5}},
@@ -52,11 +50,14 @@ SPOILERS = [
 
 
 def varied(found: Recipe, count: int) -> list[Recipe]:
-    """The searched camera, jitter or none; spoilt or not; at any scale; recoloured or not."""
+    """Vary the camera (searched, jitter or none), a degradation, the zoom and the recolouring."""
     [camera], rng, recipes = found.cameras.values(), np.random.default_rng(0), []
     bases = [camera.stages, camera.stages, Camera.from_dict({"stages": JITTER}).stages, {}]
     for number in range(count):
-        stages = {**bases[number % 4], **Camera.from_dict({"stages": SPOILERS[number % 5]}).stages}
+        stages = {
+            **bases[number % 4],
+            **Camera.from_dict({"stages": DEGRADATIONS[number % 5]}).stages,
+        }
         zoom = round(2 ** rng.uniform(-2, 1), 2)
         fitted = camera.labelled_scene.stages if rng.random() < 0.6 else {}
         objects = {name: stage for (_, name), stage in fitted.items() if name}
@@ -65,48 +66,49 @@ def varied(found: Recipe, count: int) -> list[Recipe]:
     return recipes
 
 
-def probe(learnt: Patches, wanted: np.ndarray, asked: Patches, right: np.ndarray) -> float:
-    """One less the correlation between a ridge probe's answers and where the objects are."""
-    return 1 - float(np.corrcoef(answers(learnt, wanted, asked), right)[0, 1])
+def probe(train: Patches, targets: np.ndarray, query: Patches, truth: np.ndarray) -> float:
+    """One minus the correlation between a ridge probe's scores and where the objects are."""
+    return 1 - float(np.corrcoef(probe_scores(train, targets, query), truth)[0, 1])
 
 
 def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) -> dict:
     data, pool = bench.data, bench.domain.pool
     compositor, five = SceneCompositor(data.renders[0], data.classes, SIZE), spaced(pool, 5)
-    extractor, classes = (
-        FeatureExtractor(SIZE, DEFAULT_BACKBONE, None, device),
-        compositor.categories,
-    )
-    real = extractor.features([ImageView.plain(one.sample) for one in spaced(pool, 40)], SILENT)
-    side = size_stats([load_frame(one, SIZE) for one in five], classes[0]).side
+    extractor = FeatureExtractor(SIZE, DEFAULT_BACKBONE, None, device)
+    classes = compositor.categories
+    views = [ImageView.plain(example.sample) for example in spaced(pool, 40)]
+    real = extractor.features(views, SILENT)
+    side = size_stats([load_frame(example, SIZE) for example in five], classes[0]).side
     with one_thread_a_worker(extractor.device):
-        transfer, rows = PatchFeatures(compositor, pool, extractor, 0), []
-        labelled = transfer.photographs(five, on_objects=True)
+        patch_features, rows = PatchFeatures(compositor, pool, extractor, 0), []
+        labelled = patch_features.photographs(five, on_objects=True)
         [searched_camera] = found.without_labels().for_classes(data.labelled).cameras.values()
-        category, likeness = next(iter(spot(transfer, searched_camera).items()))
-        wanted = look_where(transfer.real, likeness).difference
+        category, scores = next(iter(detect_objects(patch_features, searched_camera).items()))
+        wanted = detected_colour(patch_features.real, scores).difference
         for recipe in recipes:
             [camera] = recipe.without_labels().for_classes(data.labelled).cameras.values()
             frames = [
-                render_frame(compositor, one, camera, one.sample.name)
-                for one in spaced(compositor.renders, 12)
+                render_frame(compositor, render, camera, render.sample.name)
+                for render in spaced(compositor.renders, 12)
             ]
-            described = parallel_map(extractor.rows, ([frame.pixels] for frame in frames))
-            patches = transfer.patches(camera)
-            objects, half = patches.shares(classes), len(patches.crops) // 2
+            feature_rows = parallel_map(extractor.rows, ([frame.pixels] for frame in frames))
+            patches = patch_features.patches(camera)
+            objects, half = patches.coverage(classes), len(patches.crops) // 2
             cut = half * patches.grid**2
             first = Patches(patches.features[:cut], patches.crops[:half])
             second = Patches(patches.features[cut:], patches.crops[half:])
             row = {
-                "gap": (raw_terms(Features.from_rows(list(described)), real) / units(real)).mean(),
+                "gap": (
+                    raw_terms(Features.from_rows(list(feature_rows)), real) / units(real)
+                ).mean(),
                 "hidden": probe(first, objects[:cut], second, objects[cut:]),
                 "look": np.linalg.norm(ColourStats.of(frames, category).difference - wanted),
-                "spotted probe": probe(patches, objects, transfer.real, likeness.clip(0.25, 1)),
-                "probe": probe(patches, objects, labelled, labelled.shares(classes)),
+                "spotted probe": probe(patches, objects, patch_features.real, scores.clip(0.25, 1)),
+                "probe": probe(patches, objects, labelled, labelled.coverage(classes)),
                 "size": abs(np.log(size_stats(frames, classes[0]).side / side)),
             }
-            rows.append(row | transfer.terms(patches))
-    return {name: [float(row[name]) for row in rows] for name in FREE + LABELLED}
+            rows.append(row | patch_features.terms(patches))
+    return {name: [float(row[name]) for row in rows] for name in UNLABELLED + LABELLED}
 
 
 def weighted(names: list[str], unseen: str, terms: dict, scores: dict) -> float:
@@ -136,22 +138,22 @@ def main() -> None:
             record = work / f"terms-{name}-{len(recipes)}.json"
             terms[name] = once(record, partial(terms_of, bench, found, recipes, device))
     if arguments.only != "terms":
-        every = {key: job for own in jobs.values() for key, job in own.items()}
+        every = {key: job for domain_jobs in jobs.values() for key, job in domain_jobs.items()}
         done, _ = run_jobs(every, work / "episodes", Bars())
     if arguments.only:
         return
     scores = {name: [done[key].scores[""].headline for key in jobs[name]] for name in NAMES}
     rows = {
         term: [spearmanr(terms[d][term], scores[d]).statistic for d in NAMES]
-        for term in FREE + LABELLED
+        for term in UNLABELLED + LABELLED
     }
-    own = {d: np.add(terms[d]["uncovered"], terms[d]["unlike"]) for d in NAMES}
+    zoom_loss = {d: np.add(terms[d]["uncovered"], terms[d]["unlike"]) for d in NAMES}
     rows["uncovered + unlike, which sets the zoom"] = [
-        spearmanr(own[d], scores[d]).statistic for d in NAMES
+        spearmanr(zoom_loss[d], scores[d]).statistic for d in NAMES
     ]
     for label, names in (
-        ("weighted, without labels", FREE),
-        ("weighted, with five labels", FREE + LABELLED),
+        ("weighted, without labels", UNLABELLED),
+        ("weighted, with five labels", UNLABELLED + LABELLED),
     ):
         rows[label] = [weighted(names, domain, terms, scores) for domain in NAMES]
     print(f"| term | {' | '.join(NAMES)} |\n{'| --- ' * 4}|")

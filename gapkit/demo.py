@@ -1,4 +1,4 @@
-"""A small made-up data set: clean renders of fruit among leaves, and "photographs" of others."""
+"""A small made-up dataset: clean renders of fruit among leaves, and simulated photographs."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ Row = tuple[int, list[float]]
 
 
 def scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Row]]:
-    """A uint8 picture, and the YOLO boxes of its fruit."""
+    """Draw a uint8 image, and return it with the YOLO boxes of its fruit."""
     soil = cv2.resize(rng.normal(1, 0.2, (48, 48)), (DRAWN_PX, DRAWN_PX))[..., None]
     canvas = (soil * (96, 74, 56)).clip(0, 255).astype(np.uint8)
     for _ in range(rng.integers(70, 130)):
@@ -35,7 +35,7 @@ def scene(rng: np.random.Generator) -> tuple[np.ndarray, list[Row]]:
 
 
 def _cheap_camera(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Bright, warm, soft and noisy. It shares no code with the camera that must find it."""
+    """Bright, warm, soft and noisy. It shares no code with the camera model that is searched."""
     axis = np.linspace(-1, 1, SIZE) ** 2
     falloff = 1 - 0.25 * (axis[:, None] + axis)[..., None]
     light = (picture / 255) ** 2.2 * falloff * rng.uniform(1.8, 3) * (1.25, 1, 0.85)
@@ -45,7 +45,7 @@ def _cheap_camera(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def make_scenes(folder: Path, renders: int = 64, photographs: int = 50) -> tuple[Path, Path]:
-    """Write the two labelled sets under `folder`, and give their folders."""
+    """Write the two labelled sets under `folder`, and return their folders."""
     rng = np.random.default_rng(0)
     for kind, count in (("renders", renders), ("photographs", photographs)):
         atomic_write(folder / kind / "classes.txt", "fruit\n")

@@ -1,5 +1,5 @@
-# For renders saved as 8- or 16-bit pictures. Each top-level name is one stage of the search, and
-# lists camera stages with the limits between which their ranges are sought. One number is fixed.
+# For 8- or 16-bit renders. Each top-level name is a family of camera stages that are searched
+# together. `[low, high]` bounds the range that a parameter may get, and a single number fixes it.
 exposure:
   auto_exposure: {strength: [0, 1], highlight_weight: [0, 1]}
   exposure: {stops: [-3, 3]}

@@ -35,12 +35,27 @@ MAX_COPIES = 10_000
 
 @dataclass(frozen=True)
 class Applied:
+    """What `apply` wrote.
+
+    Attributes:
+        out: The new dataset's folder.
+        images: The number of images in it, counting every copy and tile.
+        labelled: How many of them have labels.
+        skipped: A line for each render that could not be used, with the cause.
+
+    Example:
+        >>> applied = gapkit.apply("recipe.yaml", "renders", "applied", copies=2)
+        >>> applied.out.name, applied.skipped
+        ('applied', [])
+    """
+
     out: Path
     images: int
     labelled: int
-    skipped: list[str]  # a line for each render that could not be used, with the cause
+    skipped: list[str]
 
     def to_dict(self) -> dict:
+        """Return the fields as `--json` prints them."""
         return vars(self) | {"out": str(self.out)}
 
 
@@ -53,17 +68,17 @@ class _Job:
     suffix: str
     seed: int
     device: str
-    stage: Path
+    staging: Path  # the hidden folder that becomes `out` when it is complete
 
     def _names(self, sample: Sample) -> list[str]:
-        """Of its copies. Where others are in tiles, a small render is named as one, too."""
+        """The file name of each copy. In a tiled set, a render of one tile is named as a tile."""
         digits = len(str(self.copies - 1))
         tags = [f"_{copy:0{digits}}" for copy in range(self.copies)] if self.copies > 1 else [""]
         stem = sample.title + "_x0_y0" * (self.recipe.tile and not sample.window)
         return [f"{stem}{tag}.{self.suffix}" for tag in tags]
 
     def write_render(self, render: Sample) -> list[Written]:
-        """Every copy of every tile of one render."""
+        """Write every copy of every tile of one render."""
         from gapkit.augment.camera.pipeline import encode_through_camera
         from gapkit.runs.devices import pick_device
 
@@ -72,30 +87,29 @@ class _Job:
         recipe, source, written = self.recipe, upright_size(render.path), []
         samples = every_tile(render, recipe.size) if recipe.tile else [render]
         compositor = self.compositor and self.compositor.for_sample(samples[0])
-        whole = cache(
+        load_whole = cache(
             partial(load_image, render, None if samples[0].window else recipe.size, cached=False)
         )
         for sample in samples:
             size = extent(sample.window) if sample.window else working_size(source, recipe.size)
             for copy, name in enumerate(self._names(sample)):
                 camera = recipe.camera_for(key := copy_key(self.seed, sample.title, copy))
-                scene, path = camera.scene_for(key), self.stage / "images" / name
+                scene, path = camera.scene_for(key), self.staging / "images" / name
                 parts = compositor.parts(sample, scene, key) if compositor else []
                 if not path.exists():
                     if compositor:
                         frames = [part[1:] for part in parts]
                         pixels = scene.compose(frames, key, compositor.classes.index).pixels
                     else:
-                        pixels = cut(whole(), sample.window)
+                        pixels = cut(load_whole(), sample.window)
                     device, as_jpeg = pick_device(self.device), self.suffix == "jpg"
                     atomic_write(path, encode_through_camera(pixels, camera, key, device, as_jpeg))
-                sources = [(part.sample, at) for part, _, at in parts] or [
-                    (sample, Placement.whole(size))
-                ]
+                sources = [(part.sample, placement) for part, _, placement in parts]
                 placed = [
-                    (part.name, at.of_whole_image(part.window, source)) for part, at in sources
+                    (part.name, placement.of_whole_image(part.window, source))
+                    for part, placement in sources or [(sample, Placement.whole(size))]
                 ]
-                written.append(self.export.write(self.stage, placed, name, render.split))
+                written.append(self.export.write(self.staging, placed, name, render.split))
         return written
 
     def run(self, renders: list[Sample], progress: Progress) -> dict:
@@ -118,7 +132,7 @@ class _Job:
         forget_frames()
         if not written:
             raise GapkitError(f"no render could be used; {skipped[0]}")
-        self.export.finish(self.stage, written)
+        self.export.finish(self.staging, written)
         labelled = sum(bool(image.records) for image in written)
         return {"images": len(written), "labelled": labelled, "skipped": skipped}
 
@@ -137,9 +151,36 @@ def apply(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Applied:
-    """Write `copies` of each render through the recipe to `out`, with their labels.
+    """Write a training set: the renders augmented by a recipe, with their labels.
 
-    `out` must be new or empty, and appears only when it is whole. An interrupted call resumes.
+    An interrupted call resumes, and repeating a finished call does nothing.
+
+    Args:
+        recipe: A recipe file, a search's run folder, or a `Recipe`.
+        synthetic: A folder of renders, of the kind (8-bit or linear) that the recipe is for.
+        out: A new or empty folder. It appears only when it is complete.
+        camera: The name of the only camera to use. By default each copy draws one by weight.
+        copies: The number of differently augmented copies of each render.
+        format: The image format, `png` or `jpg`.
+        seed: Fixes every random draw, whatever the number of workers.
+        labels: True writes the labels in the format that they came in, and False leaves them out.
+            `yolo`, `coco`, `voc` or `masks` converts them to that format.
+        task: Only with a format in `labels`, and as in `convert`: `boxes` writes objects without
+            their outlines, and `masks` writes them as polygons. By default polygons stay polygons.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`. The default, `auto`, takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The folder, its counts, and the renders that were skipped.
+
+    Raises:
+        GapkitError: If the recipe is malformed or for another kind of render, no render can be
+            used, or `out` holds other files.
+
+    Example:
+        >>> applied = gapkit.apply("recipe.yaml", "renders", "applied", copies=2)
+        >>> applied.images, applied.labelled
+        (24, 24)
     """
     recipe = Recipe.load(recipe, progress)
     recipe = recipe.only(camera) if camera else recipe
@@ -155,18 +196,18 @@ def apply(
     needs_labels = bool(labels) or any(scene.classes for scene in recipe.scenes)
     renders.describe(progress)
 
-    def write(stage: Path) -> dict:
+    def write(staging: Path) -> dict:
         read = renders.read_labels(progress) if needs_labels else None
         exported = read if labels and read else DatasetLabels([], {}, [])
         export = LabelExport(exported, written_as, task, progress)
         for loss in export.losses:
             progress.say(loss)
-        # A render with a bad label fills no other's frame.
+        # A render with a bad label must not be pasted into another render's frame.
         good = renders.only(sample for sample in renders.samples if sample.name not in export.bad)
-        compositor, named = recipe.compositor(good, read and read.without(export.bad))
-        job = _Job(named, compositor, export, copies, suffix, seed, device, stage)
+        compositor, renamed_recipe = recipe.compositor(good, read and read.without(export.bad))
+        job = _Job(renamed_recipe, compositor, export, copies, suffix, seed, device, staging)
         facts = job.run(renders.samples, progress)
-        atomic_write(stage / "recipe.yaml", recipe.to_yaml())
+        atomic_write(staging / "recipe.yaml", recipe.to_yaml())
         return {"seed": seed} | facts
 
     settings = recipe.settings(), copies, suffix, seed, written_as or bool(labels), task

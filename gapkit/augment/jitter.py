@@ -1,4 +1,4 @@
-"""The usual random augmentation of real images. Renders get the recipe in its place."""
+"""Standard random augmentation for real images. Renders get the recipe instead."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ LEVELS = np.arange(256, dtype=np.float32)
 
 
 def _object_point(frame: Frame, rng: Generator) -> np.ndarray | None:
-    """The x and y of a point on an object, with every class in the picture as likely."""
+    """The x and y of a random point on an object. Every class in the image is equally likely."""
     classes, points = task_of(frame.labels).object_points(frame.labels)
     return rng.choice(points[classes == rng.choice(np.unique(classes))]) if len(classes) else None
 
@@ -24,58 +24,54 @@ def _object_point(frame: Frame, rng: Generator) -> np.ndarray | None:
 def _corner(
     frame: Frame, window: np.ndarray, rng: Generator, on_object: bool | None = None
 ) -> np.ndarray:
-    """Some crops are placed on an object, as objects may be few and small."""
-    spare = frame.size - window
+    """A crop's top-left corner. A share of crops hold an object, as these may be few and small."""
+    slack = frame.size - window
     share = task_of(frame.labels).crops_on_objects if on_object is None else on_object
     if (point := _object_point(frame, rng) if rng.random() < share else None) is None:
-        return rng.random(2) * spare
+        return rng.random(2) * slack
     corner = point - rng.uniform(0.1, 0.9, 2) * window
-    return corner.clip(np.minimum(spare, 0), np.maximum(spare, 0))
+    return corner.clip(np.minimum(slack, 0), np.maximum(slack, 0))
 
 
 def crop(frame: Frame, size: Size, rng: Generator, on_object: bool | None = None) -> Frame:
-    """A window of the picture, padded with black, and no other change."""
+    """A random crop, padded with black, with no other augmentation."""
     left, top = _corner(frame, np.array(size), rng, on_object).clip(0).round().astype(int).tolist()
     window = left, top, left + size[0], top + size[1]
     return Frame(cut_padded(frame.pixels, window), task_of(frame.labels).crop(frame.labels, window))
 
 
 def warp(frame: Frame, matrix: np.ndarray, size: Size) -> Frame:
-    """Through a 3x3 map of pixel edges. What lies outside is black, and not labelled."""
+    """Apply a homography in pixel-edge coordinates. The border is black and unlabelled."""
     pixels = cv2.warpPerspective(
         frame.pixels, of_pixel_centres(matrix), size, flags=cv2.INTER_LINEAR
     )
     return Frame(pixels, task_of(frame.labels).warp(frame.labels, matrix, size))
 
 
-def _window(frame: Frame, size: Size, zoom: float, rng: Generator) -> np.ndarray:
-    """The map on to a crop at that zoom, mirrored half of the time."""
+def _crop_matrix(frame: Frame, size: Size, zoom: float, rng: Generator) -> np.ndarray:
+    """The homography to a random crop at this zoom, mirrored half of the time."""
     left, top = _corner(frame, np.array(size) / zoom, rng) * zoom
     matrix = np.array([[zoom, 0, -left], [0, zoom, -top], [0, 0, 1]])
-    return (
-        np.array([[-1, 0, size[0]], [0, 1, 0], [0, 0, 1]]) @ matrix
-        if rng.random() < 0.5
-        else matrix
-    )
+    mirror = np.array([[-1, 0, size[0]], [0, 1, 0], [0, 0, 1]])
+    return mirror @ matrix if rng.random() < 0.5 else matrix
 
 
-def _through(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _apply_lut(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return cv2.LUT(pixels, levels.clip(0, 255).round().astype(np.uint8))
 
 
 def _hsv(
-    pixels: np.ndarray, turn: float, saturations: np.ndarray, values: np.ndarray
+    pixels: np.ndarray, hue_shift: float, saturations: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """`turn` is in OpenCV's steps of two degrees."""
-    levels = np.dstack([(LEVELS + round(turn)) % 180, saturations, values])
-    return cv2.cvtColor(
-        _through(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), levels), cv2.COLOR_HSV2RGB
-    )
+    """`hue_shift` is in OpenCV's steps of two degrees. The other two are lookup tables."""
+    levels = np.dstack([(LEVELS + round(hue_shift)) % 180, saturations, values])
+    hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV)
+    return cv2.cvtColor(_apply_lut(hsv, levels), cv2.COLOR_HSV2RGB)
 
 
 def usual(frame: Frame, size: Size, rng: Generator) -> Frame:
-    """A mirror, a zoom of 0.7 to 1.4, and a change of hue, saturation and value."""
-    frame = warp(frame, _window(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
+    """A random horizontal flip, a zoom of 0.7 to 1.4, and HSV jitter."""
+    frame = warp(frame, _crop_matrix(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
     saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)
     pixels = _hsv(frame.pixels, rng.uniform(-3, 3), LEVELS * saturation, LEVELS * value)
     return Frame(pixels, frame.labels)
@@ -88,11 +84,11 @@ def _clahe(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def _brightness_contrast(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    return _through(pixels, LEVELS * rng.uniform(0.8, 1.2) + 255 * rng.uniform(-0.2, 0.2))
+    return _apply_lut(pixels, LEVELS * rng.uniform(0.8, 1.2) + 255 * rng.uniform(-0.2, 0.2))
 
 
 def _gamma(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    return _through(pixels, 255 * (LEVELS / 255) ** rng.uniform(0.8, 1.2))
+    return _apply_lut(pixels, 255 * (LEVELS / 255) ** rng.uniform(0.8, 1.2))
 
 
 def _sharpen(pixels: np.ndarray, rng: Generator) -> np.ndarray:
@@ -113,13 +109,13 @@ def _motion_blur(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def _hue_saturation_value(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    turn, saturation, value = rng.uniform(-1, 1, 3) * (20, 30, 20)
-    return _hsv(pixels, turn, LEVELS + saturation, LEVELS + value)
+    hue_shift, saturation, value = rng.uniform(-1, 1, 3) * (20, 30, 20)
+    return _hsv(pixels, hue_shift, LEVELS + saturation, LEVELS + value)
 
 
 def table_s1(frame: Frame, size: Size, rng: Generator) -> Frame:
     """For masks: Table S1 of arXiv 2509.19208, at the default strengths of Albumentations 1.4."""
-    matrix = _window(frame, size, rng.uniform(0.5, 1.5), rng)
+    matrix = _crop_matrix(frame, size, rng.uniform(0.5, 1.5), rng)
     matrix[:2, 2] += rng.uniform(-0.1, 0.1, 2) * size
     if rng.random() < 0.5:
         square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])

@@ -25,11 +25,11 @@ from gapkit.runs.files import PathLike, as_path, atomic_write
 from gapkit.runs.progress import SILENT, Progress
 
 VERSION = 4
-PLAIN, WITH_SCENES, WITH_TILES = 1, 2, 3  # the versions that are written where they are enough
+PLAIN, WITH_SCENES, WITH_TILES = 1, 2, 3  # a file gets the oldest version that can hold it
 INPUTS = {"8bit": False, "linear": True}
 
 
-def _whole(entries: dict, key: str) -> int:
+def _integer(entries: dict, key: str) -> int:
     with within(key):
         if (value := number(entries[key])) % 1:
             raise GapkitError(f"expected a whole number, got {value}")
@@ -38,15 +38,51 @@ def _whole(entries: dict, key: str) -> int:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A weighted set of cameras, with the working size and the kind of render that they are for.
+
+    `search` finds one, and `apply` or a training-loop transform uses it. The file format is
+    described in `docs/recipes.md`.
+
+    Attributes:
+        cameras: The cameras by name. Each augmented image draws one by weight.
+            With none, the recipe only resizes, and encodes linear input as sRGB.
+        size: The long side of the output in pixels, or the side of a tile.
+        linear: Whether it takes linear renders (EXR) rather than 8- or 16-bit ones.
+        tile: Whether renders are cut into tiles at native resolution rather than resized.
+        searched_on: Signatures of the photographs that it was searched on.
+            `evaluate` and `train` refuse these as test images.
+
+    Example:
+        >>> blurry = gapkit.Camera.from_dict({"stages": {"blur": {"sigma_px": [0.5, 1]}}})
+        >>> recipe = gapkit.Recipe({"day": gapkit.Camera(), "night": blurry}, size=640)
+        >>> recipe.save("day-and-night.yaml")
+        >>> gapkit.Recipe.load("day-and-night.yaml") == recipe
+        True
+        >>> list(recipe.only("night").cameras)
+        ['night']
+    """
+
     cameras: Mapping[str, Camera] = field(default_factory=dict)
-    size: int = DEFAULT_SIZE  # the long side, in pixels
+    size: int = DEFAULT_SIZE
     linear: bool = False
-    tile: bool = False  # whether `size` is the side of tiles at native resolution
-    # The photographs that it was searched on, which no test set may hold.
+    tile: bool = False
     searched_on: Sequence[ImageSignature] = field(default=(), repr=False, compare=False)
 
     @classmethod
     def load(cls, source: "PathLike | Recipe", progress: Progress = SILENT) -> "Recipe":
+        """Read a recipe from YAML.
+
+        Args:
+            source: A recipe file, or a folder that holds `recipe.yaml`. A `Recipe` is returned
+                as it is.
+            progress: Receives a note if the folder also holds a later search's recipe.
+
+        Returns:
+            The recipe.
+
+        Raises:
+            GapkitError: If the file is missing or malformed. The message says where.
+        """
         if isinstance(source, Recipe):
             return source
         path = as_path(source)
@@ -60,14 +96,27 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, written: object) -> "Recipe":
+        """Build a recipe from the mapping that its file holds.
+
+        Args:
+            written: A mapping with `version`, `size` and `input` (`8bit` or `linear`), and
+                optionally `cameras`, `tile` and `searched_on`.
+
+        Returns:
+            The recipe.
+
+        Raises:
+            GapkitError: If a key is missing or unknown, a value is out of range, or the version
+                is newer than this gapkit reads.
+        """
         # The version comes first: a newer recipe may have keys that are unknown here.
         top = {plain_key(key): value for key, value in mapping(written).items()}
-        if "version" in top and not 1 <= (version := _whole(top, "version")) <= VERSION:
+        if "version" in top and not 1 <= (version := _integer(top, "version")) <= VERSION:
             raise GapkitError(f"recipe version {version}; this gapkit reads up to {VERSION}")
         entries = fields(written, ["version", "size", "input", "tile", "cameras", "searched_on"])
         if missing := [key for key in ("version", "size", "input") if key not in entries]:
             raise GapkitError(f"a recipe needs `{missing[0]}:`")
-        check_size(size := _whole(entries, "size"))
+        check_size(size := _integer(entries, "size"))
         if (kind := plain_key(entries["input"]).replace("_", "")) not in INPUTS:
             raise unknown("input", entries["input"], INPUTS)
         with within("tile"):
@@ -83,18 +132,20 @@ class Recipe:
         return cls(cameras, size, INPUTS[kind], tile, searched_on)
 
     def settings(self) -> dict:
-        """All that decides the pixels."""
+        """Return the part of `to_dict` that determines the output: all but `searched_on`."""
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
         kind = "linear" if self.linear else "8bit"
-        version = WITH_SCENES if any(one.scenes for one in self.cameras.values()) else PLAIN
+        version = WITH_SCENES if any(camera.scenes for camera in self.cameras.values()) else PLAIN
         top = {"version": WITH_TILES if self.tile else version, "size": self.size, "input": kind}
         return top | ({"tile": True} if self.tile else {}) | {"cameras": cameras}
 
     def to_dict(self) -> dict:
+        """Return the mapping that `from_dict` reads."""
         record = {"version": VERSION, "searched_on": list(map(str, self.searched_on))}
         return self.settings() | (record if self.searched_on else {})
 
     def to_yaml(self) -> str:
+        """Return the text that `save` writes."""
         yaml = YAML(typ="safe", pure=True)
         yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = None, False  # type: ignore[assignment]
         written = self.to_dict()
@@ -107,37 +158,57 @@ class Recipe:
         return text.getvalue()
 
     def save(self, path: PathLike) -> None:
+        """Write the recipe as YAML, atomically.
+
+        Args:
+            path: The file to write. An existing one is replaced.
+        """
         atomic_write(as_path(path), self.to_yaml())
 
     def only(self, name: str) -> "Recipe":
-        """The same recipe with just one of its cameras."""
-        alike = [known for known in self.cameras if known.casefold() == name.casefold()]
-        if name not in self.cameras and len(alike) != 1:
+        """Keep just one of the cameras.
+
+        Args:
+            name: The camera's name. Case is ignored where that is unambiguous.
+
+        Returns:
+            A copy of the recipe with that camera alone, at weight 1.
+
+        Raises:
+            GapkitError: If no camera has that name.
+        """
+        matches = [known for known in self.cameras if known.casefold() == name.casefold()]
+        if name not in self.cameras and len(matches) != 1:
             raise unknown("camera", name, self.cameras)
-        name = name if name in self.cameras else alike[0]
+        name = name if name in self.cameras else matches[0]
         return replace(self, cameras={name: replace(self.cameras[name], weight=1)})
 
     def for_domain(self, domain: str, folder: Path) -> "Recipe":
-        """Just the camera named after the domain or after a folder near it, or else them all."""
+        """Keep the camera named after the domain or a word in its path, or else all cameras."""
         if domain in self.cameras:
             return self.only(domain)
-        near = {word for part in folder.parts[-3:] for word in words(part)}
-        named = [name for name in self.cameras if near.issuperset(words(name))]
+        path_words = {word for part in folder.parts[-3:] for word in words(part)}
+        named = [name for name in self.cameras if path_words.issuperset(words(name))]
         return self.only(named[0]) if len(named) == 1 else self
 
     @property
     def scenes(self) -> list[Scene]:
-        """Those that do something."""
-        return [one for camera in self.cameras.values() for one in camera.scenes.values() if one]
+        """The non-empty scenes of all cameras."""
+        cameras = self.cameras.values()
+        return [scene for camera in cameras for scene in camera.scenes.values() if scene]
 
     def with_cameras(self, change: Callable[[Camera], Camera]) -> "Recipe":
-        return replace(self, cameras={name: change(one) for name, one in self.cameras.items()})
+        return replace(
+            self, cameras={name: change(camera) for name, camera in self.cameras.items()}
+        )
 
     def for_classes(self, labelled: Labelled) -> "Recipe":
-        """With its objects under the names that these labels go by."""
+        """Rename the classes in its scenes to the names that this dataset uses."""
 
         def change(camera: Camera) -> Camera:
-            scenes: dict = {name: one.for_classes(labelled) for name, one in camera.scenes.items()}
+            scenes: dict = {
+                name: scene.for_classes(labelled) for name, scene in camera.scenes.items()
+            }
             return replace(camera, **scenes)
 
         return self.with_cameras(change)
@@ -145,28 +216,31 @@ class Recipe:
     def compositor(
         self, renders: Dataset, read: DatasetLabels | None = None
     ) -> tuple[SceneCompositor | None, "Recipe"]:
-        """What sets its scenes, if it has any, and the recipe in the renders' class names."""
+        """Return a compositor, or None without scenes, and the recipe renamed for the renders."""
         if not self.scenes:
             return None, self
         compositor, labelled = SceneCompositor.of(renders, self.scenes, self.size, read)
         return compositor, self.for_classes(labelled) if labelled else self
 
     def without_labels(self) -> "Recipe":
-        """With nothing in it that was fitted to real labels."""
-        return self.with_cameras(
-            lambda one: one if one.labelled_scene is None else replace(one, labelled_scene=Scene())
-        )
+        """Empty every `labelled_scene`, so that nothing fitted to real labels remains."""
+
+        def change(camera: Camera) -> Camera:
+            if camera.labelled_scene is None:
+                return camera
+            return replace(camera, labelled_scene=Scene())
+
+        return self.with_cameras(change)
 
     def camera_for(self, key: str) -> Camera:
-        """The camera that the copy with this key draws, by weight."""
+        """Draw a camera by weight, for the image with this random key."""
         cameras = list(self.cameras.values()) or [Camera()]
         edges = np.cumsum([camera.weight for camera in cameras])
-        return cameras[
-            int(edges.searchsorted(KeyedRandom([key]).uniform("camera")[0] * edges[-1], "right"))
-        ]
+        drawn = KeyedRandom([key]).uniform("camera")[0] * edges[-1]
+        return cameras[int(edges.searchsorted(drawn, "right"))]
 
     def renders(self, folder: PathLike) -> Dataset:
-        """The renders in a folder, which must be of the kind that the recipe was made for."""
+        """Open a folder of renders, which must be of the kind that the recipe was made for."""
         renders = Dataset.open(folder, prefer_linear=self.linear)
         if renders.linear != self.linear:
             kinds = ["8-bit", "linear (EXR)"]
@@ -178,7 +252,7 @@ class Recipe:
 
 
 def working_size_of(recipes: Sequence[Recipe], typed: int | None) -> int:
-    """The size that was asked for, which must be the one that each recipe was made for."""
+    """The requested size, or else the first recipe's, or the default. All recipes must agree."""
     size = typed if typed is not None else recipes[0].size if recipes else DEFAULT_SIZE
     for recipe in recipes:
         if recipe.size != size:
@@ -188,7 +262,7 @@ def working_size_of(recipes: Sequence[Recipe], typed: int | None) -> int:
 
 
 def copy_key(seed: int, name: str, copy: int = 0) -> str:
-    """What seeds one copy of one render, in `apply` and in `measure` alike."""
+    """The random key of one copy of one render, shared by `apply` and `measure`."""
     return f"{seed}/{name}/{copy}"
 
 
@@ -196,7 +270,8 @@ def provenance_of(sources: Sequence[PathLike | Recipe], progress: Progress) -> P
     """The images that these recipes were searched on, and that their searches held out."""
     found = Provenance()
     for source in sources:
-        recipe, path = Recipe.load(source), None if isinstance(source, Recipe) else as_path(source)
+        recipe = Recipe.load(source)
+        path = None if isinstance(source, Recipe) else as_path(source)
         if not found.add(recipe.searched_on, path, recipe.size) and recipe.cameras:
             progress.say(
                 f"{path or 'The recipe'} records no search, so it cannot be checked for leaks"

@@ -15,35 +15,36 @@ CHANNELS = ("red", "green", "blue")
 
 @dataclass(frozen=True)
 class Parameter:
-    """`default` stands in where a recipe is silent. `low` and `high` are the values allowed."""
+    """A stage's parameter: its default, and the lowest and highest values allowed."""
 
     default: float
     low: float
     high: float
     differentiable: bool = True
-    ratio: bool = False  # drawn evenly in its logarithm
+    ratio: bool = False  # drawn log-uniformly
 
 
 PROBABILITY = Parameter(1, 0, 1, differentiable=False)
 
 
 class KeyedRandom:
-    """The random numbers of a batch: each a function of its image's key and its own name alone.
+    """Stateless random numbers for a batch: each is a hash of its image's key and its own name.
 
-    So no worker count, batch, added stage or library version changes another draw.
+    So a draw does not depend on the worker count, the batch, other stages or library versions.
+    Changing a key or a name changes the pixels of stored recipes.
     """
 
     def __init__(self, keys: Sequence[str]) -> None:
         self.keys = keys
-        self._rolled: dict[str, np.ndarray] = {}
+        self._drawn: dict[str, np.ndarray] = {}
 
     def uniform(self, name: str) -> np.ndarray:
         """One number in [0, 1) for each image."""
-        if name not in self._rolled:
+        if name not in self._drawn:
             texts = (f"{key}/{name}".encode(errors="surrogateescape") for key in self.keys)
             hashes = (hashlib.sha256(text).digest() for text in texts)
-            self._rolled[name] = np.array([int.from_bytes(h[:6]) / 2**48 for h in hashes])
-        return self._rolled[name]
+            self._drawn[name] = np.array([int.from_bytes(h[:6]) / 2**48 for h in hashes])
+        return self._drawn[name]
 
 
 def read_range(value: object, parameter: Parameter) -> Range:
@@ -71,7 +72,7 @@ def _tidy(value: float) -> float:
 
 @dataclass(frozen=True)
 class Stage:
-    """Runs on a share `probability` of the images, each parameter drawn evenly from its range."""
+    """Runs on each image with `probability`. Parameters are drawn uniformly from their ranges."""
 
     ranges: Mapping[str, Range] = field(default_factory=dict)
     probability: float = 1
@@ -89,12 +90,12 @@ class Stage:
         return {"probability": self.probability} | ranges
 
     def rounded(self) -> "Stage":
-        """As a person would write it, so that the recipe is exactly what was scored."""
+        """Round to the decimals that a recipe file shows, so that it holds what was scored."""
         ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in self.ranges.items()}
         return Stage(ranges, _tidy(self.probability))
 
     def draw(self, known: Mapping[str, Parameter], key: str) -> dict[str, float] | None:
-        """One image's values, or None where the stage does not run."""
+        """Draw one image's parameter values, or None if the stage does not run on it."""
         random, values = KeyedRandom([key]), {}
         for name, parameter in known.items():
             low, high = self.ranges.get(name, (parameter.default,) * 2)

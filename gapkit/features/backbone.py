@@ -51,36 +51,36 @@ class Backbone:
                 last.norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
     def input_size(self, height: int, width: int) -> tuple[int, int]:
-        """Width and height, as the model is shown a picture of this shape."""
+        """The width and height to which an image of this shape is resized for the model."""
         steps = (AREA_PX / (height * width)) ** 0.5 / self.step_px
         across, down = (self.step_px * max(1, round(side * steps)) for side in (width, height))
         return self.fixed_size or (across, down)
 
     @torch.inference_mode()
     def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """(n, d) for uint8 pictures of any shapes."""
+        """Return (n, d) embeddings of uint8 images, which may differ in shape."""
         by_size, rows = defaultdict(list), dict[int, np.ndarray]()
         for index, picture in enumerate(pictures):
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
             batch = np.stack([resize(pictures[index], size) for index in indices])
-            embeddings = in_halves(lambda some: self.model(self._prepared(some)), batch)
+            embeddings = in_halves(lambda part: self.model(self._normalised(part)), batch)
             rows.update(zip(indices, embeddings.float().cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])
 
     @torch.inference_mode()
     def patches(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """(n, h, w, d) from the last level but one, for square uint8 pictures."""
+        """Return (n, h, w, d) patch features of square uint8 images, from the penultimate level."""
         size = self.fixed_size or (self.step_px * round(PATCHES_PX / self.step_px),) * 2
         batch = np.stack([resize(picture, size) for picture in pictures])
         options = {"indices": [-2], "norm": True, "stop_early": True, "intermediates_only": True}
         levels = partial(self.model.forward_intermediates, **options)
-        grids = in_halves(lambda some: levels(self._prepared(some))[0], batch)
+        grids = in_halves(lambda part: levels(self._normalised(part))[0], batch)
         return grids.float().permute(0, 2, 3, 1).cpu().numpy()
 
-    def _prepared(self, batch: np.ndarray) -> torch.Tensor:
+    def _normalised(self, batch: np.ndarray) -> torch.Tensor:
         srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255
         return ((srgb - self.mean) / self.std).to(self.dtype)
 
 
-kept_backbone = lru_cache(1)(Backbone)  # for a worker that gets one job after another
+cached_backbone = lru_cache(1)(Backbone)  # for a worker that gets one job after another

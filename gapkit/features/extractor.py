@@ -25,7 +25,7 @@ from gapkit.datasets.duplicates import (
 )
 from gapkit.datasets.images import load_image
 from gapkit.errors import BadFile
-from gapkit.features.feature_set import MIN_FOR_VERDICT, Features, views
+from gapkit.features.feature_set import MIN_FOR_VERDICT, Features, with_corner_crops
 from gapkit.formats.images.discovery import Sample
 from gapkit.runs import cache
 from gapkit.runs.cluster import distributed_map, on_cluster
@@ -38,20 +38,20 @@ if TYPE_CHECKING:
 
     from gapkit.features.backbone import Backbone
 
-# Raise it with any change to how a file becomes features.
+# Part of the cache key. Increase it with any change to how a file becomes features.
 PREPROCESSING = 4
 READ_AHEAD_PX = 2**25
 
 
 @dataclass(frozen=True, eq=False)
 class ImageView:
-    """An image, and the camera and random key through which it is seen."""
+    """An image, with the camera and random key to apply to it."""
 
     sample: Sample
     camera: Camera
     key: str = ""
-    cropped: bool = False
-    compositor: SceneCompositor | None = None  # where the camera has a scene to set
+    cropped: bool = False  # whether its four corner crops are embedded too
+    compositor: SceneCompositor | None = None  # if the recipe has scenes
 
     @classmethod
     def plain(cls, sample: Sample) -> "ImageView":
@@ -61,18 +61,18 @@ class ImageView:
     def through(
         cls,
         recipe: Recipe,
-        folder: Dataset,
+        dataset: Dataset,
         renders: list[Sample],
         seed: int,
-        apart: bool = False,
+        isolated: bool = False,
     ) -> list["ImageView"]:
-        """A scene fills its frame from all of `folder` or, to keep them `apart`, from `renders`."""
-        compositor, recipe = recipe.compositor(folder)
-        compositor = compositor.only(renders) if compositor and apart else compositor
+        """Views through a recipe. Scenes use all of `dataset`, or only `renders` if `isolated`."""
+        compositor, recipe = recipe.compositor(dataset)
+        compositor = compositor.only(renders) if compositor and isolated else compositor
         keys = {sample: copy_key(seed, sample.title) for sample in renders}
         return [
-            cls(one, recipe.camera_for(key), key, compositor=compositor)
-            for one, key in keys.items()
+            cls(sample, recipe.camera_for(key), key, compositor=compositor)
+            for sample, key in keys.items()
         ]
 
     def digest(self) -> str:
@@ -82,33 +82,33 @@ class ImageView:
         return file_digest(self.sample.path)
 
     def hash(self, pixels: np.ndarray, size: int) -> bytes:
-        """The perceptual hash of the whole image, given what `read` gave."""
+        """The perceptual hash of the whole image. `pixels` is the result of `read`."""
         if self.sample.window:
             return ImageSignature.of(self.sample.path, size).hash
         return perceptual_hash(thumbnail(pixels), file_digest(self.sample.path))
 
     def read(self, size: int) -> np.ndarray:
+        """Load the image at the working size, after the scene but before the camera."""
         if self.compositor:
             scene = self.camera.scene_for(self.key)
-            return (
-                self.compositor.for_sample(self.sample).compose(self.sample, scene, self.key).pixels
-            )
+            compositor = self.compositor.for_sample(self.sample)
+            return compositor.compose(self.sample, scene, self.key).pixels
         return load_image(self.sample, size)
 
 
 @dataclass(frozen=True)
-class Description:
+class ImageFeatures:
     """One image's features."""
 
     rows: np.ndarray  # statistics and then an embedding, for the image and for any crops of it
     hash: bytes  # perceptual
 
     @classmethod
-    def fetch(cls, key: str) -> "Description | None":
+    def fetch(cls, key: str) -> "ImageFeatures | None":
         stored = cache.fetch(key)
-        return (
-            cls(np.load(io.BytesIO(stored[HASH_BYTES:])), stored[:HASH_BYTES]) if stored else None
-        )
+        if not stored:
+            return None
+        return cls(np.load(io.BytesIO(stored[HASH_BYTES:])), stored[:HASH_BYTES])
 
     def store(self, key: str) -> None:
         np.save(content := io.BytesIO(), self.rows)
@@ -116,11 +116,11 @@ class Description:
 
 
 def distinct_views(
-    shots: Sequence[ImageView], described: Sequence[Description | BadFile]
-) -> dict[ImageView, Description]:
-    """Those that could be read and repeat no earlier picture, in order."""
-    pairs = zip(shots, described, strict=True)
-    read = [(shot, found) for shot, found in pairs if isinstance(found, Description)]
+    views: Sequence[ImageView], extracted: Sequence[ImageFeatures | BadFile]
+) -> dict[ImageView, ImageFeatures]:
+    """Drop unreadable images and near-duplicates of earlier ones, keeping the order."""
+    pairs = zip(views, extracted, strict=True)
+    read = [(view, found) for view, found in pairs if isinstance(found, ImageFeatures)]
     kept = distinct([found.hash for _, found in read], [found.rows[0, 0] for _, found in read])
     return dict(read[index] for index in kept)
 
@@ -142,39 +142,39 @@ class FeatureExtractor:
         from gapkit.features.backbone import Backbone
 
         backbone = Backbone(self.name, self.weights, self.device)
-        cache.store(self._machine, str(backbone.dtype).encode())
+        cache.store(self._precision_key, str(backbone.dtype).encode())
         return backbone
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another node loads the model itself, at this precision, as the cache is keyed on it."""
+        """Pickle without the model. A worker reloads it at this precision, to match the cache."""
         state = {k: v for k, v in vars(self).items() if k not in ("backbone", "device")}
         return state | {"dtype": self.backbone.dtype}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from gapkit.features.backbone import kept_backbone
+        from gapkit.features.backbone import cached_backbone
 
         dtype = state.pop("dtype")
         vars(self).update(state)
-        self.backbone = kept_backbone(self.name, self.weights, self.device, dtype)
+        self.backbone = cached_backbone(self.name, self.weights, self.device, dtype)
 
     @cached_property
-    def _machine(self) -> str:
-        """The key under which this machine's precision is noted, as asking torch takes seconds."""
+    def _precision_key(self) -> str:
+        """The cache key of this machine's precision, as importing torch to ask takes seconds."""
         visible = [os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "GAPKIT_PRECISION")]
         return fingerprint(platform.node(), self.device_name, visible, version("torch"))
 
-    def _key(self, shot: ImageView, digest: str, precision: bytes | None) -> str:
-        seen = (
+    def _key(self, view: ImageView, digest: str, precision: bytes | None) -> str:
+        inputs = (
             digest,
-            shot.sample.window,
-            shot.sample.bits,
-            shot.camera.stages,
-            shot.key,
-            shot.cropped,
+            view.sample.window,
+            view.sample.bits,
+            view.camera.stages,
+            view.key,
+            view.cropped,
             self.size,
         )
         return fingerprint(
-            PREPROCESSING, self.model_identity, precision and precision.decode(), seen
+            PREPROCESSING, self.model_identity, precision and precision.decode(), inputs
         )
 
     @property
@@ -182,7 +182,7 @@ class FeatureExtractor:
         return 2 if self.device.type == "cpu" else 16
 
     def rows(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """A row of statistics and embedding for each uint8 picture."""
+        """Return a row for each uint8 image: its statistics, and then its embedding."""
         from gapkit.features.statistics import picture_statistics
 
         statistics = [picture_statistics(picture, self.device) for picture in pictures]
@@ -192,54 +192,53 @@ class FeatureExtractor:
         from gapkit.augment.camera.pipeline import apply_camera
 
         groups = []
-        for shot, read in batch:
-            if not isinstance(read, BadFile):
-                picture = apply_camera(read, shot.camera, shot.key, self.device)
-                groups.append(views(picture) if shot.cropped else [picture])
+        for view, pixels in batch:
+            if not isinstance(pixels, BadFile):
+                picture = apply_camera(pixels, view.camera, view.key, self.device)
+                groups.append(with_corner_crops(picture) if view.cropped else [picture])
         pictures = [picture for group in groups for picture in group]
         ends = np.cumsum([len(group) for group in groups], dtype=int)
         rows = iter(np.split(self.rows(pictures), ends) if pictures else [])
         return [
-            read
-            if isinstance(read, BadFile)
-            else Description(next(rows), shot.hash(read, self.size))
-            for shot, read in batch
+            pixels
+            if isinstance(pixels, BadFile)
+            else ImageFeatures(next(rows), view.hash(pixels, self.size))
+            for view, pixels in batch
         ]
 
-    def describe(
-        self, shots: Sequence[ImageView], progress: Progress
-    ) -> list[Description | BadFile]:
-        """For each shot, its features or the reason why it has none."""
-        digests = list(
-            progress.track_if_slow(
-                "reading", parallel_map(catch_bad_file(ImageView.digest), shots), len(shots)
-            )
-        )
-        precision = cache.fetch(self._machine)
-        found: dict[int, Description | BadFile] = {}
-        for index, (shot, digest) in enumerate(zip(shots, digests, strict=True)):
+    def extract(
+        self, views: Sequence[ImageView], progress: Progress
+    ) -> list[ImageFeatures | BadFile]:
+        """Return each view's features, from the cache if possible, or why it cannot be read."""
+        hashing = parallel_map(catch_bad_file(ImageView.digest), views)
+        digests = list(progress.track_if_slow("reading", hashing, len(views)))
+        precision = cache.fetch(self._precision_key)
+        found: dict[int, ImageFeatures | BadFile] = {}
+        for index, (view, digest) in enumerate(zip(views, digests, strict=True)):
             if isinstance(digest, BadFile):
                 found[index] = digest
-            elif stored := Description.fetch(self._key(shot, digest, precision)):
+            elif stored := ImageFeatures.fetch(self._key(view, digest, precision)):
                 found[index] = stored
-        missing = [index for index in range(len(shots)) if index not in found]
+        missing = [index for index in range(len(views)) if index not in found]
         if missing:
             # Reading starts now, and goes on while the model loads.
-            read, wanted = (
-                catch_bad_file(partial(ImageView.read, size=self.size)),
-                [shots[n] for n in missing],
-            )
+            read = catch_bad_file(partial(ImageView.read, size=self.size))
+            wanted = [views[index] for index in missing]
             ahead = READ_AHEAD_PX // self.size**2
             pictures = repeat(None) if on_cluster() else parallel_map(read, wanted, ahead)
 
             def compute(batch: list[tuple[int, Any]]) -> list:
                 return self._compute(
-                    [(wanted[n], read(wanted[n]) if own is None else own) for n, own in batch]
+                    [
+                        (wanted[n], read(wanted[n]) if pixels is None else pixels)
+                        for n, pixels in batch
+                    ]
                 )
 
-            noted, precision = precision, str(self.backbone.dtype).encode()
-            if noted and noted != precision == cache.fetch(self._machine):
-                return self.describe(shots, progress)  # The hardware has changed since the note.
+            remembered, precision = precision, str(self.backbone.dtype).encode()
+            if remembered and remembered != precision == cache.fetch(self._precision_key):
+                # The hardware has changed, so the cache hits above are at the wrong precision.
+                return self.extract(views, progress)
             from gapkit.runs.devices import one_thread_a_worker
 
             with one_thread_a_worker(self.device):
@@ -248,31 +247,32 @@ class FeatureExtractor:
                     compute, chunks(pairs, self.batch_size), 4, self.device_name
                 )
                 results = progress.track("embedding", (r for b in batches for r in b), len(missing))
-                for index, rows in zip(missing, results, strict=True):
-                    found[index] = rows
-                    if not isinstance(rows, BadFile):
-                        key = self._key(shots[index], str(digests[index]), precision)
-                        rows.store(key)
-        return [found[index] for index in range(len(shots))]
+                for index, result in zip(missing, results, strict=True):
+                    found[index] = result
+                    if not isinstance(result, BadFile):
+                        key = self._key(views[index], str(digests[index]), precision)
+                        result.store(key)
+        return [found[index] for index in range(len(views))]
 
     def pooled(
-        self, described: dict[ImageView, Description], real: bool, progress: Progress
+        self, extracted: dict[ImageView, ImageFeatures], real: bool, progress: Progress
     ) -> Features:
-        """One set's features. Crops stand in for more images where the real ones are few."""
-        shots, found = list(described), list(described.values())
-        if real and len(shots) < MIN_FOR_VERDICT:
-            found = checked(self.describe([replace(s, cropped=True) for s in shots], progress))
-        return Features.from_rows([description.rows for description in found], shots)
+        """Stack one set's features. A small real set is padded out with crops."""
+        views, found = list(extracted), list(extracted.values())
+        if real and len(views) < MIN_FOR_VERDICT:
+            cropped = [replace(view, cropped=True) for view in views]
+            found = raise_if_bad(self.extract(cropped, progress))
+        return Features.from_rows([features.rows for features in found], views)
 
     def features(
-        self, shots: Sequence[ImageView], progress: Progress, real: bool = False
+        self, views: Sequence[ImageView], progress: Progress, real: bool = False
     ) -> Features:
-        """Of the distinct pictures among files that were read before, so a bad one is an error."""
-        described = checked(self.describe(shots, progress))
-        return self.pooled(distinct_views(shots, described), real, progress)
+        """One set's features, without near-duplicates. An unreadable file is an error."""
+        extracted = raise_if_bad(self.extract(views, progress))
+        return self.pooled(distinct_views(views, extracted), real, progress)
 
 
-def checked(results: Sequence[Description | BadFile]) -> list[Description]:
+def raise_if_bad(results: Sequence[ImageFeatures | BadFile]) -> list[ImageFeatures]:
     for error in (result for result in results if isinstance(result, BadFile)):
         raise error
-    return [result for result in results if isinstance(result, Description)]
+    return [result for result in results if isinstance(result, ImageFeatures)]

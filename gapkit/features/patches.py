@@ -1,4 +1,4 @@
-"""How well a model trained on a camera's renders should carry over, judged patch by patch."""
+"""Patch features of renders and photographs, to compare their objects without real labels."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from gapkit.tasks.registry import task_of
 
 CROP_SHARE = 0.3  # of the long side: small enough that an object spans several patches
 RENDER_CROPS, REAL_CROPS = 20, 48
-MOSTLY = 0.6  # of a patch, for it to count as an object's
+MIN_OBJECT_COVERAGE = 0.6  # the share of a patch that objects must cover for it to be an object
 
 
 def _covered(frame: Frame, categories: Sequence[int]) -> np.ndarray:
@@ -36,14 +36,14 @@ class Patches:
     def grid(self) -> int:
         return math.isqrt(len(self.features) // len(self.crops))
 
-    def shares(self, categories: Sequence[int]) -> np.ndarray:
+    def coverage(self, categories: Sequence[int]) -> np.ndarray:
         """(n,): how much of each patch the objects of these classes cover."""
-        covers = (_covered(crop, categories).astype(np.float32) for crop in self.crops)
+        masks = (_covered(crop, categories).astype(np.float32) for crop in self.crops)
         size = self.grid, self.grid
-        return np.ravel([cv2.resize(one, size, interpolation=cv2.INTER_AREA) for one in covers])
+        return np.ravel([cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in masks])
 
 
-def _unit(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def _normalised(features: np.ndarray, centre: np.ndarray) -> np.ndarray:
     centred = features - centre
     return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9)
 
@@ -66,18 +66,16 @@ class PatchFeatures:
     def _embedded(
         self, compositor: SceneCompositor, camera: Camera, count: int, on_objects: bool
     ) -> Patches:
-        """The same renders and random draws for every camera, so that only the camera differs."""
+        """Embed random crops. Every camera gets the same images and random draws."""
         side = max(round(CROP_SHARE * compositor.size), 8)
-        order = np.resize(
-            np.random.default_rng(self.seed).permutation(len(compositor.renders)), count
-        )
+        order = np.random.default_rng(self.seed).permutation(len(compositor.renders))
+        order = np.resize(order, count)
 
         def embed(numbers: list[int]) -> tuple[np.ndarray, list[Frame]]:
             crops = []
             for n in numbers:
-                frame = render_frame(
-                    compositor, compositor.renders[order[n]], camera, f"{self.seed}/{n}"
-                )
+                render = compositor.renders[order[n]]
+                frame = render_frame(compositor, render, camera, f"{self.seed}/{n}")
                 window = min(side, *frame.size)
                 rng = np.random.default_rng([self.seed, n])
                 crops.append(jitter.crop(frame, (window, window), rng, on_objects))
@@ -86,24 +84,24 @@ class PatchFeatures:
 
         batches = parallel_map(embed, chunks(range(count), self.extractor.batch_size))
         features, crops = zip(*batches, strict=True)
-        return Patches(np.concatenate(features), [crop for own in crops for crop in own])
+        return Patches(np.concatenate(features), [crop for batch in crops for crop in batch])
 
     def photographs(self, real: Sequence[Example], on_objects: bool) -> Patches:
         compositor = SceneCompositor(real, self.compositor.classes, self.compositor.size)
-        return self._embedded(
-            compositor, plain_camera(real[0].sample.linear), REAL_CROPS, on_objects
-        )
+        camera = plain_camera(real[0].sample.linear)
+        return self._embedded(compositor, camera, REAL_CROPS, on_objects)
 
     def patches(self, camera: Camera, count: int = RENDER_CROPS) -> Patches:
         return self._embedded(self.compositor, camera, count, on_objects=True)
 
-    def terms(self, ours: Patches) -> dict[str, float]:
-        """Lower is better. Each set is centred on its own mean, which is most of its content."""
-        real, on_objects = self.real.features, ours.shares(self.compositor.categories) > MOSTLY
-        alike = _unit(ours.features, self._centre) @ _unit(real, real.mean(0)).T
+    def terms(self, rendered: Patches) -> dict[str, float]:
+        """Two cosine distances. Each set is centred first, as its mean is mostly content."""
+        real = self.real.features
+        on_objects = rendered.coverage(self.compositor.categories) > MIN_OBJECT_COVERAGE
+        cosine = _normalised(rendered.features, self._centre) @ _normalised(real, real.mean(0)).T
         return {
             # Real patches that no render resembles: it rises where variety collapses.
-            "uncovered": 1 - float(alike.max(0).mean()),
+            "uncovered": 1 - float(cosine.max(0).mean()),
             # Rendered objects that resemble nothing real.
-            "unlike": 1 - float(alike.max(1)[on_objects if on_objects.any() else ...].mean()),
+            "unlike": 1 - float(cosine.max(1)[on_objects if on_objects.any() else ...].mean()),
         }

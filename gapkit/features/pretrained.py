@@ -26,7 +26,7 @@ def check_known(name: str) -> None:
 
 
 def _cached(name: str) -> str | None:
-    """Weights fetched earlier: naming the file spares a request, which hangs when offline."""
+    """The path of weights downloaded earlier. Using it avoids a request, which hangs offline."""
     config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
     if not (config and config.hf_hub_id):
         return None
@@ -38,7 +38,7 @@ def _cached(name: str) -> str | None:
 
 
 class _CopyRecorder(TorchFunctionMode):
-    """Notes the tensors that weights are copied into, as timm passes over those a file lacks."""
+    """Records the tensors that weights are copied into, as timm silently skips missing ones."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,9 +52,8 @@ class _CopyRecorder(TorchFunctionMode):
 
 def _unfilled(backbone: nn.Module, filled: set[torch.Tensor]) -> list[str]:
     statistics = (pair for pair in backbone.named_buffers() if ".running_" in pair[0])
-    return [
-        name for name, values in (*backbone.named_parameters(), *statistics) if values not in filled
-    ]
+    tensors = (*backbone.named_parameters(), *statistics)
+    return [name for name, tensor in tensors if tensor not in filled]
 
 
 def load_pretrained(

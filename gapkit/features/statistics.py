@@ -44,7 +44,7 @@ def statistics(tiles: Tensor) -> Tensor:
 
 @torch.inference_mode()
 def picture_statistics(picture: np.ndarray, device: torch.device) -> np.ndarray:
-    """(5,) for one uint8 picture."""
+    """The five statistics of one uint8 image."""
     srgb = from_pictures(picture[None], device)
     if min(picture.shape[:2]) < 3:
         srgb = F.pad(srgb, (1, 1, 1, 1), mode="replicate")

@@ -1,4 +1,4 @@
-"""What a gap is made of, and what to change in the renderer, as far as the labels tell."""
+"""Comparing rendered and real objects class by class, to say what to change in the renderer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,126 +19,143 @@ from gapkit.features.extractor import ImageView
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.tasks.registry import task_of
 
-MOST_IMAGES, HINTED_FROM = 24, 8
-# Smaller differences are within what a few images differ by.
-LEAST_RATIO, LEAST_COUNT_RATIO, LEAST_LEVELS = 1.3, 1.5, 0.04
+MAX_IMAGES, MAX_HINT_IMAGES = 24, 8
+# Smaller differences are within the sampling noise of a few images.
+MIN_RATIO, MIN_COUNT_RATIO, MIN_LEVELS = 1.3, 1.5, 0.04
 HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
 
 
-def _beyond(ratio: float, least: float, more: str, less: str) -> str | None:
-    if 1 / least < ratio < least:
+def _excess(ratio: float, threshold: float, more: str, less: str) -> str | None:
+    """Such as "2.0x too large", or None if the ratio is near 1."""
+    if 1 / threshold < ratio < threshold:
         return None
     return f"{max(ratio, 1 / ratio):.1f}x too {more if ratio > 1 else less}"
 
 
-def _side(levels: float) -> str:
-    return "as bright" if abs(levels) < LEAST_LEVELS / 2 else "brighter" if levels > 0 else "darker"
+def _brightness_word(levels: float) -> str:
+    return "as bright" if abs(levels) < MIN_LEVELS / 2 else "brighter" if levels > 0 else "darker"
 
 
-def _appearance(ours: ColourStats, theirs: ColourStats) -> list[str]:
-    said, (own, real) = [], (float(look.difference.mean()) for look in (ours, theirs))
-    if abs(own - real) > LEAST_LEVELS and _side(own) != _side(real):
-        than = "as" if _side(own) == "as bright" else "than"
-        said.append(f"{_side(own)} {than} their surroundings where real ones are {_side(real)}")
-    elif abs(own - real) > 2 * LEAST_LEVELS:
-        said.append(f"too {'bright' if own > real else 'dark'} against their surroundings")
-    tint = theirs.difference - ours.difference
-    if np.ptp(tint) > 2 * LEAST_LEVELS:
+def _colour_findings(rendered: ColourStats, real: ColourStats) -> list[str]:
+    findings = []
+    rendered_level, real_level = (float(stats.difference.mean()) for stats in (rendered, real))
+    rendered_word, real_word = _brightness_word(rendered_level), _brightness_word(real_level)
+    excess = rendered_level - real_level
+    if abs(excess) > MIN_LEVELS and rendered_word != real_word:
+        than = "as" if rendered_word == "as bright" else "than"
+        findings.append(
+            f"{rendered_word} {than} their surroundings where real ones are {real_word}"
+        )
+    elif abs(excess) > 2 * MIN_LEVELS:
+        findings.append(f"too {'bright' if excess > 0 else 'dark'} against their surroundings")
+    tint = real.difference - rendered.difference
+    if np.ptp(tint) > 2 * MIN_LEVELS:
         angle = np.arctan2(3**0.5 * (tint[1] - tint[2]), 2 * tint[0] - tint[1] - tint[2])
-        said.append(f"of another colour (real ones are {HUES[round(angle / np.pi * 3) % 6]})")
-    return said
+        findings.append(f"of another colour (real ones are {HUES[round(angle / np.pi * 3) % 6]})")
+    return findings
 
 
-def _of_class(
+def _compare_class(
     renders: Sequence[Frame], real: Sequence[Frame], category: int
 ) -> tuple[dict, list[str]]:
-    ours, theirs = size_stats(renders, category), size_stats(real, category)
-    if not ours or not theirs:
-        return {}, [] if ours is theirs else [
-            f"missing from the sampled {'real images' if ours else 'renders'}"
-        ]
+    """One class's ratios of rendered to real, and its findings in words."""
+    rendered_size, real_size = size_stats(renders, category), size_stats(real, category)
+    if not rendered_size and not real_size:
+        return {}, []
+    if not rendered_size or not real_size:
+        return {}, [f"missing from the sampled {'real images' if rendered_size else 'renders'}"]
     figures: dict[str, Any] = {
-        "scale": ours.side / theirs.side,
-        "tallness": ours.tallness / theirs.tallness,
-        "count": ours.count / theirs.count,
+        "scale": rendered_size.side / real_size.side,
+        "tallness": rendered_size.tallness / real_size.tallness,
+        "count": rendered_size.count / real_size.count,
     }
-    amounts = task_of(real[0].labels).too_many_and_few
-    said = [
-        _beyond(figures["scale"], LEAST_RATIO, "large", "small"),
-        _beyond(figures["tallness"], LEAST_RATIO, "tall", "wide"),
-        _beyond(figures["count"], LEAST_COUNT_RATIO, *amounts),
+    findings = [
+        _excess(figures["scale"], MIN_RATIO, "large", "small"),
+        _excess(figures["tallness"], MIN_RATIO, "tall", "wide"),
+        _excess(figures["count"], MIN_COUNT_RATIO, *task_of(real[0].labels).too_many_and_few),
     ]
-    if (own := ColourStats.of(renders, category)) and (wanted := ColourStats.of(real, category)):
+    rendered_colour = ColourStats.of(renders, category)
+    if rendered_colour and (real_colour := ColourStats.of(real, category)):
         figures["against_surroundings"] = {
-            "renders": own.difference.tolist(),
-            "real": wanted.difference.tolist(),
+            "renders": rendered_colour.difference.tolist(),
+            "real": real_colour.difference.tolist(),
         }
-        said += _appearance(own, wanted)
-    return figures, list(filter(None, said))
+        findings += _colour_findings(rendered_colour, real_colour)
+    return figures, list(filter(None, findings))
 
 
-def _compared(
+def _compare_classes(
     renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Each class's renders over its photographs, and the same in words."""
-    first = task_of(real[0].labels).first_object
+    """Each class's ratios of rendered to real, and advice in words."""
+    task = task_of(real[0].labels)
     found, advice = {}, []
-    for category, name in list(enumerate(classes))[first:]:
-        found[name], said = _of_class(renders, real, category)
-        if said:
-            listed = f"{', '.join(said[:-1])}, and {said[-1]}" if len(said) > 1 else said[0]
+    for category, name in list(enumerate(classes))[task.first_object :]:
+        found[name], findings = _compare_class(renders, real, category)
+        if findings:
+            *others, last = findings
+            listed = f"{', '.join(others)}, and {last}" if others else last
             advice.append(f"rendered objects of class {name} are {listed}")
-    counts = {name: own["count"] for name, own in found.items() if own}
+    counts = {name: figures["count"] for name, figures in found.items() if figures}
     most, least = (pick(counts, key=counts.__getitem__, default="") for pick in (max, min))
-    if counts and (ratio := counts[most] / counts[least]) > LEAST_COUNT_RATIO:
-        advice.append(f"against {least}, renders hold {ratio:.1f}x too much of {most}")
+    if counts and (ratio := counts[most] / counts[least]) > MIN_COUNT_RATIO:
+        unit = "pixels" if task.pixel_exact else "boxes"
+        advice.append(
+            f"class balance: the ratio of {most} {unit} to {least} {unit} is {ratio:.1f} times "
+            "as high in the renders as in the real images"
+        )
     return {"classes": found, "advice": advice}
 
 
 def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> list[str]:
-    """For each class that the working size shrinks to a few pixels."""
-    large = [one for one in spaced(real, HINTED_FROM) if max(one.size) > 1.5 * size]
+    """Suggest `--tile` for each class whose objects are only a few pixels wide at this size."""
+    large = [example for example in spaced(real, MAX_HINT_IMAGES) if max(example.size) > 1.5 * size]
     read = parallel_map(catch_bad_file(partial(load_frame, long_side=size)), large)
-    frames = [one for one in read if isinstance(one, Frame)]
+    frames = [frame for frame in read if isinstance(frame, Frame)]
     if not frames:
         return []
     task = task_of(frames[0].labels)
     return [
-        f"real objects of class {name} come out {build.side:.0f} pixels wide at size {size}; "
-        "--tile keeps their own resolution"
+        f"real objects of class {name} are only {stats.side:.0f} pixels wide at size {size}; "
+        "--tile keeps their native resolution"
         for category, name in list(enumerate(classes))[task.first_object :]
-        if (build := size_stats(frames, category)) and build.side < task.min_side_px
+        if (stats := size_stats(frames, category)) and stats.side < task.min_side_px
     ]
 
 
 def by_class(
-    renders: Dataset, shots: list[ImageView], real: Dataset, size: int, tile: bool
+    renders: Dataset, views: list[ImageView], real: Dataset, size: int, tile: bool
 ) -> dict[str, Any]:
-    """Nothing without labels on both sides. With a recipe, of the renders as its scenes are."""
+    """Compare the objects of each class, after any scene. Empty unless both sets have labels."""
     if not (with_labels := real.labelled()) or not renders.labelled():
         return {}
-    chosen = {shot.sample.path: shot for shot in shots[:MOST_IMAGES]}
-    if not any(shot.compositor for shot in shots):  # A scene needs the other renders' labels too.
-        renders = replace(renders, samples=[one for one in renders.samples if one.path in chosen])
+    chosen = {view.sample.path: view for view in views[:MAX_IMAGES]}
+    if not any(view.compositor for view in views):  # A scene needs the other renders' labels too.
+        renders = replace(
+            renders, samples=[sample for sample in renders.samples if sample.path in chosen]
+        )
     labelled = [sample for sample in real.samples if sample.name in with_labels]
-    found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MOST_IMAGES)])]])
-    [[ours], [theirs]] = found.examples
-    compositor = SceneCompositor(ours, found.classes, size)
+    found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MAX_IMAGES)])]])
+    [[render_examples], [real_examples]] = found.examples
+    compositor = SceneCompositor(render_examples, found.classes, size)
 
-    def staged(example: Example) -> Frame:
-        shot = chosen[example.sample.path]
-        scene = shot.camera.scene_for(shot.key).for_classes(found)
-        return compositor.for_sample(shot.sample).compose(shot.sample, scene, shot.key)
+    def compose(example: Example) -> Frame:
+        view = chosen[example.sample.path]
+        scene = view.camera.scene_for(view.key).for_classes(found)
+        return compositor.for_sample(view.sample).compose(view.sample, scene, view.key)
 
-    rendered = parallel_map(
-        catch_bad_file(staged), [one for one in ours if one.sample.path in chosen]
-    )
+    sampled = [example for example in render_examples if example.sample.path in chosen]
+    composed = parallel_map(catch_bad_file(compose), sampled)
     if tile:
-        tiles = one_tile_each([one.sample for one in theirs], size, 0)
-        theirs = [tile_of(one, own.window) for one, own in zip(theirs, tiles, strict=True)]
-    photographed = parallel_map(catch_bad_file(partial(load_frame, long_side=size)), theirs)
-    sides = [[one for one in side if isinstance(one, Frame)] for side in (rendered, photographed)]
-    if not all(sides):
+        tiles = one_tile_each([example.sample for example in real_examples], size, 0)
+        pairs = zip(real_examples, tiles, strict=True)
+        real_examples = [tile_of(example, sample.window) for example, sample in pairs]
+    loaded = parallel_map(catch_bad_file(partial(load_frame, long_side=size)), real_examples)
+    render_frames, real_frames = (
+        [frame for frame in results if isinstance(frame, Frame)] for results in (composed, loaded)
+    )
+    if not render_frames or not real_frames:
         return {}
-    compared = _compared(sides[0], sides[1], found.classes)
-    return compared | {"advice": compared["advice"] + tiling_hints(theirs, found.classes, size)}
+    compared = _compare_classes(render_frames, real_frames, found.classes)
+    hints = tiling_hints(real_examples, found.classes, size)
+    return compared | {"advice": compared["advice"] + hints}

@@ -9,16 +9,16 @@ import numpy as np
 from gapkit.features.feature_set import MIN_FOR_VERDICT, Features
 from gapkit.runs.parallel import parallel_map
 
-# With a handful of images, spreads are drawn towards these shares of the typical value.
+# With few images, spreads are shrunk towards a prior: these shares of the typical value.
 PRIOR_STATISTIC_SHARE, PRIOR_EMBEDDING_SHARE, PRIOR_IMAGES = 0.15, 0.3, 3
-# In 8-bit levels. A set without any spread, such as grey images in saturation, still has a unit.
-LEAST_SPREAD = np.array([0.25, 0.25, 0.25, 0.05, 0.01])
+# In 8-bit levels. Avoids dividing by zero, as the saturation of grey images would.
+MIN_SPREAD = np.array([0.25, 0.25, 0.25, 0.05, 0.01])
 RESAMPLES = 200
 
 
 @lru_cache
 def _transport(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """On a line the best plan pairs ranks, whatever the values: which ranks, and with what mass."""
+    """The 1-D optimal transport plan, which depends only on sizes: paired ranks, and masses."""
     edges = np.union1d(np.arange(n + 1) * m, np.arange(m + 1) * n)
     return edges[:-1] // m, edges[:-1] // n, (np.diff(edges) / (n * m)).astype(np.float32)
 
@@ -30,10 +30,10 @@ def _sorted_rows(columns: np.ndarray) -> np.ndarray:
 
 
 def wasserstein(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """W1 for each column of (n, d) and (m, d).
+    """The 1-D Wasserstein distance (W1) for each column of (n, d) and (m, d).
 
-    It equals POT's, which the fit uses for its gradient. One plan for all columns and resamples
-    is what makes intervals affordable, and POT would import torch.
+    It equals POT's, which the fit uses for its gradient. Sharing one plan between all columns and
+    resamples makes the bootstrap affordable, and POT would import torch.
     """
     ranks, other_ranks, mass = _transport(len(first), len(second))
     moves = _sorted_rows(first).take(ranks, axis=1)
@@ -48,11 +48,11 @@ def _shrunk(values: np.ndarray, prior: np.ndarray | float, images: int) -> np.nd
 
 def _statistic_spread(statistics: np.ndarray, images: int) -> np.ndarray:
     prior = PRIOR_STATISTIC_SHARE * statistics.mean(0)
-    return np.maximum(_shrunk(statistics, prior, images), LEAST_SPREAD)
+    return np.maximum(_shrunk(statistics, prior, images), MIN_SPREAD)
 
 
 def units(real: Features) -> np.ndarray:
-    """What each of the seven terms is divided by."""
+    """The real set's spread in each of the seven terms, by which that term is divided."""
     typical = float(np.sqrt(np.square(real.embeddings).mean()))
     spread = _shrunk(real.embeddings, PRIOR_EMBEDDING_SHARE * typical, real.images)
     spread = np.maximum(spread, 1e-3 * typical + 1e-12)
@@ -76,36 +76,46 @@ def combine(gaps: Sequence[float] | np.ndarray) -> np.ndarray:
 class Comparison:
     raw: np.ndarray  # (7,)
     terms: np.ndarray  # (7,), normalised
-    resampled: np.ndarray  # (resamples, 7): the terms, with both sets drawn again
-    floor: np.ndarray  # (resamples, 7): the terms between two draws from the real set
+    resampled: np.ndarray  # (resamples, 7): the terms between bootstrap resamples of both sets
+    floor: np.ndarray  # (resamples, 7): the terms between two resamples of the real set
 
 
 def compare(synthetic: Features, real: Features) -> Comparison:
+    """The seven terms, with bootstrap samples of them and of their floor."""
     n, m = len(synthetic.statistics), len(real.statistics)
     raw, unit = raw_terms(synthetic, real), units(real)
-    # Each dimension is sorted on its own, which is fastest where its values lie together.
-    sets = [(one, np.array(one.embeddings.T, order="C")) for one in (synthetic, real)]
+    # Dimension-major copies, as each dimension is sorted separately.
+    sets = [
+        (features, np.array(features.embeddings.T, order="C")) for features in (synthetic, real)
+    ]
 
     def resample(seed: int) -> list[np.ndarray]:
         rng = np.random.default_rng(seed)
 
-        def drawn(features: Features, by_dimension: np.ndarray, count: int) -> Features:
+        def bootstrap(features: Features, by_dimension: np.ndarray, count: int) -> Features:
             rows = rng.integers(len(features.statistics), size=count)
             embeddings = by_dimension.take(rows, axis=1).T
             return Features(features.statistics[rows], embeddings, features.images)
 
-        renders, again, other = drawn(*sets[0], n), drawn(*sets[1], m), drawn(*sets[1], n)
-        return [raw_terms(renders, again) / units(again), raw_terms(other, again) / unit]
+        renders, photographs, more_photographs = (
+            bootstrap(*sets[0], n),
+            bootstrap(*sets[1], m),
+            bootstrap(*sets[1], n),
+        )
+        return [
+            raw_terms(renders, photographs) / units(photographs),
+            raw_terms(more_photographs, photographs) / unit,
+        ]
 
     resampled, floor = np.stack(list(parallel_map(resample, range(RESAMPLES))), axis=1)
     if real.images < MIN_FOR_VERDICT:
-        # Crops of one image differ less than images do, so take normal images of the prior spread.
-        chance = np.abs(np.random.default_rng(0).normal(0, (2 / real.images) ** 0.5, floor.shape))
-        floor = np.maximum(floor, chance)
+        # Crops of one image vary less than images do, so simulate images with the prior's spread.
+        simulated = np.random.default_rng(0).normal(0, (2 / real.images) ** 0.5, floor.shape)
+        floor = np.maximum(floor, np.abs(simulated))
     return Comparison(raw, raw / unit, resampled, floor)
 
 
 def interval(value: float, resampled: np.ndarray) -> tuple[float, float]:
-    """95%, about the value itself: resampling adds distance of its own."""
+    """The 95% bootstrap interval, re-centred on `value`, as resampling biases distances up."""
     low, middle, high = np.quantile(resampled, [0.025, 0.5, 0.975])
     return max(0.0, float(value + low - middle)), float(value + high - middle)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -27,21 +28,21 @@ from gapkit.runs.progress import SILENT, Progress
 def _grouped(
     domains: dict[str, Dataset], table: Metadata, columns: Sequence[str]
 ) -> dict[str, Dataset]:
+    """Split each domain into one for each combination of values in these metadata columns."""
     groups: dict[str, Dataset] = {}
-    for typed, folder in domains.items():
-        keys = table.keys(folder.samples, columns)
+    for name, dataset in domains.items():
+        keys = table.keys(dataset.samples, columns)
         for sample in sorted(keys, key=keys.__getitem__):
             values = ", ".join(map("=".join, zip(columns, keys[sample], strict=True)))
-            groups.setdefault(f"{typed} [{values}]", replace(folder, samples=[])).samples.append(
-                sample
-            )
+            group = groups.setdefault(f"{name} [{values}]", replace(dataset, samples=[]))
+            group.samples.append(sample)
     return groups
 
 
-def _may_advise(shot: ImageView, root: Path) -> bool:
+def _may_advise(view: ImageView, root: Path) -> bool:
     """A report must not suggest labelling or imitating a test image."""
     inner = root.parent if only_images(root.name) else root
-    return not shot.sample.is_test and split_of([inner.name]) not in ("val", "test")
+    return not view.sample.is_test and split_of([inner.name]) not in ("val", "test")
 
 
 def measure(
@@ -59,11 +60,39 @@ def measure(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Measurement:
-    """Measure the gap at a long side of `size`, on at most `limit` images a folder (0 for all).
+    """Measure the domain gap between renders and each folder of real images.
 
-    With a recipe, the renders are measured as `apply` would write them with the same seed.
-    With `tile` or a recipe for tiles, each image gives one tile at its own resolution.
-    With `metadata`, the real images that share their values in the columns `by` are a domain.
+    The gap is the mean of seven distances, in units of the real images' spread: brightness,
+    contrast, saturation, sharpness, noise, and two between backbone embeddings. No labels are
+    needed. If both sets have them, the objects are also compared class by class.
+
+    Args:
+        synthetic: A folder of renders.
+        *real: One or more folders of real images. Each is a domain.
+        recipe: A recipe file, a search's run folder, or a `Recipe`. The renders are then measured
+            as `apply` would write them with the same seed. By default they are not augmented.
+        metadata: A CSV file with a row for each real image, for `by`.
+        by: Columns of `metadata`. The real images that share their values form a domain.
+        size: The long side in pixels, or the side of a tile. By default the recipe's, or 416.
+        tile: Measure one tile of each image at native resolution. A recipe for tiles implies it.
+        limit: The most images to sample from each domain and from the renders. 0 takes all.
+        seed: Fixes which images and tiles are sampled, and the recipe's random draws.
+        backbone: The name of the timm model that embeds the images. By default DINOv2-S.
+        weights: A local weights file for it. By default timm's are downloaded once.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`. The default, `auto`, takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The combined gap, and each domain's gap with its terms, floor and diagnosis.
+
+    Raises:
+        GapkitError: If a folder has no readable image, the recipe is for another size or kind of
+            render, or the backbone's weights cannot be loaded.
+
+    Example:
+        >>> measured = gapkit.measure("renders", "photographs", size=64, limit=8)
+        >>> measured.gap > measured.floor
+        True
     """
     recipe = None if recipe is None else Recipe.load(recipe, progress)
     size = working_size_of([recipe] if recipe else [], size)
@@ -72,27 +101,27 @@ def measure(
     check_between("seed", seed, 0, 2**63)
     renders = recipe.renders(synthetic) if recipe else Dataset.open(synthetic, prefer_linear=True)
     domains = open_domains(real)
-    for folder in [renders, *domains.values()]:
-        folder.describe(progress)
+    for dataset in [renders, *domains.values()]:
+        dataset.describe(progress)
 
-    roots = [folder.root for folder in domains.values()]
+    roots = [dataset.root for dataset in domains.values()]
     names = dict(zip(roots, domain_names(roots), strict=True))
-    every = [sample for folder in domains.values() for sample in folder.samples]
-    if table := read_metadata(metadata, every, by=by):
+    real_samples = [sample for dataset in domains.values() for sample in dataset.samples]
+    if table := read_metadata(metadata, real_samples, by=by):
         domains = _grouped(domains, table, [by] if isinstance(by, str) else by)
 
-    def sampled(folder: Dataset) -> list[Sample]:
-        drawn = shuffled(folder.samples, seed)[: limit or None]
+    def sampled(dataset: Dataset) -> list[Sample]:
+        drawn = shuffled(dataset.samples, seed)[: limit or None]
         return one_tile_each(drawn, size, seed) if tile else drawn
 
-    # One list of shots for the renders, or one for each domain's camera; then one for each domain.
+    # The renders come first: one list of views, or one for each domain's camera. Then each domain.
     if recipe:
         sets = []
-        for root in (folder.root for folder in domains.values()):
-            own = recipe.for_domain(names[root], root)
-            sets.append(ImageView.through(own, renders, sampled(renders), seed))
+        for root in (dataset.root for dataset in domains.values()):
+            domain_recipe = recipe.for_domain(names[root], root)
+            sets.append(ImageView.through(domain_recipe, renders, sampled(renders), seed))
             if len(recipe.cameras) > 1:
-                progress.say(f"{root}: against the camera {' and '.join(own.cameras)}")
+                progress.say(f"{root}: against the camera {' and '.join(domain_recipe.cameras)}")
     else:
         sets = [[ImageView.plain(sample) for sample in sampled(renders)]]
     folders = [os.fspath(synthetic)] * len(sets) + list(domains)
@@ -100,36 +129,35 @@ def measure(
         sets.append([ImageView.plain(sample) for sample in samples])
 
     extractor = FeatureExtractor(size, backbone, weights, device)
-    described = iter(extractor.describe([shot for shots in sets for shot in shots], progress))
+    extracted = iter(extractor.extract([view for views in sets for view in views], progress))
     features, skipped = [], dict[str, None]()
-    for number, (folder_name, shots) in enumerate(zip(folders, sets, strict=True)):
-        results = [next(described) for _ in shots]
-        if not (kept := distinct_views(shots, results)):
+    for number, (folder_name, views) in enumerate(zip(folders, sets, strict=True)):
+        results = [next(extracted) for _ in views]
+        if not (kept := distinct_views(views, results)):
             raise GapkitError(f"{folder_name}: no image could be read; {results[0]}")
         bad = [str(result) for result in results if isinstance(result, BadFile)]
         skipped |= dict.fromkeys(bad)
-        if repeats := len(shots) - len(bad) - len(kept):
-            progress.say(
-                f"{folder_name}: {repeats} images repeat another picture, and are left out"
-            )
-        features.append(extractor.pooled(kept, number >= len(sets) - len(domains), progress))
+        if duplicates := len(views) - len(bad) - len(kept):
+            progress.say(f"{folder_name}: {duplicates} images are duplicates, and are left out")
+        is_real = number >= len(sets) - len(domains)
+        features.append(extractor.pooled(kept, is_real, progress))
     for line in skipped:
         progress.say(f"skipped {line}")
 
     of_renders, of_real = features[: -len(domains)], features[-len(domains) :]
     of_renders *= 1 if recipe else len(domains)
     pairs = dict(zip(domains, zip(of_renders, of_real, strict=True), strict=True))
-    shown_plain = [*domains.values()] if recipe else [renders, *domains.values()]
-    mapped = any(sample.linear for folder in shown_plain for sample in folder.samples)
+    without_recipe = [*domains.values()] if recipe else [renders, *domains.values()]
+    mapped = any(sample.linear for dataset in without_recipe for sample in dataset.samples)
     tone_mapping = TONE_MAPPING if mapped else None
     examples = {
-        name: real_side.only(lambda shot, root=domains[name].root: _may_advise(shot, root))  # type: ignore[misc]
+        name: real_side.only(partial(_may_advise, root=domains[name].root))
         for name, (_, real_side) in pairs.items()
     }
     result = Measurement.of(pairs, size, examples)
-    for (name, folder), shots in zip(domains.items(), cycle(sets[: -len(domains)])):
+    for (name, dataset), views in zip(domains.items(), cycle(sets[: -len(domains)])):
         try:
-            found = diagnosis.by_class(renders, shots, folder, size, tile)
+            found = diagnosis.by_class(renders, views, dataset, size, tile)
             result.domains[name].diagnosis.update(found)
         except GapkitError as error:  # A gap needs no labels.
             progress.say(f"{name}: no diagnosis by class: {error}")

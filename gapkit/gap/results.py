@@ -20,23 +20,52 @@ def _named(values: np.ndarray) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class DomainGap:
-    """The renders against one real domain. Terms are in units of the real set's spread."""
+    """The gap between the renders and one real domain.
 
-    gap: float  # the mean of the terms
+    The seven terms are `brightness`, `contrast`, `saturation`, `sharpness`, `noise`,
+    `embedding_w1` and `centroid`.
+
+    Attributes:
+        gap: The mean of `terms`.
+        interval: Its 95% bootstrap interval.
+        floor: The gap between two samples of the real set, at these sample sizes.
+        terms: Each term's distance, in units of the real set's spread.
+        raw: Each term's distance before that division. The first five are in 8-bit levels.
+        term_intervals: Each term's 95% interval.
+        term_floors: Each term's floor.
+        renders: The number of distinct renders that were measured.
+        real_images: The number of distinct real images that were measured.
+        conclusive: False if either number is under 8, which is too few for a verdict.
+        verdict: A sentence that compares the gap with its floor.
+        findings: The terms that are significantly above their floors, in words, largest first.
+        diagnosis: `camera` and `content` are the parts of the gap from the five statistics and
+            from the two embedding terms. If both sets have labels, `classes` holds each class's
+            ratios of rendered to real objects, and `advice` says what to change in the renderer.
+
+    Example:
+        >>> measured = gapkit.measure("renders", "photographs", size=64, limit=8)
+        >>> domain = measured.domains["photographs"]
+        >>> domain.real_images, domain.conclusive
+        (8, True)
+        >>> domain.terms["brightness"] > domain.term_floors["brightness"]
+        True
+    """
+
+    gap: float
     interval: Interval
-    floor: float  # the gap between two samples of the real set, at these sample sizes
+    floor: float
     terms: dict[str, float]
     raw: dict[str, float]
     term_intervals: dict[str, Interval]
     term_floors: dict[str, float]
     renders: int
     real_images: int
-    conclusive: bool  # false with too few images for a verdict
+    conclusive: bool
     verdict: str
     findings: list[str]
-    # `camera` and `content`, which add up to the gap, and what the labels show of each class.
     diagnosis: dict[str, Any]
-    features: tuple[Features, Features] = field(repr=False, compare=False)  # renders, and real
+    # For the report: the features of the renders and of the real images.
+    features: tuple[Features, Features] = field(repr=False, compare=False)
     # The real images that a report may show and advise on. None of them is a test image.
     examples: Features = field(repr=False, compare=False)
 
@@ -71,24 +100,37 @@ class DomainGap:
         )
 
     def to_dict(self) -> dict:
-        entries = deepcopy(
-            {
-                name: value
-                for name, value in vars(self).items()
-                if name not in ("features", "examples")
-            }
-        )
+        """Return the fields as `--json` prints them, with the seven terms at the top level."""
+        for_report = ("features", "examples")
+        entries = deepcopy({k: v for k, v in vars(self).items() if k not in for_report})
         return entries.pop("terms") | entries
 
 
 @dataclass(frozen=True)
 class Measurement:
-    gap: float  # halfway between the mean domain and the worst one
+    """What `measure` found.
+
+    Attributes:
+        gap: The combined gap: halfway between the mean over the domains and the worst domain.
+        interval: Its 95% bootstrap interval.
+        floor: The domains' floors, combined in the same way. No recipe can be expected to beat it.
+        domains: Each domain's gap, keyed by its folder as it was given.
+        size: The working size in pixels.
+        tone_mapping: `auto-srgb` if linear images were measured without a recipe, else None.
+        skipped: A line for each image that could not be read, with the cause.
+
+    Example:
+        >>> measured = gapkit.measure("renders", "photographs", size=64, limit=8)
+        >>> list(measured.domains), measured.size, measured.skipped
+        (['photographs'], 64, [])
+    """
+
+    gap: float
     interval: Interval
     floor: float
-    domains: dict[str, DomainGap]  # under each folder as it was typed
+    domains: dict[str, DomainGap]
     size: int
-    tone_mapping: str | None = None  # how linear images were shown, where no recipe said
+    tone_mapping: str | None = None
     skipped: list[str] = field(default_factory=list)
 
     @classmethod
@@ -98,7 +140,7 @@ class Measurement:
         size: int,
         examples: Mapping[str, Features],
     ) -> "Measurement":
-        """From the features of the renders and of the real images, for each domain."""
+        """Compare each domain's pair of features: the renders', and the real images'."""
         compared = {name: compare(*pair) for name, pair in pairs.items()}
         domains = {
             name: DomainGap.of(*pairs[name], compared[name], examples[name]) for name in pairs
@@ -109,4 +151,5 @@ class Measurement:
         return cls(gap, interval(gap, resampled), floor, domains, size)
 
     def to_dict(self) -> dict:
+        """Return the fields as `--json` prints them."""
         return vars(self) | {"domains": {k: domain.to_dict() for k, domain in self.domains.items()}}

@@ -13,36 +13,36 @@ WORDS = {
     "sharpness": ("sharp", "sharper", "softer"),
     "noise": ("noisy", "noisier", "less noisy"),
 }
-# A term matters if chance gives as much less than once in 20 over all seven, and it is not tiny.
-CHANCE_QUANTILE, LEAST_THAT_MATTERS = 0.993, 0.2
+# A term is reported if it is significant at 5%, corrected for seven tests, and is not tiny.
+SIGNIFICANCE_QUANTILE, MIN_REPORTED_TERM = 0.993, 0.2
 
 
-def _how(name: str, renders: np.ndarray, real: np.ndarray, raw: float) -> str:
-    ours, theirs = float(renders.mean()), float(real.mean())
-    if abs(ours - theirs) < raw / 2:
+def _describe(name: str, renders: np.ndarray, real: np.ndarray, raw: float) -> str:
+    render_mean, real_mean = float(renders.mean()), float(real.mean())
+    if abs(render_mean - real_mean) < raw / 2:
         return f"renders vary {'more' if renders.std() > real.std() else 'less'} in {name}"
     adjective, more, less = WORDS[name]
-    side = more if ours > theirs else less
-    if min(ours, theirs) < 0.01 * max(ours, theirs):
-        how = f"far {side}"
-    elif ours >= 1.5 * theirs:
-        how = f"{ours / theirs:.1f} times as {adjective}"
+    comparative = more if render_mean > real_mean else less
+    if min(render_mean, real_mean) < 0.01 * max(render_mean, real_mean):
+        how = f"far {comparative}"
+    elif render_mean >= 1.5 * real_mean:
+        how = f"{render_mean / real_mean:.1f} times as {adjective}"
     else:
-        how = f"{abs(ours / theirs - 1):.0%} {side}"
-    return f"renders are {how} ({ours:.3g} against {theirs:.3g})"
+        how = f"{abs(render_mean / real_mean - 1):.0%} {comparative}"
+    return f"renders are {how} ({render_mean:.3g} against {real_mean:.3g})"
 
 
 def findings(synthetic: Features, real: Features, comparison: Comparison) -> list[str]:
-    """The terms that stand above the floor, largest first."""
-    chance = np.quantile(comparison.floor, CHANCE_QUANTILE, axis=0)
-    matters = comparison.terms > np.maximum(chance, LEAST_THAT_MATTERS)
-    found = [
-        (comparison.terms[i], _how(name, synthetic.statistics[:, i], real.statistics[:, i], raw))
-        for i, (name, raw) in enumerate(zip(STATISTICS, comparison.raw, strict=False))
-        if matters[i]
-    ]
-    if matters[len(STATISTICS) :].any():
-        content = "the backbone tells the sets apart; what a camera leaves of that is content"
+    """A sentence for each term that is significantly above its floor, largest first."""
+    threshold = np.quantile(comparison.floor, SIGNIFICANCE_QUANTILE, axis=0)
+    significant = comparison.terms > np.maximum(threshold, MIN_REPORTED_TERM)
+    found = []
+    for i, name in enumerate(STATISTICS):
+        if significant[i]:
+            columns = synthetic.statistics[:, i], real.statistics[:, i]
+            found.append((comparison.terms[i], _describe(name, *columns, comparison.raw[i])))
+    if significant[len(STATISTICS) :].any():
+        content = "the embeddings differ; any part that a camera cannot fix is scene content"
         found.append((comparison.terms[len(STATISTICS) :].mean(), content))
     return [sentence for _, sentence in sorted(found, reverse=True)]
 

@@ -1,4 +1,4 @@
-"""The pages of `measure` and `search`."""
+"""The report pages of `measure` and `search`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -13,74 +13,75 @@ from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.runs.parallel import parallel_map
 from gapkit.searches.results import SearchResult
 
-SHOWN, MOST_POINTS, MOST_DOMAINS = 6, 300, 6
+SHOWN, MAX_POINTS, MAX_DOMAINS = 6, 300, 6
 REAL = "real"
 
 
 def polygon_area(radii: Sequence[float]) -> float:
-    """Of a radar plot, as arXiv 2607.28796 sums its terms up."""
+    """The area of a radar plot, by which arXiv 2607.28796 summarises its terms."""
     return float(np.sin(2 * np.pi / len(radii)) / 2 * np.dot(radii, np.roll(radii, 1)))
 
 
-def _thumbnail(shot: ImageView, size: int) -> dict[str, str]:
-    pixels = shot.read(size)
-    if shot.camera.stages or pixels.dtype != np.uint8:
+def _thumbnail(view: ImageView, size: int) -> dict[str, str]:
+    pixels = view.read(size)
+    if view.camera.stages or pixels.dtype != np.uint8:
         import torch
 
         from gapkit.augment.camera.pipeline import apply_camera
 
-        pixels = apply_camera(pixels, shot.camera, shot.key, torch.device("cpu"))
-    return picture(pixels, shot.sample.path.name)
+        pixels = apply_camera(pixels, view.camera, view.key, torch.device("cpu"))
+    return picture(pixels, view.sample.path.name)
 
 
-def _thumbnails(shots: Sequence[ImageView], size: int) -> list[dict[str, str]]:
-    return list(parallel_map(partial(_thumbnail, size=size), shots[:SHOWN]))
+def _thumbnails(views: Sequence[ImageView], size: int) -> list[dict[str, str]]:
+    return list(parallel_map(partial(_thumbnail, size=size), views[:SHOWN]))
 
 
-def _map(sets: Mapping[str, Features]) -> dict[str, list]:
-    """On the two main axes of all the embeddings."""
-    points = {name: one.embeddings[:MOST_POINTS] for name, one in sets.items()}
-    centre = (every := np.vstack(list(points.values()))).mean(0)
-    axes = np.linalg.eigh((every - centre).T @ (every - centre))[1][:, :-3:-1]
+def _project(sets: Mapping[str, Features]) -> dict[str, list]:
+    """Project the embeddings of all sets on to their first two principal components."""
+    points = {name: features.embeddings[:MAX_POINTS] for name, features in sets.items()}
+    stacked = np.vstack(list(points.values()))
+    centre = stacked.mean(0)
+    axes = np.linalg.eigh((stacked - centre).T @ (stacked - centre))[1][:, :-3:-1]
     return {
-        name: ((own - centre) @ axes).astype(float).round(2).tolist()
-        for name, own in points.items()
+        name: ((embeddings - centre) @ axes).astype(float).round(2).tolist()
+        for name, embeddings in points.items()
     }
 
 
 def _worst_covered(renders: Features, real: Features) -> list[ImageView]:
-    ours, theirs = renders.embeddings[:2048], real.embeddings
-    nearest = (np.square(ours).sum(1) - 2 * theirs @ ours.T).min(1) + np.square(theirs).sum(1)
+    """The real images, from the furthest from its nearest render to the closest."""
+    keys, queries = renders.embeddings[:2048], real.embeddings
+    nearest = (np.square(keys).sum(1) - 2 * queries @ keys.T).min(1) + np.square(queries).sum(1)
     return [real.shots[n] for n in np.argsort(-nearest)]
 
 
 def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[Section]:
-    """`gaps` holds the renders against one domain, and may also hold them through a recipe."""
+    """One domain's figures. `gaps` holds the plain renders' gap, and perhaps the recipe's."""
     last = list(gaps.values())[-1]
-    (renders, real), seen = last.features, {name: gap.features[0] for name, gap in gaps.items()}
+    renders, real = last.features
+    render_sets = {name: gap.features[0] for name, gap in gaps.items()}
     # The photographs come first, so that they have one colour in every figure.
-    sets = {REAL: real} | seen
-    rows = {
-        name: _thumbnails(one.shots, size)
-        for name, one in (seen | {REAL: last.examples if last.examples.images else real}).items()
-    }
+    sets = {REAL: real} | render_sets
+    shown = render_sets | {REAL: last.examples if last.examples.images else real}
+    rows = {name: _thumbnails(features.shots, size) for name, features in shown.items()}
     yield Section(f"Side by side{where}", "A sample of each set.", PICTURES, {"rows": rows})
     terms = {"floor": last.term_floors} | {name: gap.terms for name, gap in gaps.items()}
-    radii = {name: [own[term] for term in TERMS] for name, own in terms.items()}
-    series = {f"{name} (area {polygon_area(own):.3g})": own for name, own in radii.items()}
-    text = "Each term in units of the real images' spread. The floor is real against real."
+    radii = {name: [values[term] for term in TERMS] for name, values in terms.items()}
+    series = {f"{name} (area {polygon_area(radii[name]):.3g})": radii[name] for name in radii}
+    text = "Each term in units of the real images' spread. The floor compares two real samples."
     yield Section(f"The seven terms{where}", text, "radar", {"terms": TERMS, "series": series})
     panels = {
         statistic: {
-            name: one.statistics[:2048, n].astype(float).round(3).tolist()
-            for name, one in sets.items()
+            name: features.statistics[:2048, n].astype(float).round(3).tolist()
+            for name, features in sets.items()
         }
         for n, statistic in enumerate(STATISTICS)
     }
     text = "The share of the images at each value, in 8-bit levels."
     yield Section(f"Each statistic{where}", text, "distributions", {"panels": panels})
-    text = "Images that the backbone finds alike lie together. What a camera leaves is content."
-    yield Section(f"The embedding map{where}", text, "scatter", {"series": _map(sets)})
+    text = "PCA of the backbone's embeddings. A separation that no camera removes is scene content."
+    yield Section(f"The embedding map{where}", text, "scatter", {"series": _project(sets)})
     if last.examples.images:
         text = "These lie furthest from their nearest render. Render more like them, or label them."
         worst = {"rows": {"": _thumbnails(_worst_covered(renders, last.examples), size)}}
@@ -92,10 +93,10 @@ def _by_domain(sets: Mapping[str, Measurement]) -> Iterator[Section]:
     names = sorted(last.domains, key=lambda name: -last.domains[name].gap)
     if len(names) > 1:
         rows = [(name, last.domains[name].gap, *last.domains[name].interval) for name in names]
-        text = f"With 95% intervals. The {min(len(names), MOST_DOMAINS)} widest follow in detail."
+        text = f"With 95% intervals. The {min(len(names), MAX_DOMAINS)} largest follow in detail."
         yield Section("The gap to each domain", text, "intervals", {"rows": rows, "x": "gap"})
-    for name in names[:MOST_DOMAINS]:
-        gaps = {kind: one.domains[name] for kind, one in sets.items()}
+    for name in names[:MAX_DOMAINS]:
+        gaps = {kind: measurement.domains[name] for kind, measurement in sets.items()}
         yield from _sections(gaps, last.size, f": {name}" * (len(names) > 1))
 
 
@@ -114,9 +115,8 @@ def of_measurement(result: Measurement) -> Page:
 def _ranges(name: str, camera: Camera) -> Iterator[list[str]]:
     stages = dict(camera.stages)
     for kind, scene in camera.scenes.items():
-        stages |= {
-            f"{kind}: {name or stage}": found for (stage, name), found in scene.stages.items()
-        }
+        for (stage_name, category), stage in scene.stages.items():
+            stages[f"{kind}: {category or stage_name}"] = stage
     for title, stage in stages.items():
         spans = {
             key: " to ".join(f"{end:g}" for end in dict.fromkeys(ends))
@@ -132,11 +132,11 @@ def of_search(result: SearchResult) -> Page:
         verdict.append(f"{name}: on {seen}, the recipe takes the gap {change}. {after.verdict}")
         verdict += _advice(after)
     sections = list(_by_domain({"renders": result.before, "through the recipe": result.after}))
-    ticks, series = list(dict.fromkeys(one.stage for one in result.stages)), dict[str, list]()
-    for one in result.stages:
-        series.setdefault(one.camera, []).append((ticks.index(one.stage), one.loss, 0))
+    ticks, series = list(dict.fromkeys(step.stage for step in result.stages)), dict[str, list]()
+    for step in result.stages:
+        series.setdefault(step.camera, []).append((ticks.index(step.stage), step.loss, 0))
     data = {"ticks": ticks, "series": series, "x": "", "y": "loss"}
-    text = "On the search's own batch, so it flatters."
+    text = "Measured on the images that the search fitted to, so it is optimistic."
     sections.append(Section("Loss by stage", text, "curves", data))
     rows = [row for name, camera in result.recipe.cameras.items() for row in _ranges(name, camera)]
     table = [["camera", "stage", "share of images", "ranges"], *rows]

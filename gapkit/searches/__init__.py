@@ -1,1 +1,1 @@
-"""The staged search for a camera."""
+"""Searching for a recipe: a scene and a camera for each real domain."""

@@ -15,10 +15,10 @@ from gapkit.runs.progress import Progress
 
 @dataclass(frozen=True)
 class SearchData:
-    compositor: SceneCompositor  # the searched renders
-    photographs: list[Example]  # every searched one, without its labels
-    labelled: list[Example]
-    aliases: dict[str, str]  # what the renders alone call each class
+    compositor: SceneCompositor  # of the searched renders
+    photographs: list[Example]  # all the searched ones, without their labels
+    labelled: list[Example]  # those that have labels, with them
+    aliases: dict[str, str]  # each class's name in the renders alone
 
     @classmethod
     def of(
@@ -28,21 +28,21 @@ class SearchData:
         size: int,
         progress: Progress,
     ) -> "SearchData":
-        """A search needs no labels, so those that cannot be used are named and left out."""
-        sides = [
-            replace(whole, samples=[one.sample for one in own.searched])
-            for whole, own in (renders, real)
+        """A search needs no labels, so any that cannot be used are reported and left out."""
+        searched = [
+            replace(dataset, samples=[picture.sample for picture in split.searched])
+            for dataset, split in (renders, real)
         ]
-        folders = list(takewhile(Dataset.labelled, sides))
-        while folders:
+        datasets = list(takewhile(Dataset.labelled, searched))
+        while datasets:
             try:
-                found = read_examples([[folder] for folder in folders])
+                found = read_examples([[dataset] for dataset in datasets])
             except GapkitError as error:
-                progress.say(f"The labels of {folders.pop().root} are not used: {error}")
+                progress.say(f"The labels of {datasets.pop().root} are not used: {error}")
                 continue
-            [ours], *theirs = found.examples
-            compositor = SceneCompositor(ours, found.classes, size)
-            return cls(compositor, real[1].bare(), theirs[0][0] if theirs else [], found.aliases)
+            compositor = SceneCompositor(found.examples[0][0], found.classes, size)
+            labelled = found.examples[1][0] if len(datasets) > 1 else []
+            return cls(compositor, real[1].bare(), labelled, found.aliases)
         return cls(SceneCompositor(renders[1].bare(), [], size), real[1].bare(), [], {})
 
     def tiles(self) -> "SearchData":
@@ -52,4 +52,5 @@ class SearchData:
 
     def identity(self) -> str:
         examples = [*self.compositor.renders, *self.labelled]
-        return fingerprint([(one.sample.name, one.label_digest) for one in examples], self.aliases)
+        digests = [(example.sample.name, example.label_digest) for example in examples]
+        return fingerprint(digests, self.aliases)

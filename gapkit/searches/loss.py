@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gapkit.augment.camera.pixels import from_pictures, luma
 from gapkit.features.feature_set import STATISTICS, TERMS
-from gapkit.searches.patch_grid import TILE_PX
+from gapkit.searches.patch_grid import PATCH_PX
 from gapkit.searches.target import Target
 
 # POT starts every framework that it finds, and JAX then takes most of the GPU's memory.
@@ -17,9 +17,9 @@ for framework in ("JAX", "TENSORFLOW", "CUPY"):
     os.environ.setdefault(f"POT_BACKEND_DISABLE_{framework}", "1")
 ot = import_module("ot")
 
-COLOUR_WEIGHT, CAST_WEIGHT, LAYOUT_WEIGHT = 2.0, 2.0, 2.0
+COLOUR_WEIGHT, COLOUR_CAST_WEIGHT, LAYOUT_WEIGHT = 2.0, 2.0, 2.0
 COLOUR_SAMPLES, COLOUR_DIRECTIONS = 512, 8
-# A small batch matches a distribution best by being too narrow, so it is shown a wider one.
+# A small batch matches a distribution best by being too narrow, so the target is widened.
 WIDENING = 1.08
 
 
@@ -27,30 +27,32 @@ def _colours(srgb: Tensor) -> Tensor:
     return srgb.transpose(0, 1).flatten(1)
 
 
-def _casts(srgb: Tensor) -> Tensor:
-    """(B, 2): each image's mean red and blue, less its green."""
+def _colour_casts(srgb: Tensor) -> Tensor:
+    """(B, 2): each image's mean red and blue, minus its mean green."""
     means = srgb.mean((2, 3))
     return means[:, ::2] - means[:, 1:2]
 
 
 def _layout(srgb: Tensor) -> Tensor:
-    """(B, tiles): how much brighter each part of the frame is than the whole."""
-    tiles = torch.nn.functional.avg_pool2d(luma(srgb), TILE_PX).flatten(1)
-    return tiles - tiles.mean(1, keepdim=True)
+    """(B, patches): how much brighter each part of the frame is than the whole."""
+    patches = torch.nn.functional.avg_pool2d(luma(srgb), PATCH_PX).flatten(1)
+    return patches - patches.mean(1, keepdim=True)
 
 
 class Loss:
-    """The gap's five statistics, which many odd cameras can match, and what keeps one natural.
+    """The Wasserstein distance in the gap's five statistics, plus three regularising terms.
 
-    That is the pixels' colours (sliced Wasserstein), each image's cast, and the layout of light.
+    Many unnatural cameras match the statistics, so the loss also compares pixel colours (sliced
+    Wasserstein), each image's colour cast, and the spatial layout of brightness.
     """
 
     def __init__(self, target: Target, device: torch.device) -> None:
         real = torch.from_numpy(target.features.statistics).to(device)
         self.statistics = torch.lerp(real.mean(0), real, WIDENING)
         self.units = torch.from_numpy(target.units[: len(STATISTICS)]).to(self.statistics)
-        srgb = from_pictures(target.mosaics, device)
-        self.colours, self.casts, self.layout = _colours(srgb), _casts(srgb), _layout(srgb)
+        srgb = from_pictures(target.patch_grids, device)
+        self.colours, self.colour_casts = _colours(srgb), _colour_casts(srgb)
+        self.layout = _layout(srgb)
 
     def __call__(self, srgb: Tensor, statistics: Tensor, rng: np.random.Generator) -> Tensor:
         directions = torch.from_numpy(rng.standard_normal((3, COLOUR_DIRECTIONS))).float()
@@ -64,6 +66,6 @@ class Loss:
         return (
             terms.sum() / len(TERMS)
             + COLOUR_WEIGHT * ot.wasserstein_1d(slices(_colours(srgb)), slices(self.colours)).mean()
-            + CAST_WEIGHT * ot.wasserstein_1d(_casts(srgb), self.casts).mean()
+            + COLOUR_CAST_WEIGHT * ot.wasserstein_1d(_colour_casts(srgb), self.colour_casts).mean()
             + LAYOUT_WEIGHT * ot.wasserstein_1d(_layout(srgb), self.layout).mean()
         )

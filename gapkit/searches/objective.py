@@ -13,7 +13,7 @@ from gapkit.gap.distances import combine, raw_terms, wasserstein
 from gapkit.runs.cluster import distributed_map
 from gapkit.runs.devices import pick_device
 from gapkit.runs.parallel import chunks, parallel_map
-from gapkit.searches.patch_grid import Exposure, PatchGrid, whole_statistics
+from gapkit.searches.patch_grid import KeyedRender, PatchGrid, whole_statistics
 from gapkit.searches.target import Target
 
 
@@ -21,7 +21,7 @@ from gapkit.searches.target import Target
 class Scored:
     camera: Camera
     loss: float
-    content: list[float]  # for each domain, the part of its gap that the embeddings make
+    content: list[float]  # for each domain, the part of its gap from the two embedding terms
 
 
 class GapObjective:
@@ -29,32 +29,31 @@ class GapObjective:
 
     def __init__(
         self,
-        exposures: Sequence[Exposure],
+        keyed_renders: Sequence[KeyedRender],
         embedded: int,
         targets: Sequence[Target],
         extractor: FeatureExtractor,
     ) -> None:
-        self.exposures, self.embedded = exposures, embedded
+        self.keyed_renders, self.embedded = keyed_renders, embedded
         self.targets, self.extractor, self.device = targets, extractor, extractor.device
-        self._whole: dict[str, np.ndarray] = {}
-        self._mosaics: tuple[Camera, list[PatchGrid]] | None = None
+        self._statistics_cache: dict[str, np.ndarray] = {}
+        self._grids: tuple[Camera, list[PatchGrid]] | None = None
 
     def _statistics(self, camera: Camera) -> np.ndarray:
-        if (key := str(camera.to_dict())) not in self._whole:
-            self._whole[key] = whole_statistics(self.exposures, camera, self.device)
-        return self._whole[key]
+        if (key := str(camera.to_dict())) not in self._statistics_cache:
+            self._statistics_cache[key] = whole_statistics(self.keyed_renders, camera, self.device)
+        return self._statistics_cache[key]
 
-    def foresee(self, cameras: Sequence[Camera]) -> None:
-        """Takes the statistics of many trials side by side."""
-        exposures, device = self.exposures, self.extractor.device_name
+    def precompute_statistics(self, cameras: Sequence[Camera]) -> None:
+        """Compute and cache the statistics of many cameras in parallel."""
+        keyed_renders, device = self.keyed_renders, self.extractor.device_name
 
         def statistics(camera: Camera) -> np.ndarray:
-            return whole_statistics(exposures, camera, pick_device(device))
+            return whole_statistics(keyed_renders, camera, pick_device(device))
 
         keys = (str(camera.to_dict()) for camera in cameras)
-        self._whole.update(
-            zip(keys, distributed_map(statistics, cameras, device=device), strict=True)
-        )
+        results = distributed_map(statistics, cameras, device=device)
+        self._statistics_cache.update(zip(keys, results, strict=True))
 
     def _loss(self, statistics: np.ndarray, content: Sequence[float]) -> float:
         terms = [
@@ -64,35 +63,36 @@ class GapObjective:
         return float(combine(np.sum(terms, axis=1) / len(TERMS) + content))
 
     def lower_bounds(self, camera: Camera, best: Scored) -> Iterator[float]:
-        """The loss if the embeddings matched: pruning on it changes no result."""
+        """The loss if the embeddings matched exactly. Pruning on it changes no result."""
         yield self._loss(self._statistics(camera), [0] * len(self.targets))
 
     def estimates(self, camera: Camera, best: Scored) -> Iterator[float]:
-        """The loss if the embeddings stayed as they are: from mosaics, then from whole pictures."""
-        if self._mosaics is None or self._mosaics[0] != best.camera:
+        """The loss with `best`'s embedding terms: from patch grids, then from whole images."""
+        if self._grids is None or self._grids[0] != best.camera:
             whole = self._statistics(best.camera)
-            mosaics = PatchGrid.batches(self.exposures, best.camera, whole, self.device)
-            self._mosaics = best.camera, mosaics
+            grids = PatchGrid.batches(self.keyed_renders, best.camera, whole, self.device)
+            self._grids = best.camera, grids
         rough = parallel_map(
-            lambda one: one.apply_camera_batch(camera)[1].cpu().numpy(), self._mosaics[1]
+            lambda grid: grid.apply_camera_batch(camera)[1].cpu().numpy(), self._grids[1]
         )
         yield self._loss(np.concatenate(list(rough)), best.content)
         yield self._loss(self._statistics(camera), best.content)
 
     def score(self, camera: Camera) -> Scored:
         extractor = self.extractor
-        _ = extractor.backbone  # It is loaded once, before the workers want it.
+        _ = extractor.backbone  # Load it once, before the workers need it.
 
-        def embed(batch: list[Exposure]) -> np.ndarray:
-            pictures = [apply_camera(one, camera, key, extractor.device) for one, key in batch]
+        def embed(batch: list[KeyedRender]) -> np.ndarray:
+            pictures = [
+                apply_camera(render, camera, key, extractor.device) for render, key in batch
+            ]
             return extractor.backbone.embed(pictures)
 
-        batches = chunks(self.exposures[: self.embedded], self.extractor.batch_size)
+        batches = chunks(self.keyed_renders[: self.embedded], self.extractor.batch_size)
         statistics = self._statistics(camera)
         embeddings = np.vstack(list(distributed_map(embed, batches, device=extractor.device_name)))
-        ours = Features(statistics, embeddings, len(statistics))
-        content = [
-            float((raw_terms(ours, one.features) / one.units)[len(STATISTICS) :].sum() / len(TERMS))
-            for one in self.targets
-        ]
+        rendered, content = Features(statistics, embeddings, len(statistics)), []
+        for target in self.targets:
+            terms = raw_terms(rendered, target.features) / target.units
+            content.append(float(terms[len(STATISTICS) :].sum() / len(TERMS)))
         return Scored(camera, self._loss(statistics, content), content)

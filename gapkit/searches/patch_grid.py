@@ -1,7 +1,7 @@
-"""A cheap stand-in for a batch of renders: a grid of small tiles cut from each.
+"""A cheap proxy for a batch of renders: a grid of small patches cut from each.
 
-A mosaic keeps a picture's layout and its finest detail in a fiftieth of its pixels. Its statistics
-are a little off, so each is corrected by its ratio to the whole picture's under a nearby camera.
+A patch grid keeps an image's layout and finest detail in a fiftieth of its pixels. Its statistics
+are slightly biased, so each is corrected by its ratio to the whole image's under a similar camera.
 """
 
 from collections.abc import Sequence
@@ -19,44 +19,48 @@ from gapkit.augment.stages import KeyedRandom
 from gapkit.features.statistics import picture_statistics, statistics
 from gapkit.runs.parallel import parallel_map
 
-TILES, TILE_PX, SEAM_PX = 5, 10, 1
-SIDE_PX = TILES * TILE_PX
-# Keeps the ratio of two statistics sane where both are near zero.
+PATCHES_PER_SIDE, PATCH_PX, SEAM_PX = 5, 10, 1
+SIDE_PX = PATCHES_PER_SIDE * PATCH_PX
+# Keeps the ratio of two statistics stable where both are near zero.
 PEDESTAL = 0.05
 
-Exposure = tuple[np.ndarray, str]  # a render, and the key of its random draws
+KeyedRender = tuple[np.ndarray, str]  # a render, and the key of its random draws
 
 
-def draw_exposures(renders: Sequence[np.ndarray], count: int, *seed: int) -> list[Exposure]:
-    """`count` renders, each once before any is used twice, under keys of their own."""
+def draw_renders(renders: Sequence[np.ndarray], count: int, *seed: int) -> list[KeyedRender]:
+    """Draw `count` renders, using all before repeating any, each with its own random key."""
     order = np.resize(np.random.default_rng(seed).permutation(len(renders)), count)
-    return [(renders[index], f"{seed}/{place}") for place, index in enumerate(order.tolist())]
+    return [(renders[index], f"{seed}/{n}") for n, index in enumerate(order.tolist())]
 
 
 def sample_patches(picture: np.ndarray, key: str) -> np.ndarray:
-    """(SIDE_PX, SIDE_PX, 3): one tile from a random place in each cell of a grid."""
-    random, lines = KeyedRandom([key]), []
+    """(SIDE_PX, SIDE_PX, 3): one patch from a random position in each cell of a grid."""
+    random, lines, cells = KeyedRandom([key]), [], np.arange(PATCHES_PER_SIDE)
     for axis, side in enumerate(picture.shape[:2]):
-        shifts = np.concatenate([random.uniform(f"mosaic.{axis}.{tile}") for tile in range(TILES)])
-        starts = (np.arange(TILES) + shifts) / TILES * max(side - TILE_PX + 1, 1)
-        lines.append((starts.astype(int)[:, None] + np.arange(TILE_PX)).ravel().clip(max=side - 1))
+        # Renaming this key would change every search's result.
+        shifts = np.concatenate([random.uniform(f"mosaic.{axis}.{n}") for n in cells.tolist()])
+        starts = (cells + shifts) / PATCHES_PER_SIDE * max(side - PATCH_PX + 1, 1)
+        lines.append((starts.astype(int)[:, None] + np.arange(PATCH_PX)).ravel().clip(max=side - 1))
     return picture.take(lines[0], axis=0).take(lines[1], axis=1)
 
 
-def tile_statistics(srgb: Tensor) -> Tensor:
-    """Of the tiles' interiors, as the seams between them are not edges in the picture."""
+def patch_statistics(srgb: Tensor) -> Tensor:
+    """The statistics of the patches' interiors, as their seams are not edges in the image."""
     inside = slice(SEAM_PX, -SEAM_PX)
-    tiles = srgb.view(-1, 3, TILES, TILE_PX, TILES, TILE_PX)[:, :, :, inside, :, inside]
-    return statistics(tiles.transpose(3, 4).flatten(2, 3))
+    patches = srgb.view(-1, 3, PATCHES_PER_SIDE, PATCH_PX, PATCHES_PER_SIDE, PATCH_PX)
+    return statistics(patches[:, :, :, inside, :, inside].transpose(3, 4).flatten(2, 3))
 
 
 def whole_statistics(
-    exposures: Sequence[Exposure], camera: Camera, device: torch.device
+    keyed_renders: Sequence[KeyedRender], camera: Camera, device: torch.device
 ) -> np.ndarray:
-    def one(exposure: Exposure) -> np.ndarray:
-        return picture_statistics(apply_camera(exposure[0], camera, exposure[1], device), device)
+    """(n, 5): the statistics of each whole render through the camera."""
 
-    return np.stack(list(parallel_map(one, exposures)))
+    def statistics_of(keyed_render: KeyedRender) -> np.ndarray:
+        render, key = keyed_render
+        return picture_statistics(apply_camera(render, camera, key, device), device)
+
+    return np.stack(list(parallel_map(statistics_of, keyed_renders)))
 
 
 @dataclass(frozen=True)
@@ -69,23 +73,26 @@ class PatchGrid:
 
     @classmethod
     def batches(
-        cls, exposures: Sequence[Exposure], camera: Camera, whole: np.ndarray, device: torch.device
+        cls,
+        keyed_renders: Sequence[KeyedRender],
+        camera: Camera,
+        whole: np.ndarray,
+        device: torch.device,
     ) -> list["PatchGrid"]:
-        """Exact under `camera`, for which `whole` holds the whole pictures' statistics."""
+        """Build batches calibrated to `whole`, the whole images' statistics under `camera`."""
 
         def batch(start: int) -> PatchGrid:
-            some = exposures[start : start + cls.BATCH]
-            light = torch.cat(
-                [to_linear(sample_patches(*exposure)[None], device) for exposure in some]
-            )
-            random = KeyedRandom([key for _, key in some])
-            rough = tile_statistics(apply_camera_batch(light, camera, random))
+            chunk = keyed_renders[start : start + cls.BATCH]
+            grids = (sample_patches(render, key) for render, key in chunk)
+            light = torch.cat([to_linear(grid[None], device) for grid in grids])
+            random = KeyedRandom([key for _, key in chunk])
+            rough = patch_statistics(apply_camera_batch(light, camera, random))
             exact = torch.from_numpy(whole[start : start + cls.BATCH]).to(rough)
             return cls(light, random, (exact + PEDESTAL) / (rough + PEDESTAL))
 
-        return list(parallel_map(batch, range(0, len(exposures), cls.BATCH)))
+        return list(parallel_map(batch, range(0, len(keyed_renders), cls.BATCH)))
 
     def apply_camera_batch(self, camera: Camera) -> tuple[Tensor, Tensor]:
-        """The developed mosaics, and their estimate of the whole pictures' statistics."""
+        """Return the grids through the camera, and the whole images' estimated statistics."""
         srgb = apply_camera_batch(self.light, camera, self.random)
-        return srgb, (tile_statistics(srgb) + PEDESTAL) * self.correction - PEDESTAL
+        return srgb, (patch_statistics(srgb) + PEDESTAL) * self.correction - PEDESTAL

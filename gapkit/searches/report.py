@@ -1,4 +1,4 @@
-"""A search's headline: the gap on images that it never scored."""
+"""Measuring the gap before and after a search, on held-out images."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,17 +14,17 @@ from gapkit.formats.images.discovery import Sample
 from gapkit.gap.results import Measurement
 from gapkit.runs.progress import Progress
 
-MOST_REPORTED = 64
+MAX_REPORTED = 64
 
 
 def _reported(split: Split) -> list[Sample]:
     samples = split.held_out or [picture.sample for picture in split.searched]
-    return shuffled(samples, 0)[:MOST_REPORTED]
+    return shuffled(samples, 0)[:MAX_REPORTED]
 
 
 def before_and_after(
     recipe: Recipe,
-    folder: Dataset,
+    dataset: Dataset,
     renders: Split,
     domains: dict[str, tuple[str, Split]],
     searched: dict[str, Features],
@@ -32,19 +32,19 @@ def before_and_after(
     seed: int,
     progress: Progress,
 ) -> tuple[Measurement, Measurement]:
-    """`domains` holds each folder's camera name and split, under the folder as it was typed.
+    """Measure the renders without and with the recipe.
 
+    `domains` maps each folder, as it was given, to its camera's name and its split.
     `searched` holds the photographs that the report may show, which are never held-out ones.
     """
     samples = _reported(renders)
     plain = extractor.features([ImageView.plain(sample) for sample in samples], progress)
     before, after = {}, {}
-    for typed, (name, split) in domains.items():
+    for folder, (name, split) in domains.items():
         real = extractor.features(list(map(ImageView.plain, _reported(split))), progress, real=True)
-        shots = ImageView.through(
-            recipe.for_domain(name, Path(typed)), folder, samples, seed, apart=True
-        )
-        before[typed], after[typed] = (plain, real), (extractor.features(shots, progress), real)
+        domain_recipe = recipe.for_domain(name, Path(folder))
+        views = ImageView.through(domain_recipe, dataset, samples, seed, isolated=True)
+        before[folder], after[folder] = (plain, real), (extractor.features(views, progress), real)
     tone_mapping = TONE_MAPPING if recipe.linear else None
     first = replace(Measurement.of(before, recipe.size, searched), tone_mapping=tone_mapping)
     return first, Measurement.of(after, recipe.size, searched)

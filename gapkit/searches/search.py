@@ -66,10 +66,51 @@ def search(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> SearchResult:
-    """Write a recipe to `out/recipe.yaml`. The same call again resumes, or finds its work done.
+    """Search for the recipe that brings the renders closest to each real domain.
 
-    `stages` names the families to search (all, if empty). `trials` is the number for each family,
-    and `rounds` the length of the gradient fit.
+    It needs no labels, but uses any that it finds to match the objects' size and colour. An
+    interrupted call resumes, and repeating a finished call reuses its work.
+
+    Args:
+        synthetic: A folder of renders, 8-bit or linear (EXR).
+        *real: One or more folders of real images. Each is a domain.
+        test: A test folder for each domain, which is never searched on. By default a domain's val
+            and test subfolders are held out, or else about a fifth of its images.
+        metadata: A CSV file with a row for each real image, for `keep_together`.
+        keep_together: Columns of `metadata`. Images that share their values, such as a plot or a
+            date, are held out together.
+        stages: The families to search, such as `scale`, `exposure` or `blur`, or single camera
+            stages. By default all of them.
+        method: `gradient` fits a camera to each domain. `random` is the published staged random
+            search, for one shared camera.
+        objective: `gap` finds the camera alone. `accuracy` also finds a scene, which rescales and
+            recolours objects. By default `accuracy`, or `gap` for `random`, which has no other.
+        space: A YAML file of limits for the stages' parameters. By default the built-in `8bit` or
+            `linear` space, to suit the renders.
+        size: The long side in pixels, or the side of a tile. Use the size that you train at.
+        tile: Search on tiles at native resolution rather than on resized images.
+        seed: Fixes the result on one kind of machine.
+        trials: The number of Optuna trials for each family. By default 4, or 30 for `random`.
+        rounds: The number of rounds in the gradient fit.
+        out: The run folder. By default `gapkit-runs/search-ID`.
+        storage: A database URL for the Optuna study. By default it is kept in the run folder.
+        backbone: The name of the timm model that embeds the images. By default DINOv2-S.
+        weights: A local weights file for it. By default timm's are downloaded once.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`. The default, `auto`, takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The recipe, which is also written to the run folder, and the gap before and after it.
+
+    Raises:
+        GapkitError: If an option is unknown or out of range, a folder has no image left to search
+            on, or `out` lies inside an input folder.
+
+    Example:
+        >>> quick = {"stages": ["exposure"], "size": 64, "rounds": 1, "trials": 0}
+        >>> found = gapkit.search("renders", "photographs", out="searched", **quick)
+        >>> list(found.recipe.cameras), found.after.gap < found.before.gap
+        (['photographs'], True)
     """
     if (method := method.lower()) not in TRIALS:
         raise unknown("method", method, TRIALS)
@@ -77,7 +118,7 @@ def search(
     if objective not in OBJECTIVES:
         raise unknown("objective", objective, OBJECTIVES)
     if (method, objective) == ("random", "accuracy"):
-        raise GapkitError("the published random search knows only --objective gap")
+        raise GapkitError("--method random supports only --objective gap")
     wanted = [plain_key(name) for name in ([stages] if isinstance(stages, str) else stages)]
     scenes = SCENES.intersection(wanted or SCENES) if objective == "accuracy" else frozenset()
     trials = TRIALS[method] if trials is None else trials
@@ -85,37 +126,37 @@ def search(
     check_between("seed", seed, 0, 2**63)
     check_between("trials", trials, 0, 10**5)
     check_between("rounds", rounds, 1, 10**5)
-    folder, domains = Dataset.open(synthetic, prefer_linear=True), open_domains(real)
+    render_set, domains = Dataset.open(synthetic, prefer_linear=True), open_domains(real)
     names = domain_names([domain.root for domain in domains.values()])
     tests = open_tests(test, names)
-    families = Space.load(space or ("linear" if folder.linear else "8bit"))
+    families = Space.load(space or ("linear" if render_set.linear else "8bit"))
     if wanted:
         families = families.only([name for name in wanted if name not in scenes])
-    inputs = [folder, *domains.values(), *tests]
-    read_only = [path for one in inputs for path in one.read_only]
+    inputs = [render_set, *domains.values(), *tests]
+    read_only = [path for dataset in inputs for path in dataset.read_only]
     check_outside(as_path(out) if out else RUNS, read_only)
-    for one in inputs:
-        one.describe(progress)
+    for dataset in inputs:
+        dataset.describe(progress)
 
     samples = [sample for domain in domains.values() for sample in domain.samples]
     table = read_metadata(metadata, samples, keep_together=keep_together)
     reader = Reader(size, progress, table.keys(samples, keep_together) if table else {})
-    renders, splits = reader.renders(folder), reader.domains(list(domains.values()), tests)
+    renders, splits = reader.renders(render_set), reader.domains(list(domains.values()), tests)
     extractor = FeatureExtractor(size, backbone, weights, device)
     records = [_record(split) for split in (renders, *splits)]
     used = [[*record["searched"].values()] for record in records]
     settings = (families, method, size, seed, trials, rounds, names, extractor.model_identity)
-    casts = {
-        name: SearchData.of((folder, renders), real_side, size, progress)
+    search_data = {
+        name: SearchData.of((render_set, renders), real_side, size, progress)
         for name, real_side in zip(names, zip(domains.values(), splits, strict=True), strict=True)
         if scenes
     }
-    labels = [sorted(scenes), *(cast.identity() for cast in casts.values())] if scenes else []
+    labels = [sorted(scenes), *(data.identity() for data in search_data.values())] if scenes else []
     identity = fingerprint(__version__, settings, str(extractor.backbone.dtype), used, labels, tile)
     searched_on = [picture.signature for split in splits for picture in split.searched]
     if tile:
         renders, splits = renders.tiles(size), [split.tiles(size) for split in splits]
-        casts = {name: cast.tiles() for name, cast in casts.items()}
+        search_data = {name: data.tiles() for name, data in search_data.items()}
 
     from gapkit.runs.devices import one_thread_a_worker
     from gapkit.searches import methods
@@ -128,7 +169,7 @@ def search(
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
         run.publish(provenance.SPLIT, recorded)
         job = methods.Job(
-            start=plain_camera(folder.linear),
+            start=plain_camera(render_set.linear),
             space=families,
             renders=[picture.pixels for picture in renders.searched],
             targets={
@@ -142,18 +183,18 @@ def search(
             state=run.state,
             progress=progress,
             scenes=scenes,
-            casts=casts,
+            data=search_data,
             database=database,
         )
         cameras, losses = getattr(methods, method)(job)
-        recipe = Recipe(cameras, size, folder.linear, tile, searched_on)
+        recipe = Recipe(cameras, size, render_set.linear, tile, searched_on)
         path = run.publish_editable("recipe.yaml", recipe.to_yaml())
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
-        shown = {typed: job.targets[name].examples for typed, (name, _) in named.items()}
+        shown = {folder: job.targets[name].examples for folder, (name, _) in named.items()}
         before, after = before_and_after(
-            recipe, folder, renders, named, shown, extractor, seed, progress
+            recipe, render_set, renders, named, shown, extractor, seed, progress
         )
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(

@@ -23,7 +23,7 @@ class Space:
 
     @classmethod
     def load(cls, source: PathLike) -> "Space":
-        """From a YAML file, or by the name of a shipped space."""
+        """Read a YAML file, or a shipped space by its name."""
         shipped = Path(str(files("gapkit.search_spaces"))) / f"{source}.yaml"
         path = shipped if source in SHIPPED else as_path(source)
         families: dict[str, Limits] = {}
@@ -41,20 +41,24 @@ class Space:
 
     @property
     def limits(self) -> Limits:
-        return {stage: one for family in self.families.values() for stage, one in family.items()}
+        return {
+            stage: limits for family in self.families.values() for stage, limits in family.items()
+        }
 
     def only(self, names: Sequence[str]) -> "Space":
         """The named families, in the space's order. A camera stage's name picks just that stage."""
         wanted = {plain_key(name) for name in names}
-        if strays := wanted - self.families.keys() - self.limits.keys():
-            raise unknown("stage", min(strays), self.families)
+        if unmatched := wanted - self.families.keys() - self.limits.keys():
+            raise unknown("stage", min(unmatched), self.families)
         chosen = {
-            family: {stage: one for stage, one in limits.items() if wanted & {family, stage}}
+            family: {stage: ranges for stage, ranges in limits.items() if wanted & {family, stage}}
             for family, limits in self.families.items()
         }
         return Space({family: limits for family, limits in chosen.items() if limits})
 
 
 def rounded(camera: Camera) -> Camera:
+    """Round the ranges as a recipe file shows them, and drop the stages that never run."""
     stages = {name: stage.rounded() for name, stage in camera.stages.items()}
-    return Camera({name: one for name, one in stages.items() if one.probability}, camera.weight)
+    running = {name: stage for name, stage in stages.items() if stage.probability}
+    return Camera(running, camera.weight)

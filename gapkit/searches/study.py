@@ -21,8 +21,8 @@ from gapkit.searches.proposals import propose
 from gapkit.searches.results import StageLoss
 from gapkit.searches.space import Space
 
-# A refinement must win by this much, or it has only learned the batch.
-LEAST_GAIN = 0.01
+# A refinement must lower the loss by this much, or it has only overfitted the batch.
+MIN_GAIN = 0.01
 
 
 class _AlreadyLocked:
@@ -37,12 +37,12 @@ class _AlreadyLocked:
 
 def open_journal(path: Path) -> JournalStorage:
     if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
-        atomic_write(path, content[: content.rfind(b"\n") + 1])  # A kill tore the last line.
+        atomic_write(path, content[: content.rfind(b"\n") + 1])  # A kill cut the last line short.
     return JournalStorage(JournalFileBackend(str(path), _AlreadyLocked()))  # type: ignore[arg-type]
 
 
 def open_database(url: str) -> RDBStorage:
-    """Its errors never repeat the address, which may hold a password."""
+    """Open an Optuna database. Errors never repeat the URL, which may hold a password."""
     try:
         return RDBStorage(url)
     except ImportError as error:
@@ -65,7 +65,7 @@ class StagedStudy:
     objective: GapObjective
     seed: int
     progress: Progress
-    suffix: str = ""  # tells this run's study from the others in a database
+    suffix: str = ""  # makes the study's name unique in a shared database
 
     def __post_init__(self) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -96,7 +96,7 @@ class StagedStudy:
         self.progress.say(f"{self.name}: {stage:<14} loss {loss:.3f}")
 
     def offer(self, stage: str, make: Callable[[], Camera], best: Scored | None = None) -> Scored:
-        """Score one camera as a stage of its own, and give the better of it and `best`."""
+        """Score one camera as a stage of its own, and return the better of it and `best`."""
         if not self._finished(f"({stage})"):
             camera = make()
             self._complete(self._ask(f"({stage})"), camera)
@@ -106,15 +106,15 @@ class StagedStudy:
         return best
 
     def _sampler(self, family: str, index: int, refine: bool) -> BaseSampler:
-        """Seeded by its place, so that a resumed study goes on as an unbroken one would."""
+        """A sampler seeded for each trial, so that a resumed study matches an unbroken one."""
         seed = int(fingerprint(self.seed, family, index)[:8], 16)
         return TPESampler(seed=seed, n_startup_trials=2) if refine else RandomSampler(seed=seed)
 
-    def _foresee(self, space: Space, family: str, trials: int, best: Scored) -> None:
-        """A family's random trials depend on no other's result, so a cluster takes them at once."""
+    def _precompute_statistics(self, space: Space, family: str, trials: int, best: Scored) -> None:
+        """A family's random trials are independent, so a cluster can measure them all at once."""
         waiting = range(len(self._finished(family)), trials)
         drafts = (optuna.create_study(sampler=self._sampler(family, n, False)) for n in waiting)
-        self.objective.foresee(
+        self.objective.precompute_statistics(
             [propose(draft.ask(), space.families[family], best.camera, False) for draft in drafts]
         )
 
@@ -125,24 +125,24 @@ class StagedStudy:
         cheap = self.objective.estimates if refine else self.objective.lower_bounds
         for rung, loss in enumerate(cheap(camera, best)):
             trial.report(loss, rung)
-            if loss >= best.loss - LEAST_GAIN * refine:
+            if loss >= best.loss - MIN_GAIN * refine:
                 self.study.tell(trial, state=TrialState.PRUNED)
                 return
         self._complete(trial, camera)
 
     def run(self, space: Space, best: Scored, trials: int, refine: bool) -> Scored:
+        """Run `trials` trials for each family in turn, and return the best camera."""
         for number, family in enumerate(space.families if trials else []):
             if on_cluster() and not refine:
-                self._foresee(space, family, trials, best)
+                self._precompute_statistics(space, family, trials, best)
             for index in range(trials):
                 if len(self._finished(family)) <= index:
                     self._run_trial(space, family, index, best, refine)
                 trial = self._finished(family)[index]
-                beats = best.loss - LEAST_GAIN * refine
-                if trial.state == TrialState.COMPLETE and trial.values[0] < beats:
+                threshold = best.loss - MIN_GAIN * refine
+                if trial.state == TrialState.COMPLETE and trial.values[0] < threshold:
                     best = _scored(trial)
-                self.progress.advance(
-                    "trials", number * trials + index + 1, len(space.families) * trials
-                )
+                done = number * trials + index + 1
+                self.progress.advance("trials", done, len(space.families) * trials)
             self._report(family, best.loss)
         return best

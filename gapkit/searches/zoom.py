@@ -11,21 +11,25 @@ from gapkit.features.patches import PatchFeatures
 from gapkit.runs.progress import Progress
 
 OCTAVES = np.arange(-2, 1.6, 0.5)
-# A zoom is in the range while its loss is within this share of the way from best to worst.
+# A zoom is kept in the range if its loss is within this share of the way from best to worst.
 TOLERANCE = 0.15
 
 
-def zoom_losses(transfer: PatchFeatures, camera: Camera, progress: Progress) -> list[float]:
+def zoom_losses(patch_features: PatchFeatures, camera: Camera, progress: Progress) -> list[float]:
+    """The patch loss at each zoom in `OCTAVES`."""
+
     def loss(octaves: float) -> float:
         zoomed = Scene.of(scale=Stage({"zoom": (2**octaves, 2**octaves)}))
         scene = Scene({**(camera.scene or Scene()).stages, **zoomed.stages})
-        return sum(transfer.terms(transfer.patches(replace(camera, scene=scene))).values())
+        return sum(
+            patch_features.terms(patch_features.patches(replace(camera, scene=scene))).values()
+        )
 
     return list(progress.track("scaling", map(loss, OCTAVES.tolist()), len(OCTAVES)))
 
 
 def scale_from(losses: list[float]) -> Stage | None:
-    """Wide where the losses are flat, and nothing where the renders are best as they are."""
+    """The `scale` stage: wide if the losses are flat, and None if the renders are best unzoomed."""
     smooth = np.convolve(np.pad(losses, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     fine = np.linspace(OCTAVES[0], OCTAVES[-1], 141)
     curve = np.interp(fine, OCTAVES, smooth)

@@ -62,11 +62,11 @@ def test_one_camera_can_be_picked(source, tmp_path):
         gapkit.apply(two, source, tmp_path / "other", camera="dusk")
 
 
-def test_the_recipe_picks_between_twins_and_refuses_the_wrong_kind(source, tmp_path):
-    save(tmp_path / "twins/a.exr", np.full((32, 48, 3), (0.5, 0.18, 0.02)))
-    save(tmp_path / "twins/a.png", texture())
+def test_the_recipe_picks_exr_or_png_and_refuses_the_wrong_kind(source, tmp_path):
+    save(tmp_path / "both/a.exr", np.full((32, 48, 3), (0.5, 0.18, 0.02)))
+    save(tmp_path / "both/a.png", texture())
     for linear, corner in ((True, [188, 118, 39]), (False, texture()[0, 0].tolist())):
-        assert gapkit.apply(recipe(linear), tmp_path / "twins", tmp_path / str(linear)).images == 1
+        assert gapkit.apply(recipe(linear), tmp_path / "both", tmp_path / str(linear)).images == 1
         assert pixels(tmp_path / f"{linear}/images/a.png")[0, 0].tolist() == corner
     with pytest.raises(GapkitError, match=r"is for linear \(EXR\) renders"):
         gapkit.apply(recipe(linear=True), source, tmp_path / "out")

@@ -26,7 +26,7 @@ def camera(**stages):
     return Camera.from_dict({"stages": stages})
 
 
-def shoot(picture, key="", **stages):
+def through_camera(picture, key="", **stages):
     return apply_camera(picture, camera(**stages), key, CPU)
 
 
@@ -55,21 +55,21 @@ def test_a_stored_recipe_keeps_its_meaning(stage):
     source = golden_input().astype(np.uint8)
     expected = np.frombuffer(bytes.fromhex(GOLDEN[stage]["pixels"]), np.uint8).reshape(6, 8, 3)
     assert np.abs(expected - golden_input()).max() > 5
-    made = shoot(source, "golden", **{stage: GOLDEN[stage]["settings"]})
+    made = through_camera(source, "golden", **{stage: GOLDEN[stage]["settings"]})
     assert np.abs(made.astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize("stage", [s for s in STAGES if s != "jpeg" and "auto" not in s])
 def test_a_stage_at_its_defaults_changes_no_level(stage):
     levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
-    assert np.array_equal(shoot(levels, **{stage: {}}), levels)
+    assert np.array_equal(through_camera(levels, **{stage: {}}), levels)
 
 
 def test_highlights_survive_until_the_tone_curve():
     light = np.full((8, 8, 3), 0.18 * 64, "f")
     linear = {"blur": {"sigma_px": 1}, "colour_matrix": {"red_from_blue": 0.3}}
-    assert (shoot(light, exposure={"stops": 3}, channel_gains={}, **linear) == 255).all()
-    assert (shoot(light, exposure={"stops": -6}, **linear) == 118).all()
+    assert (through_camera(light, exposure={"stops": 3}, channel_gains={}, **linear) == 255).all()
+    assert (through_camera(light, exposure={"stops": -6}, **linear) == 118).all()
 
 
 @given(st.floats(-20, 20))
@@ -78,19 +78,24 @@ def test_auto_exposure_ignores_the_scale_of_radiance_and_fireflies(stops):
     scaled = light * np.float32(2**stops)
     scaled[5, 5] *= 1e6
     auto = {"auto_exposure": {}, "auto_white_balance": {}}
-    assert np.median(np.abs(shoot(scaled, **auto).astype(int) - shoot(light, **auto))) <= 1
+    assert (
+        np.median(
+            np.abs(through_camera(scaled, **auto).astype(int) - through_camera(light, **auto))
+        )
+        <= 1
+    )
 
 
 def test_auto_exposure_protects_highlights():
     light = np.full((64, 64, 3), 0.01, "f")
     light[:4] = 1
-    assert shoot(light, auto_exposure={"highlight_weight": 0}).max() == 255
-    assert shoot(light, auto_exposure={"highlight_weight": 1}).max() == 231
+    assert through_camera(light, auto_exposure={"highlight_weight": 0}).max() == 255
+    assert through_camera(light, auto_exposure={"highlight_weight": 1}).max() == 231
 
 
-def test_auto_white_balance_takes_a_cast_away():
+def test_auto_white_balance_removes_a_colour_cast():
     light = np.full((8, 8, 3), (0.4, 0.2, 0.1), "f")
-    assert np.ptp(shoot(light, auto_white_balance={})) == 0
+    assert np.ptp(through_camera(light, auto_white_balance={})) == 0
 
 
 @pytest.mark.parametrize("sigma_px", [0.2, 0.7, 3])
@@ -109,15 +114,17 @@ def test_noise_has_its_stated_spread():
 
 
 def test_jpeg_is_the_real_codec():
-    assert np.array_equal(shoot(texture(), jpeg={"quality": 50}), through_jpeg(texture(), 50))
+    assert np.array_equal(
+        through_camera(texture(), jpeg={"quality": 50}), through_jpeg(texture(), 50)
+    )
 
 
 def test_probability_is_the_share_of_images_changed():
     sometimes = camera(exposure={"probability": 0.3, "stops": 1})
-    developed = apply_camera_batch(
+    srgb = apply_camera_batch(
         torch.full((1000, 3, 2, 2), 0.18), sometimes, KeyedRandom([*map(str, range(1000))])
     )
-    assert (developed[:, 0, 0, 0] > 0.5).float().mean() == pytest.approx(0.3, abs=0.04)
+    assert (srgb[:, 0, 0, 0] > 0.5).float().mean() == pytest.approx(0.3, abs=0.04)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -125,7 +132,9 @@ def test_no_stage_moves_a_pixel(stage):
     picture = np.full((48, 64, 3), 60, np.uint8)
     picture[15:18, 39:42] = 200
     settings = {stage: GOLDEN[stage]["settings"]}
-    change = shoot(picture, **settings).astype(float) - shoot(np.full_like(picture, 60), **settings)
+    change = through_camera(picture, **settings).astype(float) - through_camera(
+        np.full_like(picture, 60), **settings
+    )
     mass = (change.sum(2) - np.median(change.sum(2)))[10:23, 34:47].clip(0) ** 2
     centre = [(mass * axis).sum() / mass.sum() for axis in np.indices(mass.shape)]
     assert centre == pytest.approx([6, 6], abs=0.3)
@@ -149,11 +158,9 @@ def test_gradients_are_finite_on_black_and_blinding_renders(seed, black_rows, sc
 
     light = to_linear(texture(seed=seed)[None], CPU) * scale
     light[:, :, :black_rows] = 0
-    developed = apply_camera_batch(
-        light.requires_grad_(), widest_camera(leaf), KeyedRandom([str(seed)])
-    )
-    gradients = torch.autograd.grad(developed.square().mean(), [light, *leaves], allow_unused=True)
-    assert developed.isfinite().all()
+    srgb = apply_camera_batch(light.requires_grad_(), widest_camera(leaf), KeyedRandom([str(seed)]))
+    gradients = torch.autograd.grad(srgb.square().mean(), [light, *leaves], allow_unused=True)
+    assert srgb.isfinite().all()
     assert all(gradient.isfinite().all() for gradient in gradients if gradient is not None)
 
 
@@ -162,11 +169,9 @@ def test_gradients_reach_every_parameter_through_jpeg(stage):
     settings = GOLDEN[stage]["settings"]
     ends = {name: torch.tensor(float(v), requires_grad=True) for name, v in settings.items()}
     stages = {stage: Stage({name: (end, end) for name, end in ends.items()}), "jpeg": Stage()}
-    developed = apply_camera_batch(
-        to_linear(texture()[None], CPU), Camera(stages), KeyedRandom(["a"])
-    )
+    srgb = apply_camera_batch(to_linear(texture()[None], CPU), Camera(stages), KeyedRandom(["a"]))
     assert ends.keys() == STAGES[stage].keys()
-    assert all(torch.autograd.grad(developed.square().mean(), list(ends.values())))
+    assert all(torch.autograd.grad(srgb.square().mean(), list(ends.values())))
 
 
 def test_no_stage_leaves_its_device():

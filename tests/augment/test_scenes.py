@@ -49,7 +49,9 @@ def write(folder, files):
         document = json.loads(files["set.json"])
         [image], annotations = document["images"], document["annotations"]
         document["images"] = [image | {"id": stem, "file_name": f"{stem}.png"} for stem in "abc"]
-        document["annotations"] = [one | {"image_id": s} for s in "abc" for one in annotations]
+        document["annotations"] = [
+            annotation | {"image_id": stem} for stem in "abc" for annotation in annotations
+        ]
         save(f"{folder}/set.json", json.dumps(document))
     return folder
 
@@ -74,8 +76,8 @@ def test_labels_in_every_format_follow_a_scene(files, task, zoom):
         picture = pixels(example.sample.path)
         seen = {"pod": picture[..., 1] > 127, "flower": picture[..., 0] > 127}
         if task == "masks":
-            for name, own in seen.items():
-                agree = (example.truth.draw(SIZE) == found.classes.index(name)) == own
+            for name, region in seen.items():
+                agree = (example.truth.draw(SIZE) == found.classes.index(name)) == region
                 assert agree.mean() > 0.9
             continue
         boxes = example.truth.moved(SIZE)
@@ -87,21 +89,25 @@ def test_labels_in_every_format_follow_a_scene(files, task, zoom):
     assert task == "masks" or pods > (18 if zoom < 1 else 0)
 
 
-def test_keypoints_move_with_their_tile_or_become_unseen():
-    tile = Placement((-10, 4), (40, 20), (64, 32))
-    moved = tile.keypoints(np.array([[0.5, 0.5, 2], [0.1, 0.5, 2], [0.5, 0.5, 0]])) * (64, 32, 1)
+def test_keypoints_move_with_their_placement_or_become_unseen():
+    placement = Placement((-10, 4), (40, 20), (64, 32))
+    moved = placement.keypoints(np.array([[0.5, 0.5, 2], [0.1, 0.5, 2], [0.5, 0.5, 0]])) * (
+        64,
+        32,
+        1,
+    )
     assert moved.tolist() == [[10, 14, 2], [0, 0, 0], [0, 0, 0]]
 
 
 @given(st.floats(0.1, 8), st.floats(0.25, 4), st.text(max_size=3))
-def test_tiles_fill_the_frame_once(scenes, zoom, stretch, key):
+def test_placements_fill_the_frame_once(scenes, zoom, stretch, key):
     scaled = recipe(48, scale={"zoom": zoom, "stretch": stretch})
     compositor, _ = scaled.compositor(Dataset.open(scenes[0], prefer_linear=True))
     sample, counts = compositor.renders[3].sample, np.zeros((48, 48), int)
     layout = compositor.layout(sample, scaled.cameras["a"].scene, key)
-    for _, tile in layout:
-        tile.paste(np.ones(tile.size[::-1], int), own := np.zeros_like(counts))
-        counts += own
+    for _, placement in layout:
+        placement.paste(np.ones(placement.size[::-1], int), covered := np.zeros_like(counts))
+        counts += covered
     assert (layout[0][0].sample, set(counts.ravel())) == (sample, {1})
 
 
@@ -141,54 +147,52 @@ def test_recolouring_changes_the_object_and_not_the_rest_of_its_box(scenes, line
         f"renders/images/000.{'exr' if linear else 'png'}",
         (picture / 255) ** 2.2 * 30 if linear else picture,
     )
-    compositor, own = recipe(192, linear, objects={"x": {"blue": 0.4}}).compositor(
-        Dataset.open("renders", prefer_linear=True)
-    )
+    bluer = recipe(192, linear, objects={"x": {"blue": 0.4}})
+    compositor, bluer = bluer.compositor(Dataset.open("renders", prefer_linear=True))
     before = load_frame(compositor.renders[0], 192).pixels
-    after = compositor.compose(compositor.renders[0].sample, own.cameras["a"].scene, "").pixels
+    after = compositor.compose(compositor.renders[0].sample, bluer.cameras["a"].scene, "").pixels
     changed, fruit = after[..., 2] > 1.5 * before[..., 2], picture[..., 0] > 150
     assert (changed & fruit).sum() / (changed | fruit).sum() > 0.7
     assert np.allclose(after[..., :2], before[..., :2], rtol=1e-3)
 
 
 @pytest.fixture
-def unlike(scenes):
+def small_blue(scenes):
     """Photographs whose fruit is half the size, and blue."""
     known = recipe(192, scale={"zoom": 0.5}, objects={"fruit": {"red": -0.5, "blue": 0.6}})
     return gapkit.apply(known, scenes[1], Path("unlike").resolve()).out
 
 
-def test_a_few_labels_give_the_objects_size_and_colour(scenes, unlike):
-    [[renders], [real]] = read(scenes[0], unlike).examples
+def test_a_few_labels_give_the_objects_size_and_colour(scenes, small_blue):
+    [[renders], [real]] = read(scenes[0], small_blue).examples
     compositor = SceneCompositor(renders, ["fruit"], 192)
     camera = fit_scene(Camera(labelled_scene=Scene()), compositor, real[:3])
     always = replace(camera, labelled_scene=replace(camera.labelled_scene, probability=1))
-    ours = [render_frame(compositor, one, always, one.sample.name) for one in renders]
-    theirs = [load_frame(one, 192) for one in real[3:]]
-    assert size_stats(ours, 0).side == pytest.approx(size_stats(theirs, 0).side, rel=0.2)
-    assert ColourStats.of(ours, 0).difference == pytest.approx(
-        ColourStats.of(theirs, 0).difference, abs=0.12
-    )
+    rendered = [render_frame(compositor, render, always, render.sample.name) for render in renders]
+    unseen = [load_frame(example, 192) for example in real[3:]]
+    assert size_stats(rendered, 0).side == pytest.approx(size_stats(unseen, 0).side, rel=0.2)
+    expected = ColourStats.of(unseen, 0).difference
+    assert ColourStats.of(rendered, 0).difference == pytest.approx(expected, abs=0.12)
     assert fit_scene(camera, compositor, []).labelled_scene == Scene()
 
 
-def test_measure_says_what_to_change_in_the_renderer(scenes, unlike, tiny):
-    [domain] = gapkit.measure(scenes[0], unlike, size=192, **tiny).domains.values()
+def test_measure_says_what_to_change_in_the_renderer(scenes, small_blue, tiny):
+    [domain] = gapkit.measure(scenes[0], small_blue, size=192, **tiny).domains.values()
     found = domain.diagnosis
     assert found["camera"] + found["content"] == pytest.approx(domain.gap)
     assert found["classes"]["fruit"]["scale"] == pytest.approx(2, rel=0.15)
     assert all(
         words in found["advice"][0] for words in ("x too large", "x too few", "another colour")
     )
-    save(unlike / "labels/000.txt", "0 320 240 50 50")
-    [domain] = gapkit.measure(scenes[0], unlike, size=192, **tiny).domains.values()
+    save(small_blue / "labels/000.txt", "0 320 240 50 50")
+    [domain] = gapkit.measure(scenes[0], small_blue, size=192, **tiny).domains.values()
     assert domain.diagnosis == found | {"classes": {}, "advice": []}
 
 
-def test_a_search_finds_the_scale_and_the_colour_without_labels(scenes, unlike):
-    shutil.rmtree(unlike / "labels")
+def test_a_search_finds_the_scale_and_the_colour_without_labels(scenes, small_blue):
+    shutil.rmtree(small_blue / "labels")
     options = {"stages": ["scale", "objects"], "size": 192}
-    [camera] = gapkit.search(scenes[0], unlike, **options).recipe.cameras.values()
+    [camera] = gapkit.search(scenes[0], small_blue, **options).recipe.cameras.values()
     low, high = camera.scene.stages["scale", None].ranges["zoom"]
     assert low < 0.5 < high < 1
     fruit = camera.scene.stages["objects", "fruit"].ranges
@@ -204,26 +208,26 @@ def test_edited_labels_are_a_new_job_even_where_none_are_written(scenes):
         gapkit.apply(known, "renders", "out", labels=False)
 
 
-def test_labels_shape_nothing_but_the_labelled_scene(scenes, unlike, tiny):
+def test_labels_shape_nothing_but_the_labelled_scene(scenes, small_blue, tiny):
     options = tiny | {"size": 48, "rounds": 1, "trials": 0}
-    first = gapkit.search(scenes[0], unlike, **options)
+    first = gapkit.search(scenes[0], small_blue, **options)
     held = json.loads((first.run / "split.json").read_text())["folders"][1]["held_out"]
     for path in held:
-        save(unlike / "labels" / f"{Path(path).stem}.txt", "0 .5 .5 .9 .9")
-    assert gapkit.search(scenes[0], unlike, **options).recipe == first.recipe
-    for path in (unlike / "labels").iterdir():
+        save(small_blue / "labels" / f"{Path(path).stem}.txt", "0 .5 .5 .9 .9")
+    assert gapkit.search(scenes[0], small_blue, **options).recipe == first.recipe
+    for path in (small_blue / "labels").iterdir():
         path.write_text("0 .5 .5 .9 .9")
-    second = gapkit.search(scenes[0], unlike, **options).recipe
+    second = gapkit.search(scenes[0], small_blue, **options).recipe
     assert second != first.recipe
     assert second.without_labels() == first.recipe.without_labels()
-    assert not gapkit.search(scenes[0], unlike, objective="gap", **options).recipe.scenes
+    assert not gapkit.search(scenes[0], small_blue, objective="gap", **options).recipe.scenes
 
 
-def test_an_episode_uses_only_its_own_labels(scenes, unlike, blobs):
+def test_an_episode_uses_only_its_own_labels(scenes, small_blue, blobs):
     def scores(labelled_scene, arms):
         camera = Camera.from_dict({"labelled_scene": labelled_scene})
         options = {"shots": [0, 1], "episodes": 1, "evaluator": blobs, "arms": arms}
-        found = gapkit.evaluate(scenes[0], unlike, recipe=Recipe({"a": camera}, 192), **options)
+        found = gapkit.evaluate(scenes[0], small_blue, recipe=Recipe({"a": camera}, 192), **options)
         return {(row["arm"], row["shots"]): row["map50"] for row in found.episodes}
 
     told = scores({"objects": {"fruit": {"red": -0.5, "blue": 0.6}}}, ["synthetic", "recipe"])
@@ -242,7 +246,7 @@ def test_train_gives_pseudo_labels_to_no_test_image(scenes, blobs):
     assert (trained.settings["real_images"], trained.settings["pseudo_labelled"]) == (10, 20)
 
 
-def test_the_zoom_is_wide_where_it_is_unsure():
+def test_the_zoom_range_is_wide_where_the_losses_are_flat():
     sharp, flat = (scale_from(np.abs(OCTAVES + 1) ** power) for power in (1, 4))
     assert flat.ranges["zoom"][0] < sharp.ranges["zoom"][0] < 0.5 < sharp.ranges["zoom"][1]
     assert scale_from(np.abs(OCTAVES)) is None

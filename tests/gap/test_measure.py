@@ -54,22 +54,28 @@ def test_the_noise_statistic_is_the_noise():
     assert picture_statistics(grey.repeat(3, 2), CPU)[4] == pytest.approx(6, rel=0.03)
 
 
-def drawn(rng, count, shift=0.0):
+def random_features(rng, count, shift=0.0):
     return Features(*np.split(rng.normal(50 + 5 * shift, 5, (count, 21)), [5], axis=1), count)
 
 
 @pytest.mark.parametrize(("renders", "real"), [(100, 15), (60, 60)])
 def test_the_floor_is_what_two_samples_of_one_set_give(renders, real):
     rng = np.random.default_rng(0)
-    compared = [compare(drawn(rng, renders), drawn(rng, real)) for _ in range(15)]
-    floor = np.mean([one.floor.mean() for one in compared])
-    assert floor == pytest.approx(np.mean([one.terms.mean() for one in compared]), rel=0.2)
+    compared = [
+        compare(random_features(rng, renders), random_features(rng, real)) for _ in range(15)
+    ]
+    floor = np.mean([result.floor.mean() for result in compared])
+    assert floor == pytest.approx(np.mean([result.terms.mean() for result in compared]), rel=0.2)
 
 
 def test_intervals_cover_a_known_shift():
     rng = np.random.default_rng(0)
-    compared = [compare(drawn(rng, 60, shift=2), drawn(rng, 40)) for _ in range(12)]
-    spans = [interval(one.terms[i], one.resampled[:, i]) for one in compared for i in range(5)]
+    compared = [
+        compare(random_features(rng, 60, shift=2), random_features(rng, 40)) for _ in range(12)
+    ]
+    spans = [
+        interval(result.terms[i], result.resampled[:, i]) for result in compared for i in range(5)
+    ]
     assert np.mean([low <= 2 <= high for low, high in spans]) >= 0.85
     assert np.mean([high - low for low, high in spans]) < 1.4
 
@@ -92,8 +98,8 @@ def test_the_worst_domain_counts_for_more(scenes, tiny):
 
 
 def test_one_real_image_gives_a_finite_gap_and_no_verdict(scenes, tiny, tmp_path):
-    one = subset(scenes[1] / "images", tmp_path / "one", 1)
-    [domain] = gapkit.measure(scenes[0], one, size=64, **tiny).domains.values()
+    single = subset(scenes[1] / "images", tmp_path / "one", 1)
+    [domain] = gapkit.measure(scenes[0], single, size=64, **tiny).domains.values()
     assert 0 < domain.gap < 10
     assert (domain.conclusive, domain.real_images) == (False, 1)
     assert domain.verdict.startswith("No verdict")
@@ -121,10 +127,8 @@ def test_each_domain_is_judged_against_its_own_camera(scenes, tiny, tmp_path):
     cameras = {
         k: Camera.from_dict({"stages": {"exposure": {"stops": v}}}) for k, v in stops.items()
     }
-    recipe, folders = (
-        Recipe(cameras, 48),
-        {"day/train": "day", "day/val": "day", "night_2": "night"},
-    )
+    recipe = Recipe(cameras, 48)
+    folders = {"day/train": "day", "day/val": "day", "night_2": "night"}
     real = [gapkit.apply(recipe, scenes[0], tmp_path / k, camera=v).out for k, v in folders.items()]
     assert gapkit.measure(scenes[0], *real, recipe=recipe, **tiny).gap < 0.01
 

@@ -56,24 +56,24 @@ def test_a_known_camera_is_found_again(scenes, tiny, tmp_path):
     assert result.gap < 1.5 * result.floor
 
 
-def test_mosaics_follow_the_whole_pictures(scenes):
+def test_patch_grids_track_the_statistics_of_whole_images(scenes):
     cpu = torch.device("cpu")
-    exposures = [(pixels(path), path.stem) for path in sorted((scenes[0] / "images").iterdir())]
+    paths = sorted((scenes[0] / "images").iterdir())[: PatchGrid.BATCH]
+    renders = [(pixels(path), path.stem) for path in paths]
     near, moved = (
         Camera.from_dict({"stages": {"blur": {"sigma_px": v}, "exposure": {"stops": v}}})
         for v in (0.5, 0.6)
     )
-    exposures = exposures[: PatchGrid.BATCH]
-    [mosaics] = PatchGrid.batches(exposures, near, whole_statistics(exposures, near, cpu), cpu)
-    ratios = mosaics.apply_camera_batch(moved)[1].numpy() / whole_statistics(exposures, moved, cpu)
+    [grids] = PatchGrid.batches(renders, near, whole_statistics(renders, near, cpu), cpu)
+    ratios = grids.apply_camera_batch(moved)[1].numpy() / whole_statistics(renders, moved, cpu)
     assert np.abs(ratios - 1).mean(0).max() < 0.02
 
 
 def test_named_stages_alone_are_searched_and_the_loss_never_rises(scenes, quick):
     found = gapkit.search(*scenes, **quick)
     assert set(found.recipe.cameras["photographs"].stages) == {"auto_exposure", "exposure", "noise"}
-    assert [one.stage for one in found.stages] == ["start", "fit", "exposure", "noise"]
-    losses = [one.loss for one in found.stages]
+    assert [step.stage for step in found.stages] == ["start", "fit", "exposure", "noise"]
+    losses = [step.loss for step in found.stages]
     assert losses == sorted(losses, reverse=True)
     assert Recipe.load(found.recipe_path) == found.recipe
 
@@ -123,7 +123,7 @@ def test_held_out_images_do_not_shape_the_recipe(scenes, quick, tmp_path):
     assert second.after.gap != first.after.gap
 
 
-def test_a_test_image_is_spared_under_another_name_and_size(scenes, quick, tmp_path):
+def test_a_test_image_is_held_out_under_another_name_and_size(scenes, quick, tmp_path):
     save(tmp_path / "test/x.webp", Image.open(scenes[1] / "images/007.jpg").resize((150, 150)))
     searched, held_out = searched_names(gapkit.search(*scenes, test=tmp_path / "test", **quick))
     assert (len(searched), held_out) == (39, {"x.webp"})
@@ -132,7 +132,7 @@ def test_a_test_image_is_spared_under_another_name_and_size(scenes, quick, tmp_p
         gapkit.search(*scenes, test=scenes[1], **quick)
 
 
-def test_a_data_sets_own_test_folders_are_spared(scenes, quick, tmp_path):
+def test_a_datasets_own_test_folders_are_held_out(scenes, quick, tmp_path):
     folders = ["train/images", "test_plot_3", "Valid/images", "images/test2017"]
     for number, folder in enumerate(folders):
         name = f"00{number}.jpg"

@@ -9,20 +9,51 @@ from gapkit.augment.stages import KeyedRandom, Stage
 from gapkit.errors import check_between
 from gapkit.formats.text import fields, number, within
 
-TONE_MAPPING = "auto-srgb"  # what results call `plain_camera` on linear light
+TONE_MAPPING = "auto-srgb"  # the name that results give to `plain_camera` on linear input
 SCENES = ("scene", "labelled_scene")
 
 
 @dataclass(frozen=True)
 class Camera:
+    """One way to augment a render: an optional scene, and then camera stages.
+
+    The stages and their parameters are listed in `docs/recipes.md`.
+
+    Attributes:
+        stages: The camera stages by name, each with its probability and parameter ranges.
+            They always run in the same order. With none, the camera changes nothing.
+        weight: How often a recipe draws this camera, relative to its others.
+        scene: Rescales and recolours the objects before the stages run. By default there is none.
+        labelled_scene: A scene fitted to real labels, which replaces `scene` in a share of the
+            images. `evaluate` and `train` refit it to the labels that they train on.
+
+    Example:
+        >>> camera = gapkit.Camera.from_dict({"stages": {"exposure": {"stops": [-1, 1]}}})
+        >>> camera.stages["exposure"].ranges
+        {'stops': (-1.0, 1.0)}
+        >>> gapkit.Camera.from_dict(camera.to_dict()) == camera
+        True
+    """
+
     stages: Mapping[str, Stage] = field(default_factory=dict)
     weight: float = 1
     scene: Scene | None = None
-    # Replaces `scene` in a share of the images. Every training fits it anew to its own labels.
     labelled_scene: Scene | None = None
 
     @classmethod
     def from_dict(cls, written: object) -> "Camera":
+        """Build a camera from the mapping that a recipe file holds for it.
+
+        Args:
+            written: A mapping with any of `weight`, `stages`, `scene` and `labelled_scene`.
+                A parameter is a number or `[low, high]`.
+
+        Returns:
+            The camera.
+
+        Raises:
+            GapkitError: If a key is unknown or a value is out of range.
+        """
         entries, stages, scenes = fields(written, ["weight", "stages", *SCENES]), {}, {}
         for name, settings in fields(entries.get("stages"), STAGES, "stage").items():
             with within(name):
@@ -39,6 +70,7 @@ class Camera:
         return {name: scene for name in SCENES if (scene := getattr(self, name)) is not None}
 
     def to_dict(self) -> dict:
+        """Return the mapping that `from_dict` reads."""
         scenes = {name: scene.to_dict() for name, scene in self.scenes.items()}
         stages = {name: self.stages[name].to_dict() for name in STAGES if name in self.stages}
         return {"weight": self.weight} | scenes | {"stages": stages}
@@ -47,6 +79,7 @@ class Camera:
         return replace(self, stages={**self.stages, **stages})
 
     def scene_for(self, key: str) -> Scene:
+        """Draw the scene for the image with this random key. It may be empty."""
         for name, scene in reversed(self.scenes.items()):
             if scene and KeyedRandom([key]).uniform(name)[0] < scene.probability:
                 return scene
@@ -54,5 +87,5 @@ class Camera:
 
 
 def plain_camera(linear: bool) -> Camera:
-    """What shows a picture without a recipe. For linear light, auto-exposure."""
+    """The camera used when there is no recipe: auto-exposure for linear input, else nothing."""
     return Camera({"auto_exposure": Stage()} if linear else {})

@@ -1,4 +1,4 @@
-"""Smoothing and randomness over the frame."""
+"""Gaussian blur and Gaussian noise."""
 
 import math
 from functools import lru_cache
@@ -12,16 +12,16 @@ from torch import Tensor
 NOISE_STARTS = 2**21
 
 
-def gaussian_blur(images: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
-    """The discrete Gaussian. Unlike a sampled one, it has its stated width down to zero."""
-    radius = math.ceil(3 * widest_px) + 1
+def gaussian_blur(images: Tensor, sigma_px: Tensor, max_sigma_px: float) -> Tensor:
+    """The discrete Gaussian kernel: unlike a sampled one, its sigma is exact down to zero."""
+    radius = math.ceil(3 * max_sigma_px) + 1
     offsets = torch.arange(-radius, radius + 1, device=images.device, dtype=images.dtype)
     frequencies = offsets * (2 * math.pi / len(offsets))
     response = (sigma_px.reshape(-1, 1).square() * (frequencies.cos() - 1)).exp()
     kernel = response @ torch.outer(frequencies, offsets).cos() / len(offsets)
     if images.device.type != "cpu" or images.requires_grad or kernel.requires_grad:
         return filter2d_separable(images, kernel, kernel, border_type="replicate")
-    # The same sums, several times faster.
+    # The same convolution in OpenCV, which is several times faster on a CPU.
     blurred = torch.empty_like(images, memory_format=torch.contiguous_format)
     for planes, results, taps in zip(images.numpy(), blurred.numpy(), kernel.numpy(), strict=True):
         for plane, result in zip(planes, results, strict=True):
@@ -36,12 +36,13 @@ def _noise_bank(length: int, device: torch.device) -> Tensor:
     return torch.from_numpy(values).to(device)
 
 
-def normal_noise(shape: tuple[int, ...], chance: np.ndarray, device: torch.device) -> Tensor:
-    """Standard normal values, (len(chance), *shape), from the place in a bank that `chance` picks.
+def normal_noise(shape: tuple[int, ...], offsets: np.ndarray, device: torch.device) -> Tensor:
+    """Standard normal values, (len(offsets), *shape), read from a precomputed bank.
 
-    Reading is many times faster than drawing, and gives the same values on every device.
+    Each offset, in [0, 1), picks where one image's values start. Reading is many times faster
+    than drawing, and gives the same values on every device.
     """
     count = math.prod(shape)
     bank = _noise_bank(NOISE_STARTS * (2 + count // NOISE_STARTS), device)
-    starts = (chance * NOISE_STARTS).astype(int)
+    starts = (offsets * NOISE_STARTS).astype(int)
     return torch.stack([bank[start : start + count] for start in starts]).view(-1, *shape)

@@ -16,7 +16,7 @@ from gapkit.augment.stages import KeyedRandom, Range, Stage
 from gapkit.formats.images.encoding import jpeg_bytes, png_bytes, through_jpeg
 from gapkit.formats.images.resizing import is_linear
 
-NEED_CHANCE = {"uneven_lighting", "noise"}
+NOISY_STAGES = {"uneven_lighting", "noise"}  # they read from the noise bank
 NEVER = Stage(probability=0)
 
 
@@ -30,7 +30,7 @@ def _running(camera: Camera, stage: str, random: KeyedRandom) -> np.ndarray:
 
 
 def _arguments(camera: Camera, stage: str, random: KeyedRandom, like: Tensor) -> dict[str, Any]:
-    """Ranges may hold tensors, and then gradients reach them."""
+    """Draw a stage's parameters for each image. Gradients reach any range made of tensors."""
     names = list(STAGES[stage])
     ends: list[Any] = [end for name in names for end in _range(camera, stage, name)]
     shares = np.array([random.uniform(f"{stage}.{name}") for name in names], np.float32)
@@ -44,20 +44,20 @@ def _arguments(camera: Camera, stage: str, random: KeyedRandom, like: Tensor) ->
         values = torch.from_numpy(low + (high - low) * shares).to(like)
     arguments: dict[str, Any] = dict(zip(names, values.unbind(), strict=True))
     if "sigma_px" in names:
-        # From the range, so that an image's kernel does not depend on its batch.
-        arguments["widest_px"] = torch.as_tensor(_range(camera, stage, "sigma_px")[1]).item()
-    if stage in NEED_CHANCE:
-        arguments["chance"] = random.uniform(f"{stage}.chance")
+        # From the range, so that an image's kernel size does not depend on its batch.
+        arguments["max_sigma_px"] = torch.as_tensor(_range(camera, stage, "sigma_px")[1]).item()
+    if stage in NOISY_STAGES:
+        arguments["noise_offsets"] = random.uniform(f"{stage}.chance")
     return arguments
 
 
 def _run(
-    images: Tensor, home: ModuleType, stages: Iterable[str], camera: Camera, random: KeyedRandom
+    images: Tensor, module: ModuleType, stages: Iterable[str], camera: Camera, random: KeyedRandom
 ) -> Tensor:
     for stage in stages:
         if not (running := _running(camera, stage, random)).any():
             continue
-        changed = getattr(home, stage)(images, **_arguments(camera, stage, random, images))
+        changed = getattr(module, stage)(images, **_arguments(camera, stage, random, images))
         if not running.all():
             chosen = torch.from_numpy(running).to(images.device).view(-1, 1, 1, 1)
             changed = torch.where(chosen, changed, images)
@@ -85,9 +85,10 @@ def apply_camera_batch(light: Tensor, camera: Camera, random: KeyedRandom) -> Te
 
 
 @torch.inference_mode()
-def _shoot(
+def _before_codec(
     picture: np.ndarray, camera: Camera, key: str, device: torch.device
 ) -> tuple[np.ndarray, int | None]:
+    """The uint8 image before JPEG compression, and its drawn quality, or None for no JPEG."""
     random = KeyedRandom([key])
     if camera.stages or picture.dtype != np.uint8:
         picture = to_pictures(_uncompressed(to_linear(picture[None], device), camera, random))[0]
@@ -95,20 +96,20 @@ def _shoot(
 
 
 def apply_camera(picture: np.ndarray, camera: Camera, key: str, device: torch.device) -> np.ndarray:
-    """One picture of any kind through the camera, as uint8."""
-    pixels, quality = _shoot(picture, camera, key, device)
+    """Run one 8-bit, 16-bit or linear image through the camera. Returns uint8."""
+    pixels, quality = _before_codec(picture, camera, key, device)
     return through_jpeg(pixels, quality) if quality else pixels
 
 
 def encode_through_camera(
     picture: np.ndarray, camera: Camera, key: str, device: torch.device, as_jpeg: bool
 ) -> bytes:
-    """The same as a file. A JPEG is the camera's own, so nothing is compressed twice."""
+    """As `apply_camera`, but encoded. A JPEG is the `jpeg` stage's own, so is compressed once."""
     if as_jpeg:
-        return jpeg_bytes(*_shoot(picture, camera, key, device))
+        return jpeg_bytes(*_before_codec(picture, camera, key, device))
     return png_bytes(apply_camera(picture, camera, key, device))
 
 
 def to_display(picture: np.ndarray) -> np.ndarray:
-    """A picture of any kind as uint8, through no recipe."""
+    """Convert an 8-bit, 16-bit or linear image to uint8 for display, without a recipe."""
     return apply_camera(picture, plain_camera(is_linear(picture)), "", torch.device("cpu"))

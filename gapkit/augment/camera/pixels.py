@@ -1,4 +1,4 @@
-"""What the stages share. Images are float (B, 3, H, W), and parameters (B, 1, 1, 1)."""
+"""Helpers for the stages. Images are float (B, 3, H, W), and parameters (B, 1, 1, 1)."""
 
 import math
 from functools import lru_cache
@@ -15,17 +15,17 @@ FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
 def power(base: Tensor, exponent: Tensor | float) -> Tensor:
-    """With a finite gradient at black, and three times as fast as `pow` on a CPU."""
+    """`base ** exponent`, with a finite gradient at 0, and three times as fast on a CPU."""
     return (base.clamp_min(1e-12).log2() * exponent).exp2_()
 
 
 def linear_from_srgb(srgb: Tensor) -> Tensor:
-    """IEC 61966-2-1, from 0..1: 0.461 gives 18% grey."""
+    """Decode sRGB in 0..1 (IEC 61966-2-1): 0.461 gives 18% grey."""
     return torch.where(srgb > 0.04045, ((srgb + 0.055) / 1.055) ** 2.4, srgb / 12.92)
 
 
 def srgb_from_linear(linear: Tensor) -> Tensor:
-    """IEC 61966-2-1, carried on past white up to `HEADROOM`."""
+    """Encode as sRGB (IEC 61966-2-1), with the curve extended past white up to `HEADROOM`."""
     # Past the knee the curve lies below the line, and before it the clamp holds it above.
     curve = linear.clamp(0.0031308, HEADROOM).log2().mul_(1 / 2.4).exp2_().mul(1.055).sub_(0.055)
     return torch.minimum(curve, linear * 12.92).relu_()
@@ -51,7 +51,7 @@ def image_rms(images: Tensor) -> Tensor:
 
 
 def metered(images: Tensor) -> Tensor:
-    """A sparse grid of the pixels: all that a camera's meter looks at."""
+    """Subsample the pixels to a sparse grid, as a camera's light meter does."""
     # Odd, so that it does not lock on to a pattern of alternate pixels.
     step = math.ceil(min(images.shape[2:]) / 70) | 1
     return images[:, :, ::step, ::step].contiguous()
@@ -68,7 +68,7 @@ def _linear_levels(full_scale: int) -> np.ndarray:
 
 
 def to_linear(pictures: np.ndarray, device: torch.device) -> Tensor:
-    """(B, H, W, 3) pictures of any kind as linear light."""
+    """Convert (B, H, W, 3) images, 8-bit, 16-bit or linear, to (B, 3, H, W) linear light."""
     planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
     if planar.dtype in FULL_SCALE:
         planar = _linear_levels(FULL_SCALE[planar.dtype]).take(planar)
@@ -76,12 +76,12 @@ def to_linear(pictures: np.ndarray, device: torch.device) -> Tensor:
 
 
 def to_pictures(srgb: Tensor) -> np.ndarray:
-    """(B, H, W, 3) uint8."""
+    """Convert (B, 3, H, W) sRGB in 0..1 to (B, H, W, 3) uint8."""
     levels = (srgb.detach() * 255).round_().to(torch.uint8)
     return np.stack([cv2.merge(list(planes)) for planes in levels.cpu().numpy()])
 
 
 def from_pictures(pictures: np.ndarray, device: torch.device) -> Tensor:
-    """(B, H, W, 3) uint8 as sRGB values in 0..1."""
+    """Convert (B, H, W, 3) uint8 to (B, 3, H, W) sRGB in 0..1."""
     planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
     return torch.from_numpy(planar).to(device) / 255

@@ -40,7 +40,7 @@ STAGES = LINEAR_STAGES | DISPLAY_STAGES | CODEC_STAGE
 
 
 def read_ranges(written: object) -> dict[str, dict[str, Range]]:
-    """`stage: {parameter: [low, high]}`, as search spaces write it."""
+    """Parse `stage: {parameter: [low, high]}`, as search spaces write it."""
     stages = {}
     for stage, settings in fields(written, STAGES, "stage").items():
         with within(stage):

@@ -16,7 +16,7 @@ DARKEST = 1e-12
 
 
 def _highlight(light: Tensor) -> Tensor:
-    """The level that only the brightest 2% of the lit pixels pass: fireflies do not move it."""
+    """The 98th percentile of the lit pixels' luma, which fireflies do not move."""
     levels = luma(light).flatten(1)
     ranked = levels.topk(math.ceil(levels.shape[1] * 2 * HIGHLIGHT_SHARE)).values
     rank = ((levels > 0).sum(1, keepdim=True) * HIGHLIGHT_SHARE).long()
@@ -24,7 +24,7 @@ def _highlight(light: Tensor) -> Tensor:
 
 
 def auto_exposure(light: Tensor, strength: Tensor, highlight_weight: Tensor) -> Tensor:
-    """Between putting the mean at middle grey and putting the highlights just under white."""
+    """Blend two gains: the mean to middle grey, and the highlights to just under white."""
     meter = metered(light)
     highlight = _highlight(meter)
     mean = image_mean(luma(meter).minimum(highlight)).clamp_min(DARKEST)
@@ -33,11 +33,11 @@ def auto_exposure(light: Tensor, strength: Tensor, highlight_weight: Tensor) -> 
 
 
 def auto_white_balance(light: Tensor, strength: Tensor) -> Tensor:
-    """Grey world, with highlights dimmed so that a lamp or the sky does not set the cast."""
+    """Grey world, with highlights dimmed so that a lamp or the sky does not set the colour."""
     meter = metered(light)
     dimmed = meter / (luma(meter) / _highlight(meter)).clamp_min(1)
-    cast = dimmed.mean((2, 3), keepdim=True) + DARKEST
-    return light * (strength * (luma(cast) / cast).clamp(1 / 8, 8).log()).exp()
+    illuminant = dimmed.mean((2, 3), keepdim=True) + DARKEST
+    return light * (strength * (luma(illuminant) / illuminant).clamp(1 / 8, 8).log()).exp()
 
 
 def exposure(light: Tensor, stops: Tensor) -> Tensor:
@@ -50,8 +50,8 @@ def channel_gains(light: Tensor, red: Tensor, green: Tensor, blue: Tensor) -> Te
 
 def colour_matrix(light: Tensor, **shares: Tensor) -> Tensor:
     """Each channel takes a share from the other two. Rows sum to one, so grey stays grey."""
-    none = light.new_zeros(len(light), 1, 1, 1)
-    entries = [shares.get(f"{to}_from_{source}", none) for to in CHANNELS for source in CHANNELS]
+    zero = light.new_zeros(len(light), 1, 1, 1)
+    entries = [shares.get(f"{to}_from_{source}", zero) for to in CHANNELS for source in CHANNELS]
     mixing = torch.cat(entries, dim=1).view(-1, 3, 3)
     matrix = mixing + torch.diag_embed(1 - mixing.sum(2))
     return (matrix @ light.flatten(2)).view_as(light)
@@ -73,27 +73,31 @@ def vignette(light: Tensor, corner_stops: Tensor) -> Tensor:
 
 
 def uneven_lighting(
-    light: Tensor, right_stops: Tensor, down_stops: Tensor, patch_stops: Tensor, chance: np.ndarray
+    light: Tensor,
+    right_stops: Tensor,
+    down_stops: Tensor,
+    patch_stops: Tensor,
+    noise_offsets: np.ndarray,
 ) -> Tensor:
     """A slope from edge to edge along each axis, and soft random patches of light and shade."""
     down, right = _axes(light)
     waves = torch.arange(1, 4, device=light.device, dtype=light.dtype) * math.pi / 2
     rows, columns = ((down + 1) * waves).cos(), ((right + 1) * waves[:, None]).cos()
-    # Nine products of cosines have a spread of 1.5.
-    patches = rows @ (normal_noise((1, 3, 3), chance, light.device) * patch_stops / 1.5) @ columns
+    weights = normal_noise((1, 3, 3), noise_offsets, light.device)
+    # A weighted sum of nine products of cosines has a standard deviation of 1.5.
+    patches = rows @ (weights * patch_stops / 1.5) @ columns
     return light * (patches + down_stops / 2 * down + right_stops / 2 * right).exp2()
 
 
-def blur(light: Tensor, sigma_px: Tensor, widest_px: float) -> Tensor:
-    return gaussian_blur(light, sigma_px, widest_px)
+def blur(light: Tensor, sigma_px: Tensor, max_sigma_px: float) -> Tensor:
+    return gaussian_blur(light, sigma_px, max_sigma_px)
 
 
-def noise(light: Tensor, shot: Tensor, read: Tensor, chance: np.ndarray) -> Tensor:
+def noise(light: Tensor, shot: Tensor, read: Tensor, noise_offsets: np.ndarray) -> Tensor:
     """`shot` is the standard deviation at white, and `read` that at black."""
     variance = torch.addcmul(read.square() + DARKEST, light.relu(), shot.square())
-    return torch.addcmul(
-        light, variance.sqrt(), normal_noise(light.shape[1:], chance, light.device)
-    )
+    unit_noise = normal_noise(light.shape[1:], noise_offsets, light.device)
+    return torch.addcmul(light, variance.sqrt(), unit_noise)
 
 
 def tone_curve(light: Tensor, shoulder: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Setting scenes from a set of renders: choosing those that share a frame, and loading them."""
+"""Composing scenes from a set of renders: choosing those that share a frame, and loading them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -23,11 +23,11 @@ from gapkit.formats.names import splits_in
 from gapkit.runs.files import file_digest, fingerprint
 from gapkit.runs.parallel import catch_bad_file
 
-NEIGHBOURS = 64  # fillers come from so many of the next renders, which are then still decoded
+NEIGHBOURS = 64  # a frame is filled from this many following renders, which stay in the cache
 
 
 def _labels_for(dataset: Dataset, read: DatasetLabels, scenes: Sequence[Scene]) -> Labelled:
-    """Renders may have both masks and boxes, with other numbers for the same classes."""
+    """Pick masks or boxes, whichever have the scenes' classes: their numbering may differ."""
     *preferred, last = [task.name for task in read.tasks()] or [""]
     for task in preferred:
         with suppress(GapkitError):
@@ -43,7 +43,7 @@ class SceneCompositor:
     renders: Sequence[Example]
     classes: Sequence[str]
     size: int
-    # Renders share a frame only if they are alike in this, so that its labels are whole.
+    # By name. Only renders that are labelled in the same way share a frame, so no label is missing.
     kinds: dict[str, Hashable] = field(default_factory=dict)
     whole_images: WholeImages | None = None  # for the tiles of one render
 
@@ -51,38 +51,36 @@ class SceneCompositor:
     def of(
         cls, dataset: Dataset, scenes: Sequence[Scene], size: int, read: DatasetLabels | None = None
     ) -> tuple["SceneCompositor", Labelled | None]:
-        """For renders with or without labels. These are read only where a scene names a class."""
+        """Build one for a dataset. Its labels are read only if a scene names a class."""
         labelled = None
         if dataset.samples and any(scene.classes for scene in scenes):
             labelled = _labels_for(dataset, read or dataset.read_labels(), scenes)
         known = {example.sample: example for example in labelled.examples[0][0]} if labelled else {}
         renders, kinds = [], dict[str, Hashable]()
         for sample in dataset.samples:
-            found = (read and read.sizes.get(sample.name)) or catch_bad_file(upright_size)(
-                sample.path
-            )
-            if not isinstance(found, BadFile):
-                renders.append(known.get(sample) or Example.unlabelled(sample, found))
+            known_size = read and read.sizes.get(sample.name)
+            source_size = known_size or catch_bad_file(upright_size)(sample.path)
+            if not isinstance(source_size, BadFile):
+                renders.append(known.get(sample) or Example.unlabelled(sample, source_size))
                 kinds[sample.name] = sample in known, dataset.labelling_of(sample)
         return cls(renders, labelled.classes if labelled else [], size, kinds), labelled
 
     @property
     def categories(self) -> range:
-        """The indices of the classes that are objects."""
+        """The class indices, without the background."""
         return range(self.renders[0].task.first_object, len(self.classes))
 
     def only(self, samples: Sequence[Sample]) -> "SceneCompositor":
         kept = {sample.path for sample in samples}
-        return replace(
-            self, renders=[render for render in self.renders if render.sample.path in kept]
-        )
+        renders = [render for render in self.renders if render.sample.path in kept]
+        return replace(self, renders=renders)
 
     def for_sample(self, sample: Sample) -> "SceneCompositor":
-        """Itself for a whole render. For a tile, one that fills the frame from the same render."""
+        """Itself for a whole render. For a tile, a compositor of that render's own tiles."""
         if not sample.window:
             return self
-        group, place = self._groups[replace(sample, window=None)]
-        tiles = [tile_of(group[place], window) for window in windows(group[place].size, self.size)]
+        group, index = self._groups[replace(sample, window=None)]
+        tiles = [tile_of(group[index], window) for window in windows(group[index].size, self.size)]
         return SceneCompositor(tiles, self.classes, self.size, whole_images={})
 
     def __contains__(self, sample: Sample) -> bool:
@@ -90,7 +88,7 @@ class SceneCompositor:
 
     @cached_property
     def _groups(self) -> dict[Sample, tuple[list[Example], int]]:
-        """For each render, those that may share its frame, and its place among them."""
+        """For each render, those that may share its frame, and its index among them."""
         groups = defaultdict(list)
         for render in self.renders:
             sample, shape = render.sample, working_size(render.size, self.size)
@@ -102,17 +100,18 @@ class SceneCompositor:
         return {r.sample: (group, n) for group in groups.values() for n, r in enumerate(group)}
 
     def layout(self, sample: Sample, scene: Scene, key: str) -> list[tuple[Example, Placement]]:
-        """The render itself comes first."""
+        """The renders that fill the frame, and their placements. `sample` comes first."""
         if sample not in self:
-            upright_size(sample.path)  # It names what is wrong with the file.
-        group, place = self._groups[sample]
-        placements = scene.layout(working_size(group[place].size, self.size), key)
+            upright_size(sample.path)  # Raises the error that says what is wrong with the file.
+        group, index = self._groups[sample]
+        placements = scene.layout(working_size(group[index].size, self.size), key)
         step = int(KeyedRandom([key]).uniform("neighbours")[0] * NEIGHBOURS)
         offsets = [0, *(1 + (step + n) % NEIGHBOURS for n in range(len(placements) - 1))]
-        renders = (group[(place + offset) % len(group)] for offset in offsets)
+        renders = (group[(index + offset) % len(group)] for offset in offsets)
         return list(zip(renders, placements, strict=True))
 
     def identity(self, sample: Sample, scene: Scene, key: str) -> str:
+        """A hash of everything that determines the composed frame."""
         parts = [
             (file_digest(render.sample.path), render.sample.window, render.label_digest, placement)
             for render, placement in self.layout(sample, scene, key)
@@ -122,20 +121,19 @@ class SceneCompositor:
     def parts(
         self, sample: Sample, scene: Scene, key: str
     ) -> list[tuple[Example, Frame, Placement]]:
-        """The layout, loaded. The render itself stands in for another that cannot be read."""
+        """The layout with each render loaded. `sample` replaces any that cannot be read."""
         read = partial(load_frame, long_side=self.size, whole=self.whole_images)
         (render, first), *others = self.layout(sample, scene, key)
-        parts = [(render, read(render), first)]
+        first_frame = read(render)
+        parts = [(render, first_frame, first)]
         for other, placement in others:
-            frame = catch_bad_file(read)(other)
-            parts.append(
-                (*parts[0][:2], placement)
-                if isinstance(frame, BadFile)
-                else (other, frame, placement)
-            )
+            if isinstance(frame := catch_bad_file(read)(other), BadFile):
+                parts.append((render, first_frame, placement))
+            else:
+                parts.append((other, frame, placement))
         return parts
 
     def compose(self, sample: Sample, scene: Scene, key: str) -> Frame:
-        """What the camera is to see."""
+        """The frame and its labels after the scene stages, ready for the camera."""
         parts = [part[1:] for part in self.parts(sample, scene, key)]
         return scene.compose(parts, key, self.classes.index)

@@ -19,7 +19,7 @@ from gapkit.tasks.registry import task_of
 
 
 def _resized(pixels: np.ndarray, size: Size) -> np.ndarray:
-    # Halving is much faster than OpenCV's general average, and what is left aliases little.
+    # Repeated halving is much faster than a general INTER_AREA, and the last step aliases little.
     while min(np.divide(size_of(pixels), size)) > 1.7:
         even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
         pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
@@ -31,19 +31,19 @@ def _pasted(parts: Sequence[tuple[Frame, Placement]]) -> Frame:
     canvas = np.empty_like(first.pixels)
     for frame, placement in parts:
         pixels = _resized(frame.pixels, placement.size)
-        if is_linear(pixels):  # Renders differ in exposure, and the camera meters them as one.
-            pixels = pixels * (
-                first.pixels[::7, ::7].mean() / max(frame.pixels[::7, ::7].mean(), 1e-12)
-            )
+        if is_linear(pixels):  # Match exposures, as the camera meters the whole frame.
+            gain = first.pixels[::7, ::7].mean() / max(frame.pixels[::7, ::7].mean(), 1e-12)
+            pixels = pixels * gain
         elif pixels.dtype != canvas.dtype:
             pixels = pixels * (np.iinfo(canvas.dtype).max / np.iinfo(pixels.dtype).max)
         placement.paste(pixels, canvas)
-    return Frame(canvas, task_of(first.labels).compose([(frame.labels, at) for frame, at in parts]))
+    labels = [(frame.labels, placement) for frame, placement in parts]
+    return Frame(canvas, task_of(first.labels).compose(labels))
 
 
 @dataclass(frozen=True)
 class Scene:
-    # By the stage's name and, for one that is set class by class, the class's.
+    # By (stage name, class name). The class is None unless the stage is `per_class`.
     stages: Mapping[tuple[str, str | None], Stage] = field(default_factory=dict)
     probability: float = 1
 
@@ -84,11 +84,11 @@ class Scene:
 
     @property
     def classes(self) -> list[str]:
-        """Those that a stage is set for."""
+        """The classes that its per-class stages name."""
         return list(dict.fromkeys(name for _, name in self.stages if name is not None))
 
     def renamed(self, names: Mapping[str, str | None]) -> "Scene":
-        """The stages of a class that is renamed to None are dropped."""
+        """Rename classes. A class that is renamed to None loses its stages."""
         stages = {}
         for (name, old), stage in self.stages.items():
             if (new := old and names.get(old, old)) or not old:
@@ -96,7 +96,7 @@ class Scene:
         return replace(self, stages=stages)
 
     def for_classes(self, labelled: Labelled) -> "Scene":
-        """Under the names that these labels go by, and without classes that none of them uses."""
+        """Rename classes to the names that this dataset uses, and drop those that it lacks."""
         names = {name: labelled.named(name) for name in self.classes}
         return self.renamed(
             {old: new if new in labelled.classes else None for old, new in names.items()}
@@ -108,13 +108,13 @@ class Scene:
                 yield SCENE_STAGES[name], category, values
 
     def layout(self, frame: Size, key: str) -> list[Placement]:
-        """The places of the renders that fill the frame of the image with this key."""
-        laid = (
+        """Where each render goes in the frame of the image with this random key."""
+        layouts = (
             stage.layout(frame, values, key)
             for stage, _, values in self._drawn(key)
             if stage.layout
         )
-        return next(laid, [Placement.whole(frame)])
+        return next(layouts, [Placement.whole(frame)])
 
     def compose(
         self,
@@ -122,7 +122,7 @@ class Scene:
         key: str,
         index_of: Callable[[str], int | None],
     ) -> Frame:
-        """What the camera is to see. A class whose index is None stands for all objects."""
+        """Paste the parts, and run the painting stages. An index of None means all objects."""
         frame = parts[0][0] if parts[0][1].is_whole else _pasted(parts)
         for stage, category, values in self._drawn(key):
             if stage.paint:

@@ -1,4 +1,4 @@
-"""What a scene stage provides."""
+"""The interface of a scene stage."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ Values = Mapping[str, float]  # one draw of a stage's parameters
 
 @dataclass(frozen=True)
 class SceneStage:
-    """A stage either lays renders out in the frame, which moves their labels, or paints on it."""
+    """A stage either lays out renders in the frame, which moves their labels, or repaints it."""
 
     parameters: Mapping[str, Parameter]
-    # From the frame's size and the image's random key. The first placement is the render's own.
+    # Takes the frame's size, the values and the random key. The main render's placement is first.
     layout: Callable[[Size, Values, str], list[Placement]] | None = None
-    # With the index of the class that it is set for, where it is `per_class`.
+    # Takes the frame, the class index (for a `per_class` stage) and the values.
     paint: Callable[[Frame, int, Values], Frame] | None = None
     per_class: bool = False

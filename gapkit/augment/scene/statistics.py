@@ -19,7 +19,7 @@ def size_stats(frames: Sequence[Frame], index: int) -> SizeStats | None:
 
 
 def mean_colour(frames: Iterable[Frame], index: int) -> np.ndarray | None:
-    """Of a class's own pixels, in display levels."""
+    """The mean RGB of a class's pixels, in display levels."""
     levels = np.concatenate(
         [display_levels(f.pixels[coverage(f, index) > 0.5], white_level(f.pixels)) for f in frames]
     )
@@ -28,10 +28,10 @@ def mean_colour(frames: Iterable[Frame], index: int) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class ColourStats:
-    """A class in a set of images: each a mean over the images, in display levels."""
+    """A class's colour and contrast, averaged over images, in display levels."""
 
-    difference: np.ndarray  # its colour less that of its surroundings
-    spread: float  # of brightness within the objects
+    difference: np.ndarray  # its median RGB minus that of its surroundings
+    spread: float  # of brightness within the objects, from the 16th to the 84th percentile
 
     @classmethod
     def of(cls, frames: Iterable[Frame], index: int, reach_px: int = 0) -> "ColourStats | None":
@@ -42,12 +42,8 @@ class ColourStats:
                 frame.labels, pixels.shape, index, reach
             )
             if all(part.any() for part in parts):
-                inner, outer = (
-                    display_levels(
-                        pixels[part][:: 1 + part.sum() // SAMPLED_PIXELS], white_level(pixels)
-                    )
-                    for part in parts
-                )
+                samples = (pixels[part][:: 1 + part.sum() // SAMPLED_PIXELS] for part in parts)
+                inner, outer = (display_levels(values, white_level(pixels)) for values in samples)
                 low, high = np.percentile(inner.mean(1), [16, 84])
                 rows.append([*np.median(inner, 0), *np.median(outer, 0), high - low])
         if not rows:
