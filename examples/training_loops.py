@@ -8,7 +8,7 @@ import gapkit
 
 
 def on_the_gpu(recipe, batch):
-    """The cameras alone, on a (B, 3, H, W) batch where it lies."""
+    """Apply the cameras alone to a (B, 3, H, W) batch, on its own device."""
     camera = gapkit.RecipeModule(recipe)
     return camera(batch)
 

@@ -1,4 +1,4 @@
-"""Finding the values that go with each box in a sample."""
+"""Finding a sample's per-box values, such as class labels."""
 
 from collections.abc import Sequence
 from numbers import Number
@@ -23,7 +23,7 @@ def is_values(item: object) -> bool:
 
 
 def class_numbers(labels: Any, classes: Sequence[str]) -> list[int]:
-    """Only recolouring needs them. Names are looked up, and rows of scores give their largest."""
+    """Class indices, for recolouring. Names are looked up, and score vectors give their argmax."""
     values = labels.tolist() if hasattr(labels, "tolist") else labels
     return [
         (classes.index(label) if classes else 0)

@@ -1,4 +1,4 @@
-"""One render and its labels through a recipe, where no other render is at hand."""
+"""Applying a recipe to a single render and its labels, with no other render to fill the frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import KeyedRandom
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.images.resizing import is_linear, resize
-from gapkit.integrations.torch_module import fresh_key
+from gapkit.integrations.torch_module import random_key
 from gapkit.runs.files import PathLike
 from gapkit.tasks.detection import Detection
 
@@ -27,21 +27,21 @@ DETECTION = Detection()
 class TransformedSample:
     pixels: np.ndarray  # uint8, at the recipe's size
     corners: np.ndarray
-    origins: np.ndarray  # of each box, its index among the given ones
+    origins: np.ndarray  # for each output box, the index of its input box
     placements: list[Placement]  # of the copies of the render that fill the frame
-    copies: np.ndarray  # of each box, the index of its placement
-    window: Window | None  # the part of a large render that was taken
+    copies: np.ndarray  # for each output box, the index of its placement
+    window: Window | None  # the tile that was cut from a large render
 
     def moved(self, mask: np.ndarray, placements: Sequence[Placement] = ()) -> np.ndarray:
-        """A mask of the render, as a mask of the frame."""
+        """Transform a mask in the same way as the image."""
         canvas = np.zeros((*self.pixels.shape[:2], *mask.shape[2:]), mask.dtype)
-        taken = cut(mask, self.window)
+        cropped = cut(mask, self.window)
         for placement in placements or self.placements:
-            placement.paste(taken, canvas)
+            placement.paste(cropped, canvas)
         return canvas
 
     def masks(self, masks: np.ndarray, boxes: int) -> np.ndarray:
-        """Masks that come one for each box follow their boxes. Others cover the whole frame."""
+        """Transform a stack of masks. If there is one for each box, they follow their boxes."""
         if masks.ndim == 2:
             return self.moved(masks)
         if boxes and len(masks) == boxes:
@@ -53,7 +53,7 @@ class TransformedSample:
 
 
 class SampleTransform:
-    """`classes` are the names of the class numbers. A recipe for one class needs none."""
+    """The core of both transforms. `classes` names the class indices, if there are several."""
 
     def __init__(
         self, recipe: PathLike | Recipe, classes: Sequence[str] = (), camera: bool = True
@@ -82,9 +82,9 @@ class SampleTransform:
     def __call__(
         self, pixels: np.ndarray, boxes: Boxes, mask: np.ndarray | None = None
     ) -> TransformedSample:
-        """The render also fills the frame around it. Objects are `boxes`, or else `mask`."""
-        pixels, key, window, classes = self._checked(pixels), fresh_key(), None, boxes.classes
-        # Each box goes in under its own index, by which it is known again.
+        """Copies of the render fill the frame. Recolouring uses `boxes`, or else `mask`."""
+        pixels, key, window, classes = self._checked(pixels), random_key(), None, boxes.classes
+        # Put each box's index in place of its class, to trace it through crops and copies.
         boxes = replace(boxes, classes=np.arange(count := len(boxes)))
         if self.recipe.tile and (tiles := windows(size_of(pixels), self.recipe.size)):
             window = tiles[int(KeyedRandom([key]).uniform("window")[0] * len(tiles))]
@@ -96,20 +96,17 @@ class SampleTransform:
         labels: Labels = replace(boxes, classes=classes[boxes.classes])
         if scene.classes and not count and mask is not None and mask.ndim == 2:
             labels = nearest(cut(mask, window), size)
-        frame = scene.compose(
-            [(Frame(pixels, labels), at) for at in placements], key, self.indices.get
-        )
+        parts = [(Frame(pixels, labels), placement) for placement in placements]
+        pixels = scene.compose(parts, key, self.indices.get).pixels
         copies = [
-            (replace(boxes, classes=boxes.classes + n * count), at)
-            for n, at in enumerate(placements)
+            (replace(boxes, classes=boxes.classes + n * count), placement)
+            for n, placement in enumerate(placements)
         ]
-        kept = (moved := DETECTION.compose(copies))[moved.scores > 0]
+        moved = DETECTION.compose(copies)
+        kept = moved[moved.scores > 0]
         copy_of, origins = np.divmod(kept.classes, max(count, 1))
-        shown = (
-            apply_camera(frame.pixels, camera, key, torch.device("cpu"))
-            if self.camera
-            else frame.pixels
-        )
+        if self.camera:
+            pixels = apply_camera(pixels, camera, key, torch.device("cpu"))
         return TransformedSample(
-            np.array(shown), kept.corners, origins, placements, copy_of, window
+            np.array(pixels), kept.corners, origins, placements, copy_of, window
         )

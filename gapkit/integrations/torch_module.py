@@ -10,15 +10,29 @@ from gapkit.augment.stages import KeyedRandom
 from gapkit.runs.files import PathLike
 
 
-def fresh_key() -> str:
-    """From torch's generator, which a data loader seeds anew in each worker and epoch."""
+def random_key() -> str:
+    """A key from torch's generator, which a data loader reseeds in each worker and epoch."""
     return str(int(torch.randint(2**62, ())))
 
 
 class RecipeModule(nn.Module):
-    """(B, 3, H, W) renders to sRGB from 0 to 1. It moves no pixel, so it sets no scene.
+    """A recipe's cameras as a differentiable module, for batches on any device.
 
-    It takes uint8, or floats: from 0 to 1, or linear light if the recipe is for that.
+    It maps (B, 3, H, W) renders to float sRGB in 0..1 of the same shape. The input is uint8 or
+    floats in 0..1, or linear floats if the recipe is for those. Each image draws its own camera
+    and parameters from torch's generator. No pixel moves, so labels stay valid, but the recipe's
+    size and scenes are not applied: `RecipeTransform` does that.
+
+    Args:
+        recipe: A recipe file, a search's run folder, or a `Recipe`.
+
+    Example:
+        >>> import torch
+        >>> brighter = gapkit.Camera.from_dict({"stages": {"exposure": {"stops": 1}}})
+        >>> module = gapkit.RecipeModule(gapkit.Recipe({"brighter": brighter}))
+        >>> middle_grey = torch.full((2, 3, 8, 8), 118, dtype=torch.uint8)
+        >>> (module(middle_grey) * 255).round().unique().tolist()
+        [162.0]
     """
 
     def __init__(self, recipe: PathLike | Recipe) -> None:
@@ -27,23 +41,19 @@ class RecipeModule(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         linear = self.recipe.linear
-        if images.ndim != 4 or not (
-            images.is_floating_point() or (images.dtype == torch.uint8 and not linear)
-        ):
+        is_uint8 = images.dtype == torch.uint8
+        if images.ndim != 4 or not (images.is_floating_point() or (is_uint8 and not linear)):
             wanted = "linear floats" if linear else "uint8 or floats"
             raise ValueError(
                 f"expected (B, 3, H, W) {wanted}, got {images.dtype} {tuple(images.shape)}"
             )
         with torch.autocast(images.device.type, enabled=False):
             values = images.float() if images.is_floating_point() else images / 255
-            light, keys = (
-                values if linear else linear_from_srgb(values),
-                [fresh_key() for _ in images],
-            )
-            cameras, shown = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
+            light = values if linear else linear_from_srgb(values)
+            keys = [random_key() for _ in images]
+            cameras, srgb = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
             for camera in {id(camera): camera for camera in cameras}.values():
-                own = [n for n, one in enumerate(cameras) if one == camera]
-                shown[own] = apply_camera_batch(
-                    light[own], camera, KeyedRandom([keys[n] for n in own])
-                )
-        return shown
+                indices = [n for n, drawn in enumerate(cameras) if drawn == camera]
+                random = KeyedRandom([keys[n] for n in indices])
+                srgb[indices] = apply_camera_batch(light[indices], camera, random)
+        return srgb

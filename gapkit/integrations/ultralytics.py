@@ -21,20 +21,20 @@ from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import read_examples
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.text import within
-from gapkit.integrations.torch_module import fresh_key
+from gapkit.integrations.torch_module import random_key
 from gapkit.runs.files import PathLike, as_path, enclosing
 from gapkit.tasks.detection import BOXES
 
-RECENT = 256  # images, from which ultralytics draws its mosaics
+BUFFER_SIZE = 256  # the recent images from which ultralytics' mosaic augmentation draws
 
 
 def _numbers(classes: Sequence[str], names: Mapping[int, str]) -> np.ndarray:
-    """The data set's number for each class. One class may go by any name."""
+    """Map each class to its index in `data.yaml`. A single class matches whatever its name."""
     if len(classes) == len(names) == 1:
         return np.zeros(1, int)
     known = {str(n): n for n in names} | {name_key(name): n for n, name in names.items()}
-    if strays := [name for name in classes if name_key(name) not in known]:
-        raise unknown("class", strays[0], names.values())
+    if unmatched := [name for name in classes if name_key(name) not in known]:
+        raise unknown("class", unmatched[0], names.values())
     return np.array([known[name_key(name)] for name in classes], int)
 
 
@@ -49,8 +49,8 @@ class RecipeDataset(YOLODataset):
         self.sources: list[tuple[Any, SceneCompositor, Recipe | None, np.ndarray]] = []
         for path in map(Path, [img_path] if isinstance(img_path, str) else img_path):
             rendered = not self.renders or bool(enclosing(path, self.renders))
-            folder = self.recipe.renders(path) if rendered else Dataset.open(path)
-            found = read_examples([[folder]], BOXES)
+            dataset = self.recipe.renders(path) if rendered else Dataset.open(path)
+            found = read_examples([[dataset]], BOXES)
             with within(path):
                 numbers = _numbers(found.classes, self.data["names"])
             compositor = SceneCompositor(found.examples[0][0], found.classes, self.recipe.size)
@@ -63,7 +63,7 @@ class RecipeDataset(YOLODataset):
         return [str(example.sample.path) for example, *_ in self.sources]
 
     def _label(self, index: int, boxes: Boxes) -> dict[str, Any]:
-        """From boxes in shares of the frame."""
+        """The label dict that ultralytics expects, from boxes normalised to 0..1."""
         (example, _, _, numbers), boxes = self.sources[index], boxes[boxes.scores > 0]
         centred = np.hstack([boxes.corners[:, :2] + boxes.sides / 2, boxes.sides])
         return {
@@ -83,18 +83,39 @@ class RecipeDataset(YOLODataset):
         ]
 
     def get_image_and_label(self, index: int) -> dict[str, Any]:
-        (example, compositor, recipe, _), key = self.sources[index], fresh_key()
+        (example, compositor, recipe, _), key = self.sources[index], random_key()
         camera = recipe.camera_for(key) if recipe else plain_camera(example.sample.linear)
         frame = render_frame(compositor, example, camera, key)
         picture = cv2.resize(frame.pixels[..., ::-1], working_size(frame.size, np.max(self.imgsz)))
-        self.buffer[:] = [*self.buffer[-RECENT:], index]
+        self.buffer[:] = [*self.buffer[-BUFFER_SIZE:], index]
         shapes = dict.fromkeys(("ori_shape", "resized_shape"), picture.shape[:2])
         label = self._label(index, frame.boxes.moved(1 / np.array(frame.size)))
         return self.update_labels_info(label | shapes | {"img": picture, "ratio_pad": (1, 1)})
 
 
 def yolo_trainer(recipe: PathLike | Recipe, renders: PathLike | Sequence[PathLike] = ()) -> type:
-    """For `model.train(trainer=...)`. Left out, `renders` are all of the training folders."""
+    """Make an ultralytics detection trainer that augments renders with a recipe as it trains.
+
+    Pass the result as `YOLO(...).train(trainer=...)`. Renders may be EXR. Validation is unchanged.
+    Training with `classes`, `single_cls`, `rect` or `fraction` is refused.
+
+    Args:
+        recipe: A recipe file, a search's run folder, or a `Recipe`.
+        renders: One or more folders. Training folders inside them go through the recipe, and the
+            others are taken as real. By default every training folder holds renders.
+
+    Returns:
+        A subclass of ultralytics' `DetectionTrainer`.
+
+    Raises:
+        GapkitError: If the recipe is for tiles. Train on what `apply` writes instead.
+
+    Example:
+        >>> from ultralytics.models.yolo.detect import DetectionTrainer
+        >>> trainer = gapkit.yolo_trainer("recipe.yaml", renders="renders")
+        >>> issubclass(trainer, DetectionTrainer)
+        True
+    """
     if (loaded := Recipe.load(recipe)).tile:
         raise GapkitError("ultralytics trains on whole files; `apply` writes this recipe's tiles")
     folders = list(map(as_path, [renders] if isinstance(renders, str | os.PathLike) else renders))

@@ -68,11 +68,11 @@ def test_boxes_labels_and_masks_follow_a_scene(zoom, layout, seed):
     image, found = transform(Image.fromarray(pixels), target)
     assert image.size == (48, 32) and found["image_id"] == 7
     corners = convert(found["boxes"].data, layout.lower(), "xyxy")
-    for box, label, own in zip(corners, found["labels"], found["masks"], strict=True):
-        left, top, width, height = cv2.boundingRect(own.byte().numpy())
+    for box, label, instance in zip(corners, found["labels"], found["masks"], strict=True):
+        left, top, width, height = cv2.boundingRect(instance.byte().numpy())
         assert box.tolist() == pytest.approx([left, top, left + width, top + height], abs=1.1)
-        assert (found["semantic"][own] == label).all()
-        assert np.asarray(image)[own.numpy()].mean(0).argmax() == label - 1
+        assert (found["semantic"][instance] == label).all()
+        assert np.asarray(image)[instance.numpy()].mean(0).argmax() == label - 1
 
 
 def test_the_examples_recolour_only_the_named_class():
@@ -103,17 +103,14 @@ class Same(torch.utils.data.Dataset):
         return self.transform(image=sample()[0])["image"].tobytes()
 
 
-def test_workers_and_epochs_draw_apart_and_a_seed_repeats_them():
+def test_workers_and_epochs_draw_differently_and_a_seed_repeats_them():
     def epochs():
         torch.manual_seed(0)
-        return [one for _ in range(2) for one in DataLoader(Same(), None, num_workers=2)]
+        return [image for _ in range(2) for image in DataLoader(Same(), None, num_workers=2)]
 
     assert len(set(first := epochs())) == 8 and first == epochs()
-    assert pickle.loads(pickle.dumps(Same.transform))(image=sample()[0])["image"].shape == (
-        32,
-        48,
-        3,
-    )
+    unpickled = pickle.loads(pickle.dumps(Same.transform))
+    assert unpickled(image=sample()[0])["image"].shape == (32, 48, 3)
 
 
 def test_ultralytics_trains_on_exr_through_the_recipe(scenes):
@@ -128,12 +125,14 @@ def test_ultralytics_trains_on_exr_through_the_recipe(scenes):
     Recipe({"a": Camera.from_dict({"stages": stages})}, 64, True).save("recipe.yaml")
     before = list(Path("renders").rglob("*"))
     script = f"""
-import runpy, ultralytics.data.utils, ultralytics.utils.callbacks as callbacks
+import doctest, gapkit, runpy, ultralytics.data.utils, ultralytics.utils.callbacks as callbacks
+[example] = doctest.DocTestFinder().find(gapkit.yolo_trainer, globs=dict(gapkit=gapkit))
+print("doctest: %d of %d failed" % doctest.DocTestRunner().run(example))
 ultralytics.data.utils.check_font = lambda *_: None
-def look(trainer):
+def print_channels(trainer):
     for n in (0, 4):
         print("BGR", *(trainer.train_loader.dataset.get_image_and_label(n)["img"].mean((0, 1)) > 9))
-callbacks.default_callbacks["on_train_end"].append(look)
+callbacks.default_callbacks["on_train_end"].append(print_channels)
 options = dict(epochs=1, imgsz=64, batch=4, workers=0, plots=False, amp=False, device="cpu")
 train = runpy.run_path({str(EXAMPLE)!r})["with_ultralytics"]
 train("recipe.yaml", "data.yaml", "renders", "yolo11n.yaml", **options)
@@ -145,6 +144,8 @@ train("recipe.yaml", "data.yaml", "renders", "yolo11n.yaml", **options)
     ran = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | quiet, capture_output=True, text=True
     )
+    # Its doctest runs in this child process, as importing ultralytics patches other libraries.
+    assert "doctest: 0 of 3 failed" in ran.stdout, ran.stdout[:2000] + ran.stderr[-2000:]
     assert "BGR True False False\nBGR True True True" in ran.stdout, ran.stderr[-2000:]
     assert "images: unknown class 'leaf'; choose from fruit" in ran.stderr
     assert {*Path("renders").rglob("*")} == {*before, Path("renders/data.yaml")}
