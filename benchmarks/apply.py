@@ -41,7 +41,7 @@ STAGES = {
 }
 
 
-def kornia_chain(x: torch.Tensor, own_jpeg: bool) -> torch.Tensor:
+def kornia_chain(x: torch.Tensor, kornia_jpeg: bool) -> torch.Tensor:
     """kornia's function for each stage that it has, and plain torch for the rest."""
 
     def draw(low: float, high: float, *shape: int) -> torch.Tensor:
@@ -50,8 +50,8 @@ def kornia_chain(x: torch.Tensor, own_jpeg: bool) -> torch.Tensor:
     x = kornia.color.rgb_to_linear_rgb(x)
     grey = kornia.color.rgb_to_grayscale(x[..., ::6, ::6]).flatten(1)
     x = x * (0.18 / grey.mean(1) * 0.8 / grey.quantile(0.98, 1)).sqrt().view(-1, 1, 1, 1)
-    cast = x.mean((2, 3), keepdim=True)
-    x = x * (cast.mean(1, keepdim=True) / cast).sqrt()
+    illuminant = x.mean((2, 3), keepdim=True)
+    x = x * (illuminant.mean(1, keepdim=True) / illuminant).sqrt()
     x = x * draw(-0.5, 0.5, 1, 1, 1).exp2()
     x = x * draw(0.9, 1.1, 3, 1, 1)
     x = ((torch.eye(3) + draw(-0.05, 0.05, 3, 3)) @ x.flatten(2)).view_as(x)
@@ -67,17 +67,16 @@ def kornia_chain(x: torch.Tensor, own_jpeg: bool) -> torch.Tensor:
     x = kornia.enhance.adjust_contrast_with_mean_subtraction(x, draw(0.9, 1.1))
     x = kornia.enhance.adjust_gamma(x, draw(0.9, 1.1))
     x = kornia.enhance.adjust_saturation_with_gray_subtraction(x, draw(0.8, 1.2))
-    x = torch.lerp(x, kornia.filters.unsharp_mask(x, 9, (1.0, 1.0)), draw(0, 1, 1, 1, 1)).clamp(
-        0, 1
-    )
-    return kornia.enhance.jpeg_codec_differentiable(x, draw(60, 95)) if own_jpeg else x
+    sharpened = kornia.filters.unsharp_mask(x, 9, (1.0, 1.0))
+    x = torch.lerp(x, sharpened, draw(0, 1, 1, 1, 1)).clamp(0, 1)
+    return kornia.enhance.jpeg_codec_differentiable(x, draw(60, 95)) if kornia_jpeg else x
 
 
 @torch.inference_mode()
-def with_kornia(renders: Path, out: Path, batch: int, own_jpeg: bool) -> None:
+def with_kornia(renders: Path, out: Path, batch: int, kornia_jpeg: bool) -> None:
     def write(path: Path, picture: np.ndarray) -> None:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
-        if not own_jpeg:
+        if not kornia_jpeg:
             coded = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
             picture = cv2.imdecode(coded, cv2.IMREAD_COLOR)
         cv2.imwrite(str(out / f"{path.stem}.png"), picture)
@@ -87,11 +86,11 @@ def with_kornia(renders: Path, out: Path, batch: int, own_jpeg: bool) -> None:
     paths = sorted((renders / "images").iterdir())
     with ThreadPoolExecutor() as pool:
         for start in range(0, len(paths), batch):
-            some = paths[start : start + batch]
-            read = pool.map(lambda path: cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), some)
+            chunk = paths[start : start + batch]
+            read = pool.map(lambda path: cv2.imread(str(path), cv2.IMREAD_COLOR_RGB), chunk)
             x = torch.from_numpy(np.stack(list(read))).permute(0, 3, 1, 2).contiguous() / 255
-            levels = (kornia_chain(x, own_jpeg).clamp(0, 1) * 255).round().byte()
-            list(pool.map(write, some, levels.permute(0, 2, 3, 1).contiguous().numpy()))
+            levels = (kornia_chain(x, kornia_jpeg).clamp(0, 1) * 255).round().byte()
+            list(pool.map(write, chunk, levels.permute(0, 2, 3, 1).contiguous().numpy()))
 
 
 def main() -> None:
@@ -100,12 +99,12 @@ def main() -> None:
     out, renders = parser.parse_args().work / "apply", GRAPES / "synthetic"
     out.parent.mkdir(parents=True, exist_ok=True)
     recipe = gapkit.Recipe({"all": gapkit.Camera.from_dict({"stages": STAGES})})
-    real_jpeg = partial(with_kornia, renders, out, own_jpeg=False)
+    real_jpeg = partial(with_kornia, renders, out, kornia_jpeg=False)
     arms = {
-        "kornia": partial(with_kornia, renders, out, 4, own_jpeg=True),
+        "kornia": partial(with_kornia, renders, out, 4, kornia_jpeg=True),
         "kornia with the real JPEG codec": partial(real_jpeg, 4),
         "gapkit": partial(gapkit.apply, recipe, renders, out, device="cpu"),
-        # gapkit's setting of the allocator lasts, so what runs after it gains from it too.
+        # gapkit's allocator setting persists in the process, so later arms gain from it too.
         "kornia with the real codec and gapkit's allocator setting": partial(real_jpeg, 4),
     }
     rates = {}

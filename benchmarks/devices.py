@@ -1,4 +1,4 @@
-"""On one device: the camera beside kornia, on batches that stay there, and a search beside the CPU.
+"""On one device: the camera's speed against kornia's, and a search's time against the CPU's.
 
 python benchmarks/devices.py WORK [--device cuda]
 """
@@ -40,19 +40,18 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     args, (renders, real) = parser.parse_args(), DOMAINS["day"]
     device, work = pick_device(args.device), args.work.resolve() / "devices"
-    pictures = [
-        read_image(one.path, 416)
-        for one in Dataset.open(renders, prefer_linear=True).samples[:BATCH]
-    ]
+    samples = Dataset.open(renders, prefer_linear=True).samples[:BATCH]
+    pictures = [read_image(sample.path, 416) for sample in samples]
     batch = torch.from_numpy(np.stack(pictures)).to(device).permute(0, 3, 1, 2).contiguous() / 255
     for jpeg in (True, False):
-        stages = {name: one for name, one in STAGES.items() if jpeg or name != "jpeg"}
+        stages = {name: settings for name, settings in STAGES.items() if jpeg or name != "jpeg"}
         recipe = gapkit.Recipe({"all": gapkit.Camera.from_dict({"stages": stages})})
         with device:
-            theirs = rate(partial(kornia_chain, own_jpeg=jpeg), batch)
-        ours = rate(gapkit.RecipeModule(recipe), batch)
-        figures = f"{ours:.0f} images a second against kornia's {theirs:.0f}, {ours / theirs:.1f}x"
-        print(f"{device}, {len(stages)} stages: {figures}", flush=True)
+            kornia_rate = rate(partial(kornia_chain, kornia_jpeg=jpeg), batch)
+        gapkit_rate = rate(gapkit.RecipeModule(recipe), batch)
+        rates = f"{gapkit_rate:.0f} images a second against kornia's {kornia_rate:.0f}"
+        speedup = gapkit_rate / kornia_rate
+        print(f"{device}, {len(stages)} stages: {rates}, {speedup:.1f}x", flush=True)
     for name in [] if device.type == "cpu" else [str(device), "cpu"]:
         shutil.rmtree(work, ignore_errors=True)
         search = [*GAPKIT, "search", renders, real / "train", "--device", name]

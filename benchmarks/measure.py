@@ -28,8 +28,10 @@ def main() -> None:
         plain = timed([*yardstick("score.py"), *folders, "--limit", 128], work)
         command = [*GAPKIT, "measure", *folders, "--limit", 128, "--json"]
         cold, cached = (timed(command, work, work / "cache") for _ in range(2))
-        theirs, ours = (json.loads(r["output"])["domains"][str(folders[1])] for r in (plain, cold))
-        worst = max(abs(ours[term] / value - 1) for term, value in theirs.items())
+        expected, terms = (
+            json.loads(r["output"])["domains"][str(folders[1])] for r in (plain, cold)
+        )
+        worst = max(abs(terms[term] / value - 1) for term, value in expected.items())
         times = "".join(
             f"| {run['seconds']:.1f} | {plain['seconds'] / run['seconds']:.1f}x "
             for run in (cold, cached)

@@ -26,25 +26,29 @@ FOURIER_BAND = 0.01  # of the frequencies along each side
 
 
 def histogram(render, photograph, rng):
+    """Histogram matching, channel by channel."""
     bands = []
-    for ours, theirs in zip(*(np.moveaxis(one, 2, 0) for one in (render, photograph)), strict=True):
-        own, wanted = (
-            np.bincount(b.ravel(), minlength=256).cumsum() / b.size for b in (ours, theirs)
+    for channel in range(3):
+        source, target = render[..., channel], photograph[..., channel]
+        source_cdf, target_cdf = (
+            np.bincount(band.ravel(), minlength=256).cumsum() / band.size
+            for band in (source, target)
         )
-        bands.append(np.interp(own, wanted, np.arange(256))[ours])
+        bands.append(np.interp(source_cdf, target_cdf, np.arange(256))[source])
     return np.dstack(bands)
 
 
 def fourier(render, photograph, rng):
-    ours, theirs = (
-        np.fft.fft2(one, axes=(0, 1)) for one in (render, resize(photograph, size_of(render)))
+    """Fourier domain adaptation: take the photograph's low-frequency amplitudes."""
+    source, target = (
+        np.fft.fft2(image, axes=(0, 1)) for image in (render, resize(photograph, size_of(render)))
     )
     rows, columns = (np.abs(np.fft.fftfreq(side)) <= FOURIER_BAND for side in render.shape[:2])
-    amplitude = np.where((rows[:, None] & columns)[..., None], np.abs(theirs), np.abs(ours))
-    return np.fft.ifft2(amplitude * np.exp(1j * np.angle(ours)), axes=(0, 1)).real
+    amplitude = np.where((rows[:, None] & columns)[..., None], np.abs(target), np.abs(source))
+    return np.fft.ifft2(amplitude * np.exp(1j * np.angle(source)), axes=(0, 1)).real
 
 
-def staged_search(domain: str, work: Path):
+def staged_random_search(domain: str, work: Path):
     """The ranges that the baseline's own search finds, through its own transforms."""
     renders, real = DOMAINS[domain]
     images = renders / "images" if (renders / "images").exists() else renders
@@ -58,11 +62,13 @@ def staged_search(domain: str, work: Path):
 
 
 def adapted(domain: str, method: str, work: Path) -> Path:
-    """Each render takes after one photograph of `train`, drawn at random."""
+    """Adapt each render to one photograph of `train`, drawn at random."""
     out = work / "adapted" / f"{domain}-{method}"
     if out.exists():
         return out
-    change = {"histogram": histogram, "fourier": fourier}.get(method) or staged_search(domain, work)
+    change = {"histogram": histogram, "fourier": fourier}.get(method) or staged_random_search(
+        domain, work
+    )
     renders, real = (
         Dataset.open(DOMAINS[domain][0], prefer_linear=True),
         Dataset.open(DOMAINS[domain][1] / "train", prefer_linear=True),

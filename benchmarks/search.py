@@ -3,7 +3,7 @@
     python benchmarks/search.py WORK [--seeds N]
 
 Both fit on `train`. The independent scorer judges the files they wrote against `valid`.
-With `--test valid` gapkit fits on all of `train`, as the baseline does; without, it spares a fifth.
+With `--test valid` gapkit fits on all of `train`, as the baseline does; else a fifth is held out.
 Finished steps are kept in WORK, so an interrupted run goes on where it stopped.
 """
 
@@ -68,14 +68,14 @@ def main() -> None:
             for seed in range(args.seeds if len(cases) == 1 else 1)
         ]
         for case in cases:
-            theirs = step(f"baseline-{case}", partial(baseline, case))
-            before, after = (theirs[key]["gap"] for key in ("before", "after"))
+            base = step(f"baseline-{case}", partial(baseline, case))
+            before, after = (base[key]["gap"] for key in ("before", "after"))
             gaps, seconds = [run[case]["gap"] for run in runs], mean(run["seconds"] for run in runs)
             label = case + ", joint" * (len(cases) > 1) + ", `--test`" * whole
             print(
                 f"| {label} | {before:.2f} | {after:.2f} "
                 f"| {', '.join(f'{gap:.2f}' for gap in gaps)} | {mean(gaps) / after:.2f} "
-                f"| {theirs['seconds']:.0f} | {seconds:.0f} | {theirs['seconds'] / seconds:.1f}x |",
+                f"| {base['seconds']:.0f} | {seconds:.0f} | {base['seconds'] / seconds:.1f}x |",
                 flush=True,
             )
 

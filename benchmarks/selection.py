@@ -25,8 +25,8 @@ NAMES = ("day", "night", "peanut-jpg")
 
 def episode(domain: str, draw: str, seed: int, work: Path) -> list[float]:
     renders, real = DOMAINS[domain]
-    whole = Dataset.open(real / "train", prefer_linear=True)
-    half = replace(whole, samples=shuffled(whole.samples, seed)[::2])
+    dataset = Dataset.open(real / "train", prefer_linear=True)
+    half = replace(dataset, samples=shuffled(dataset.samples, seed)[::2])
     options = {"shots": SHOTS, "episodes": 1, "arms": ["synthetic"], "draw": draw, "seed": seed}
     found = gapkit.evaluate(renders, half, test=real / "valid", out=work, **options)
     return [100 * row["mean"] for row in found.results if row["metric"] in ("map50", "miou")]
@@ -42,7 +42,7 @@ def main() -> None:
     for (column, shots), domain in product(enumerate(SHOTS), NAMES):
         drawn, picked = (np.array(scores[domain, draw])[:, column] for draw in DRAWS)
         low, high = stats.ttest_rel(picked, drawn).confidence_interval()
-        cells = [f"{one.mean():.1f} ± {one.std(ddof=1):.1f}" for one in (drawn, picked)]
+        cells = [f"{arm.mean():.1f} ± {arm.std(ddof=1):.1f}" for arm in (drawn, picked)]
         print("", domain, shots, *cells, f"{low:+.1f} to {high:+.1f}", "", sep=" | ")
 
 
