@@ -1,4 +1,4 @@
-"""How often `gapkit thermal align` is right, and how fast, against the plain template search.
+"""The accuracy and speed of `gapkit thermal align`, against a plain template search.
 
 python benchmarks/alignment.py WORK [CASE...]
 """
@@ -17,19 +17,18 @@ import rigs
 from harness import GAPKIT, SHARED, once, timed
 
 from gapkit import Alignment
-from gapkit.thermal.registration.warp import Warp, through
+from gapkit.thermal.registration.warp import Warp, transform_points
 
-PLAIN = runpy.run_path(str(SHARED / "yardstick/template_match.py"))
+BASELINE = runpy.run_path(str(SHARED / "yardstick/template_match.py"))
 
 
 def plain(folder: Path) -> None:
-    """The baseline's own cases."""
+    """The cases that come with the baseline."""
     cases = rigs.Cases(folder)
-    for name, transform in PLAIN["make_cases"](rigs.PAIRS, folder).items():
+    for name, transform in BASELINE["make_cases"](rigs.PAIRS, folder).items():
         height, width = cv2.imread(str(folder / f"thermal/{name}.png"), 0).shape
-        cases.know(
-            name, name, through(np.linalg.inv(transform), rigs.grid((width + 1, height + 1)))
-        )
+        points = transform_points(np.linalg.inv(transform), rigs.grid((width + 1, height + 1)))
+        cases.add_truth(name, name, points)
 
 
 CASES = {
@@ -42,41 +41,41 @@ CASES = {
 }
 
 
-def made(case: str, work: Path) -> Path:
+def make_case(case: str, work: Path) -> Path:
     folder = work / "cases" / case.replace(" ", "-")
     once(folder / "made.json", lambda: CASES[case](folder) or {})
     return folder
 
 
+def mean_distance(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.linalg.norm(first - second, axis=-1).mean())
+
+
 def errors(pair: dict, truth: list) -> tuple[float, float]:
-    """In thermal pixels: of the matrix alone, and of the whole map that carries the mask."""
+    """The mean error in thermal pixels: of the matrix alone, and with the bend, as masks use it."""
     partner, thermal, rgb = truth[0], *np.array(truth[1:])
     if Path(pair["rgb"]).stem != partner:
         return np.inf, np.inf
     warp = Warp.from_dict(pair)
-    found, shown = (
-        through(warp.matrix, p) for p in (rgb, warp.sources(thermal, pair["thermal_size"]))
-    )
-    return tuple(float(np.linalg.norm(found - one, axis=-1).mean()) for one in (thermal, shown))
+    projected = transform_points(warp.matrix, rgb)
+    bent = transform_points(warp.matrix, warp.to_rgb(thermal, pair["thermal_size"]))
+    return mean_distance(projected, thermal), mean_distance(projected, bent)
 
 
-def aligned(folder: Path, out: Path, *options) -> dict:
+def score_align(folder: Path, out: Path, *options) -> dict:
     masks = ["--masks", folder / "masks"] if (folder / "masks").exists() else []
     command = [*GAPKIT, "thermal", "align", folder / "rgb", folder / "thermal", "--out", out]
-    run, truth = (
-        timed([*command, *masks, *options], out.parent),
-        json.loads((folder / "truth.json").read_text()),
-    )
-    pairs, real = Alignment.load(out).pairs, sum(bool(one[0]) for one in truth.values())
-    matrix, whole = np.transpose(
-        [errors(pair, truth[Path(pair["thermal"]).stem]) for pair in pairs]
-    )
+    run = timed([*command, *masks, *options], out.parent)
+    truth = json.loads((folder / "truth.json").read_text())
+    pairs = Alignment.load(out).pairs
+    with_partner = sum(bool(partner) for partner, *_ in truth.values())
+    matrix, full = np.transpose([errors(pair, truth[Path(pair["thermal"]).stem]) for pair in pairs])
     accepted = np.array([pair["accepted"] for pair in pairs])
     return {
-        "frames with a partner": f"{real} of {len(truth)}",
+        "frames with a partner": f"{with_partner} of {len(truth)}",
         "accepted": int(accepted.sum()),
         "accepted, matrix within 3 px": int((accepted & (matrix <= 3)).sum()),
-        "accepted, map within 3 px": int((accepted & (whole <= 3)).sum()),
+        "accepted, map within 3 px": int((accepted & (full <= 3)).sum()),
         "any, matrix within 3 px": int((matrix <= 3).sum()),
         "accepted, over 10 px or a decoy": int((accepted & (matrix > 10)).sum()),
         "s a frame": round(run["seconds"] / len(truth), 3),
@@ -84,23 +83,26 @@ def aligned(folder: Path, out: Path, *options) -> dict:
     }
 
 
-def plain_search(folder: Path, most: int, candidates: int) -> dict:
-    """On edges, its better mode. It is told the right partner, and only timed on the others."""
+def plain_search(folder: Path, max_frames: int, candidates: int) -> dict:
+    """The baseline on edges, its better mode. It is scored on the true partner only.
+
+    The other candidates count only towards its time.
+    """
     truth, hits, started = json.loads((folder / "truth.json").read_text()), [], time.perf_counter()
     photographs = sorted((folder / "rgb").iterdir())
-    for name, (partner, thermal, rgb) in list(truth.items())[:most]:
+    for name, (partner, thermal, rgb) in list(truth.items())[:max_frames]:
         frame = cv2.imread(str(folder / f"thermal/{name}.png"), 0)
         for path in [*photographs[: candidates - 1], *(folder / "rgb").glob(f"{partner}.*")]:
-            matrix = PLAIN["match"](cv2.imread(str(path), 0), frame, True)
-        hits.append(np.linalg.norm(through(matrix, np.array(rgb)) - thermal, axis=-1).mean() <= 3)
+            matrix = BASELINE["match"](cv2.imread(str(path), 0), frame, True)
+        hits.append(mean_distance(transform_points(matrix, np.array(rgb)), thermal) <= 3)
     return {
         "within 3 px": f"{sum(hits)} of {len(hits)}",
         "s a frame": (time.perf_counter() - started) / len(hits),
     }
 
 
-def repeated(folder: Path, work: Path, times: int) -> dict:
-    """The whole of both commands on a sequence that is so many times as long."""
+def time_long_sequence(folder: Path, work: Path, times: int) -> dict:
+    """Time `align` and `temperature` on the sequence repeated `times` times."""
     for band, repeat in product(("rgb", "thermal", "masks"), range(times)):
         (work / band).mkdir(parents=True, exist_ok=True)
         for path in (folder / band).iterdir():
@@ -122,14 +124,14 @@ def repeated(folder: Path, work: Path, times: int) -> dict:
 def main() -> None:
     work = Path(sys.argv[1]).resolve()
     for case in sys.argv[2:] or CASES:
-        folder = made(case, work)
+        folder = make_case(case, work)
         out = work / f"aligned-{folder.name}"
-        print(case, once(out.with_suffix(".json"), partial(aligned, folder, out)), flush=True)
+        print(case, once(out.with_suffix(".json"), partial(score_align, folder, out)), flush=True)
         if not sys.argv[2:] and (counts := {"plain": (60, 1), "full size": (1, 5)}.get(case)):
             record = work / f"baseline-{folder.name}.json"
             print("  the plain search", once(record, partial(plain_search, folder, *counts)))
     if not sys.argv[2:]:
-        step = partial(repeated, made("full size", work), work / "long", 10)
+        step = partial(time_long_sequence, make_case("full size", work), work / "long", 10)
         for name, run in once(work / "long.json", step).items():
             print(f"600 frames, {name}: {run['seconds']:.0f} s, {run['peak_mb']:.0f} MB")
 

@@ -1,4 +1,4 @@
-"""Alignment cases with known answers, made from registered pairs of frames."""
+"""Alignment cases with ground truth, made from registered pairs of frames."""
 
 import json
 from pathlib import Path
@@ -12,43 +12,45 @@ START = 1_750_000_000  # seconds
 
 
 def pairs(rgb_size=None):
-    """Each name, with its two frames at one size."""
+    """Each name, with its RGB and thermal frames resized to one size."""
     for path in sorted((PAIRS / "thermal").iterdir()):
         thermal = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
         size = rgb_size or np.multiply(thermal.shape[::-1], 2).tolist()
         frames = cv2.imread(str(PAIRS / "rgb" / path.name)), thermal
-        yield path.stem, *(cv2.resize(one, size, interpolation=cv2.INTER_AREA) for one in frames)
+        resized = (cv2.resize(frame, size, interpolation=cv2.INTER_AREA) for frame in frames)
+        yield path.stem, *resized
 
 
 def grid(size):
     return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
 
 
-def view(wide, narrow, field, shift, turn, lens=0.0, parallax=0.0):
-    """The point in the wide frame of each pixel of the narrow one."""
+def view(wide, narrow, fov_ratio, shift, rotation, lens=0.0, parallax=0.0):
+    """For each pixel of the narrow view, its point in the wide one. Both are given as sizes."""
     unit = (grid(narrow) - np.divide(narrow, 2)) / (narrow[0] / 2)
     unit = unit * (1 + lens * np.square(unit).sum(-1, keepdims=True))
     unit[..., 0] += parallax * np.exp(-np.square(unit - (0.2, 0.3)).sum(-1) / 0.3)
-    turned = unit @ cv2.getRotationMatrix2D((0, 0), turn, field * wide[0] / 2)[:, :2].T
-    return (turned + np.multiply(wide, np.add(shift, 0.5))).astype(np.float32)
+    rotated = unit @ cv2.getRotationMatrix2D((0, 0), rotation, fov_ratio * wide[0] / 2)[:, :2].T
+    return (rotated + np.multiply(wide, np.add(shift, 0.5))).astype(np.float32)
 
 
-def _seen(frame, points):
+def _resample(frame, points):
     step = np.linalg.norm(points[0, 1] - points[0, 0])
     smooth = cv2.GaussianBlur(frame, (0, 0), max(0.4 * step, 0.1))
     return cv2.remap(smooth, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
 
 
 def _featureless(frame, rng, number):
-    """By turns: flat with sensor noise, and a blotchy canopy at full contrast."""
+    """Flat with sensor noise for an odd `number`, else a blotchy canopy at full contrast."""
     noise = rng.normal(size=frame.shape).astype(np.float32)
     if number % 2:
         return (frame.mean() + 2 * noise).clip(0, 255).astype(np.uint8)
-    return cv2.normalize(cv2.GaussianBlur(noise, (0, 0), 2), None, 0, 255, 32, cv2.CV_8U)
+    blotches = cv2.GaussianBlur(noise, (0, 0), 2)
+    return cv2.normalize(blotches, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
 class Cases:
-    """`truth.json` holds each thermal frame's partner, and 5x5 points in both frames."""
+    """`truth.json` holds each thermal frame's RGB partner, and 5x5 corresponding points."""
 
     def __init__(self, folder: Path):
         self.folder, self.truth = folder, {}
@@ -57,22 +59,22 @@ class Cases:
         (self.folder / band).mkdir(parents=True, exist_ok=True)
         cv2.imwrite(str(self.folder / band / f"{name}.{suffix}"), frame)
 
-    def know(self, thermal, rgb, points, thermal_is_wider=False):
-        places = np.ix_(*(np.linspace(0, side - 1, 5).astype(int) for side in points.shape[:2]))
-        both = [grid(points.shape[1::-1])[places].tolist(), points[places].tolist()]
+    def add_truth(self, thermal, rgb, points, thermal_is_wider=False):
+        indices = np.ix_(*(np.linspace(0, side - 1, 5).astype(int) for side in points.shape[:2]))
+        both = [grid(points.shape[1::-1])[indices].tolist(), points[indices].tolist()]
         self.truth[thermal] = [rgb, *(both[::-1] if thermal_is_wider else both)]
         (self.folder / "truth.json").write_text(json.dumps(self.truth))
 
 
 def distorted(folder: Path) -> None:
-    """A lens that moves the corners by up to 12 pixels, and a near object by up to 6."""
+    """Lens distortion of up to 12 pixels at the corners, and parallax of up to 6."""
     cases, rng = Cases(folder), np.random.default_rng(1)
     for name, rgb, thermal in pairs((1024, 720)):
         pose = rng.uniform(0.55, 0.8), rng.uniform(-0.07, 0.07, 2), rng.uniform(-4, 4)
         points = view((1024, 720), (384, 288), *pose, *rng.uniform(-1, 1, 2) * 0.032)
         cases.save("rgb", name, rgb)
-        cases.save("thermal", name, _seen(thermal, points))
-        cases.know(name, name, points)
+        cases.save("thermal", name, _resample(thermal, points))
+        cases.add_truth(name, name, points)
 
 
 def thermal_wider(folder: Path) -> None:
@@ -80,38 +82,38 @@ def thermal_wider(folder: Path) -> None:
     for name, rgb, thermal in list(pairs((1024, 720)))[::2]:
         pose = rng.uniform(0.55, 0.8), rng.uniform(-0.07, 0.07, 2), rng.uniform(-1.5, 1.5)
         points = view((1024, 720), (800, 600), *pose)
-        cases.save("rgb", name, _seen(rgb, points))
+        cases.save("rgb", name, _resample(rgb, points))
         cases.save("thermal", name, cv2.resize(thermal, (512, 360), interpolation=cv2.INTER_AREA))
-        cases.know(name, name, points / 2 - 0.25, thermal_is_wider=True)
+        cases.add_truth(name, name, points / 2 - 0.25, thermal_is_wider=True)
 
 
 def decoys(folder: Path) -> None:
-    """Every thermal frame bears the name of another scene's photograph."""
-    cases, every = Cases(folder), list(pairs((1024, 720)))
+    """Wrong pairs: scenes thermal frame has the name of another scene's RGB frame."""
+    cases, scenes = Cases(folder), list(pairs((1024, 720)))
     points = view((1024, 720), (384, 288), 0.7, 0, 0)
-    for (name, rgb, _), (_, _, thermal) in zip(every, every[7:] + every[:7], strict=True):
+    for (name, rgb, _), (_, _, thermal) in zip(scenes, scenes[7:] + scenes[:7], strict=True):
         cases.save("rgb", name, rgb)
-        cases.save("thermal", name, _seen(thermal, points))
-        cases.know(name, None, points)
+        cases.save("thermal", name, _resample(thermal, points))
+        cases.add_truth(name, None, points)
 
 
 def sequence(folder: Path, sizes=((1024, 720), (384, 288)), weak: bool = True) -> None:
     """One rig. The thermal clock starts 7.3 s ahead and drifts by 2%.
 
-    With `weak`, a third of the frames are featureless, and every tenth photograph was dropped.
+    With `weak`, a third of the frames are featureless, and scenes tenth photograph was dropped.
     """
     cases, rng = Cases(folder), np.random.default_rng(3)
     for number, (_, rgb, thermal) in enumerate(pairs(sizes[0])):
         points = view(*sizes, 0.7, (0.03 + number / 20000, -0.02), 1)
-        late = 7.3 + 0.02 * number + rng.normal(0, 0.05)
-        names = f"rgb_{START + number:.3f}", f"ir_{START + number + late:.3f}"
-        thermal, blank = _seen(thermal, points), weak and number % 6 in (2, 3)
+        lag = 7.3 + 0.02 * number + rng.normal(0, 0.05)
+        names = f"rgb_{START + number:.3f}", f"ir_{START + number + lag:.3f}"
+        thermal, blank = _resample(thermal, points), weak and number % 6 in (2, 3)
         if blank:
             thermal = _featureless(thermal, rng, number)
             rgb = _featureless(rgb, rng, number) if number % 12 < 6 else rgb
         if not (dropped := weak and number % 10 == 5):
             cases.save("rgb", names[0], rgb, "jpg")
         cases.save("thermal", names[1], thermal)
-        cases.know(names[1], None if dropped else names[0], points)
+        cases.add_truth(names[1], None if dropped else names[0], points)
         if not weak:
             cases.save("masks", names[0], (cv2.blur(rgb[..., 1], (31, 31)) // 100).astype(np.uint8))

@@ -1,1 +1,1 @@
-"""Carrying RGB masks on to thermal frames, and reading temperatures under them."""
+"""Registering thermal frames to RGB frames, and measuring temperatures under their masks."""

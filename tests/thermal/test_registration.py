@@ -15,23 +15,23 @@ from thermal_scenes import (
     RGB,
     SOIL_C,
     THERMAL,
-    bent_error,
-    error,
     field,
-    put,
+    matrix_error,
     rig,
-    seen,
+    save_image,
     shoot,
+    thermal_view,
     through_lens,
+    warp_error,
 )
 
 import gapkit
 from gapkit import GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.thermal.io import clock
-from gapkit.thermal.io.files import RGB_WORDS, by_name
+from gapkit.thermal.io.files import RGB_WORDS, pair_by_name
 from gapkit.thermal.registration import aligner
-from gapkit.thermal.registration.warp import Warp, lattice, through
+from gapkit.thermal.registration.warp import Warp, lattice, transform_points
 
 NOON = datetime(2025, 7, 13, 12, 30, 45, tzinfo=UTC).timestamp()
 
@@ -44,7 +44,7 @@ def samples(*names):
     return [Sample(Path(name), name.rpartition(".")[0], False) for name in names]
 
 
-def test_masks_are_carried_over_and_give_the_leaves_temperature(run):
+def test_masks_are_transferred_and_give_the_leaves_temperature(run):
     matrices = [rig(), rig(0.8, -6, (-60, -90)), rig(0.25, 0, (30, 20))]
     for number, matrix in enumerate(matrices):
         shoot(number, f"{number}_rgb", f"{number}_IR", matrix)
@@ -54,10 +54,10 @@ def test_masks_are_carried_over_and_give_the_leaves_temperature(run):
     )
     pairs = json.loads(out)["pairs"]
     assert not code and all(pair["accepted"] and pair["confidence"] > 0.5 for pair in pairs)
-    assert max(map(error, pairs, matrices)) < 0.7
-    carried = np.array(Image.open("out/masks/0_IR.png"))
-    assert (carried == (seen(field(0)[2] * 255, rig()) > 127)).mean() > 0.97
-    assert np.array(Image.open("out/masks/2_IR.png"))[0, 0] == 255  # The RGB camera is not there.
+    assert max(map(matrix_error, pairs, matrices)) < 0.7
+    warped = np.array(Image.open("out/masks/0_IR.png"))
+    assert (warped == (thermal_view(field(0)[2] * 255, rig()) > 127)).mean() > 0.97
+    assert np.array(Image.open("out/masks/2_IR.png"))[0, 0] == 255  # outside the RGB view
     for masks in ("out", "out/masks"):
         rows = gapkit.temperature("thermal", "degrees.csv", masks=masks).frames
         assert [row["class"] for row in rows] == ["soil", "=crop"] * 3
@@ -65,24 +65,26 @@ def test_masks_are_carried_over_and_give_the_leaves_temperature(run):
     assert ",'=crop," in Path("degrees.csv").read_text()
 
 
-def test_a_lens_and_a_near_object_are_followed():
-    def shown(points):
+def test_the_bend_follows_lens_distortion_and_parallax():
+    def to_rgb(points):
         unit = (points - np.divide(THERMAL, 2)) / 80
         unit = unit * (1 + 0.04 * np.square(unit).sum(-1, keepdims=True))
         unit[..., 0] += 0.03 * np.exp(-np.square(unit - 0.3).sum(-1) / 0.3)
         return unit * 140 + np.divide(RGB, 2)
 
     rgb, celsius, _ = field(0, leaves=70)
-    put("rgb/a.png", rgb)
-    put("thermal/a.tif", through_lens(celsius, shown))
+    save_image("rgb/a.png", rgb)
+    save_image("thermal/a.tif", through_lens(celsius, to_rgb))
     [pair] = aligned().pairs
-    assert bent_error(pair, shown) < 0.35 < bent_error(pair | {"bend": np.zeros((9, 9, 2))}, shown)
+    assert (
+        warp_error(pair, to_rgb) < 0.35 < warp_error(pair | {"bend": np.zeros((9, 9, 2))}, to_rgb)
+    )
 
 
-def test_decoys_and_bad_files_cost_no_other_frame():
+def test_wrong_pairs_and_bad_files_do_not_affect_other_frames():
     for number in range(4):
         shoot(number, str(number))
-    put("rgb/1.png", field(9)[0])
+    save_image("rgb/1.png", field(9)[0])
     save("thermal/2.tif", "II*\0 cut short")
     save("masks/3.png", "no picture")
     shutil.copy("thermal/0.tif", "thermal/lonely.tif")
@@ -98,72 +100,77 @@ def test_decoys_and_bad_files_cost_no_other_frame():
     assert "could not be aligned" in read.skipped[0] and "3.png" in read.skipped[2]
 
 
-def test_rows_that_fit_in_several_places_are_not_accepted():
-    rgb, celsius, _ = (np.concatenate([one[:, :80]] * 8, 1) for one in field(0))
-    put("rgb/a.png", rgb)
-    put("thermal/a.tif", seen(celsius, rig()))
+def test_repeating_crop_rows_are_rejected_as_ambiguous():
+    rgb, celsius, _ = (np.concatenate([image[:, :80]] * 8, 1) for image in field(0))
+    save_image("rgb/a.png", rgb)
+    save_image("thermal/a.tif", thermal_view(celsius, rig()))
     [pair] = aligned().pairs
     assert not pair["accepted"] and "two places" in pair["note"]
 
 
 @pytest.mark.parametrize("ahead", [9.3, 7200.2])
-def test_weak_frames_borrow_and_the_clock_is_found(ahead):
+def test_featureless_frames_take_their_neighbours_warp_and_the_clock_offset_is_found(ahead):
     for n in range(15):
         shoot(n, f"{NOON + n:.2f}", f"ir_{NOON + ahead + 1.01 * n:.2f}", blank=n % 3 == 1)
     Path(f"rgb/{NOON + 7:.2f}.png").unlink()
-    put(f"rgb/{NOON + 11:.2f}.png", field(99)[0])
+    save_image(f"rgb/{NOON + 11:.2f}.png", field(99)[0])
     result = aligned()
     statuses = [pair["status"] for pair in result.pairs]
     assert [n for n, status in enumerate(statuses) if status == "borrowed"] == [1, 4, 10, 13]
     assert [n for n, status in enumerate(statuses) if status == "rejected"] == [7, 11]
     for n, pair in enumerate(result.pairs):
-        assert not pair["accepted"] or (error(pair, rig()) < 1 and f"{NOON + n:.2f}" in pair["rgb"])
+        if pair["accepted"]:
+            assert matrix_error(pair, rig()) < 1 and f"{NOON + n:.2f}" in pair["rgb"]
     assert result.clock == pytest.approx({"offset_s": ahead, "drift_s_an_hour": 35.6}, abs=0.2)
 
 
-def test_frames_that_are_not_of_one_rig_lend_nothing():
+def test_inconsistent_neighbours_give_no_prior():
     for n in range(8):
         shoot(n, str(n), matrix=rig(shift=(-10 - 37 * n % 40, -10 - 13 * n % 25)), blank=n == 4)
     assert [pair["accepted"] for pair in aligned().pairs] == [n != 4 for n in range(8)]
 
 
-def test_a_driving_rig_lends_the_shift_of_each_frames_own_lag():
+def test_the_prior_of_a_moving_rig_includes_the_shift_from_the_frames_lag():
     rgb, celsius, _ = field(0, (1700, 300))
     truth = {}
     for n in range(10):
-        late = 0.3 * np.sin(2.0 * n)
-        put(f"rgb/{NOON + n:.3f}.png", rgb[:, 140 * n :][:, :400])
-        truth[n] = rig(turn=0, shift=(-30 - 0.55 * 140 * late, -20))
-        frame = seen(celsius[:, 140 * n :], truth[n])
-        put(f"thermal/{NOON + n + late:.3f}.tif", frame * (n != 4) + 30 * (n == 4))
+        lag = 0.3 * np.sin(2.0 * n)
+        save_image(f"rgb/{NOON + n:.3f}.png", rgb[:, 140 * n :][:, :400])
+        truth[n] = rig(rotation=0, shift=(-30 - 0.55 * 140 * lag, -20))
+        frame = thermal_view(celsius[:, 140 * n :], truth[n])
+        save_image(f"thermal/{NOON + n + lag:.3f}.tif", frame * (n != 4) + 30 * (n == 4))
     pair = aligned().pairs[4]
-    assert pair["status"] == "borrowed" and error(pair, truth[4]) < 1.5
+    assert pair["status"] == "borrowed" and matrix_error(pair, truth[4]) < 1.5
 
 
-def test_evidence_is_pooled_where_no_frame_is_enough():
+def test_evidence_is_pooled_where_no_frame_matches_alone():
     for n in range(12):
         rgb, celsius, _ = field(n, leaves=60)
         clutter = np.random.default_rng(n).normal(30, 5, THERMAL[::-1]).astype(np.float32)
-        put(f"rgb/{n}.png", rgb)
-        put(f"thermal/{n}.tif", 0.07 * seen(celsius, rig()) + cv2.GaussianBlur(clutter, (0, 0), 1))
+        save_image(f"rgb/{n}.png", rgb)
+        save_image(
+            f"thermal/{n}.tif",
+            0.07 * thermal_view(celsius, rig()) + cv2.GaussianBlur(clutter, (0, 0), 1),
+        )
     pairs = aligned(scales=(0.5, 0.6)).pairs
     borrowed = [pair for pair in pairs if pair["status"] == "borrowed"]
-    assert len(borrowed) >= 9 and max(error(pair, rig()) for pair in borrowed) < 1.5
+    assert len(borrowed) >= 9 and max(matrix_error(pair, rig()) for pair in borrowed) < 1.5
 
 
 def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
     for n in range(3):
         shoot(n, str(n))
-    whole, alone, seen_frames = aligned("whole", masks="masks"), aligner.Aligner.alone, []
+    whole = aligned("whole", masks="masks")
+    align_alone, seen_frames = aligner.Aligner.align_alone, []
 
-    def failing(self, frame, finding):
+    def failing(self, frame, estimate):
         seen_frames.append(frame)
         if seen_frames == [0, 1, 2]:
             raise KeyboardInterrupt
-        return alone(self, frame, finding)
+        return align_alone(self, frame, estimate)
 
     monkeypatch.setenv("GAPKIT_WORKERS", "1")
-    monkeypatch.setattr(aligner.Aligner, "alone", failing)
+    monkeypatch.setattr(aligner.Aligner, "align_alone", failing)
     with pytest.raises(KeyboardInterrupt):
         aligned(masks="masks")
     assert not Path("out").exists()
@@ -171,13 +178,16 @@ def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
     assert seen_frames == [0, 1, 2, 2]
 
 
-def test_the_papers_method_takes_frames_translated_elsewhere():
-    for n, matrix in enumerate([rig(turn=0), rig(0.25, 0, (30, 20)), rig()]):
+def test_the_template_method_takes_frames_translated_elsewhere():
+    for n, matrix in enumerate([rig(rotation=0), rig(0.25, 0, (30, 20)), rig()]):
         shoot(n, str(n), matrix=matrix)
         fake = cv2.resize(field(n + 9 * (n == 2))[1] * 5, (256, 256)).astype(np.uint8)
-        put(f"fakes/{n}.png", fake)
+        save_image(f"fakes/{n}.png", fake)
     first, second, third = aligned(translated="fakes").pairs
-    assert error(first, rig(turn=0)) < 1.5 and error(second, rig(0.25, 0, (30, 20))) < 1.5
+    assert (
+        matrix_error(first, rig(rotation=0)) < 1.5
+        and matrix_error(second, rig(0.25, 0, (30, 20))) < 1.5
+    )
     assert (first["accepted"], second["accepted"], third["accepted"]) == (True, True, False)
 
 
@@ -214,7 +224,7 @@ def test_counters_and_dates_are_not_times(name):
     assert clock.from_name(name) is None
 
 
-def test_a_burst_shares_out_its_exif_second():
+def test_a_burst_is_spread_over_its_exif_second():
     exif = Image.Exif()
     exif.get_ifd(0x8769)[0x9003] = "2025:07:13 12:30:45"
     for name in "ab":
@@ -234,7 +244,7 @@ def test_a_burst_shares_out_its_exif_second():
         "rgb,rgb_time,thermal,thermal_time\na.png,1752409845,a.png,1752409847.5",
     ],
 )
-def test_a_table_of_times_as_people_save_it(table):
+def test_tables_of_times_are_read_in_many_layouts(table):
     save("times.csv", table)
     [rgb], [thermal] = samples("rgb/a.png"), samples("thermal/a.png")
     assert clock.read_times([rgb], ["times.csv"], RGB_WORDS)[rgb] == pytest.approx(NOON, abs=1e-3)
@@ -243,27 +253,28 @@ def test_a_table_of_times_as_people_save_it(table):
     )
 
 
-def test_names_pair_only_where_they_tell():
-    wanted = samples("day1/IR_1.tif", "day2/IR_1.tif", "2_T.tif", "x/3.tif", "y/3.tif")
-    offered = samples("day2/DC_1.jpg", "day1/DC_1.jpg", "2_w.jpg", "3.jpg")
-    assert by_name(wanted, offered) == {
-        wanted[0]: offered[1],
-        wanted[1]: offered[0],
-        wanted[2]: offered[2],
+def test_only_unambiguous_names_are_paired():
+    thermal = samples("day1/IR_1.tif", "day2/IR_1.tif", "2_T.tif", "x/3.tif", "y/3.tif")
+    rgb = samples("day2/DC_1.jpg", "day1/DC_1.jpg", "2_w.jpg", "3.jpg")
+    assert pair_by_name(thermal, rgb) == {
+        thermal[0]: rgb[1],
+        thermal[1]: rgb[0],
+        thermal[2]: rgb[2],
     }
 
 
 @given(st.floats(0.2, 1), st.floats(-10, 10), st.integers(0, 99))
-def test_a_warp_keeps_its_map_however_it_is_split(scale, turn, seed):
-    nodes = through(np.linalg.inv(rig(scale, turn, (0, 0))), lattice(0, THERMAL))
+def test_splitting_a_warp_into_matrix_and_bend_keeps_its_mapping(scale, rotation, seed):
+    nodes = transform_points(np.linalg.inv(rig(scale, rotation, (0, 0))), lattice(0, THERMAL))
     nodes += np.random.default_rng(seed).normal(0, 3, nodes.shape)
-    stored = Warp.from_dict(json.loads(json.dumps(Warp.of(nodes, RGB, THERMAL).to_dict())))
-    assert stored.sources(lattice(0, THERMAL), THERMAL) == pytest.approx(nodes, abs=0.1)
+    stored = Warp.from_dict(json.loads(json.dumps(Warp.from_nodes(nodes, RGB, THERMAL).to_dict())))
+    assert stored.to_rgb(lattice(0, THERMAL), THERMAL) == pytest.approx(nodes, abs=0.1)
 
 
-def test_the_real_plants_align_and_the_shrub_agrees_with_its_author(shared):
+def test_the_real_plants_align_and_the_shrub_agrees_with_its_published_transform(shared):
     plants = shared / "data/plants_rgbt"
     pairs = gapkit.align(plants / "rgb", plants / "thermal", "out").pairs
-    assert [Path(one["rgb"]).stem for one in pairs if one["accepted"]] == [p["name"] for p in pairs]
+    partners = [Path(pair["rgb"]).stem for pair in pairs if pair["accepted"]]
+    assert partners == [pair["name"] for pair in pairs]
     published = np.loadtxt(plants / "reference/shrub_0530_affine.txt", delimiter=",")
-    assert error(pairs[-1], published[[1, 0, 2]][:, [1, 0, 2]]) < 10  # of 640 pixels
+    assert matrix_error(pairs[-1], published[[1, 0, 2]][:, [1, 0, 2]]) < 10  # of 640 pixels

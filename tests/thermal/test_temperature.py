@@ -9,12 +9,12 @@ import tifffile
 from helpers import save
 from hypothesis import given
 from hypothesis import strategies as st
-from thermal_scenes import put
+from thermal_scenes import save_image
 
 import gapkit
 from gapkit import GapkitError
-from gapkit.thermal.io.degrees import Reader
-from gapkit.thermal.temperature.summaries import Tally, described
+from gapkit.thermal.io.degrees import TemperatureReader
+from gapkit.thermal.temperature.summaries import Histogram, statistics
 
 SCENE = np.random.default_rng(0).uniform(-2, 35, (12, 20)).round(2).astype(np.float32)
 COUNTS = ((SCENE + 273.15) * 100).round().astype(np.uint16)
@@ -28,8 +28,8 @@ def rows(path="out.csv"):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
-def flat(name, celsius, size=(12, 20)):
-    put(f"thermal/{name}.tif", np.full(size, celsius, np.float32))
+def save_uniform(name, celsius, size=(12, 20)):
+    save_image(f"thermal/{name}.tif", np.full(size, celsius, np.float32))
 
 
 NUMBERED = "".join(f"{n},{line}\n" for n, line in enumerate(text().splitlines()))
@@ -53,10 +53,10 @@ EXPORTS = {
 }
 
 
-@pytest.mark.parametrize("kind", EXPORTS)
-def test_an_export_reads_the_same_however_it_was_saved(kind):
-    Path("a.CSV").write_bytes(EXPORTS[kind])
-    assert Reader().read(Path("a.CSV")).celsius == pytest.approx(SCENE, abs=0.01)
+@pytest.mark.parametrize("export", EXPORTS)
+def test_an_export_reads_the_same_however_it_was_saved(export):
+    Path("a.CSV").write_bytes(EXPORTS[export])
+    assert TemperatureReader().read(Path("a.CSV")).celsius == pytest.approx(SCENE, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -72,14 +72,14 @@ def test_an_export_reads_the_same_however_it_was_saved(kind):
     ],
 )
 def test_every_kind_of_file_gives_the_same_degrees(name, values, options):
-    put(f"thermal/{name}", values)
+    save_image(f"thermal/{name}", values)
     save(
         "targets.csv", "Target;Counts;Temp\n;DN;K\nice;27 315;273,15\nbath;31315;313,15\nlost;n/a;1"
     )
     save("places.csv", f"frame,x,y,radius,temp_c\na,0,0,0,{SCENE[0, 0]}\na,1,0,0,{SCENE[0, 1]}")
     [row] = gapkit.temperature("thermal", "out.csv", **options).frames
-    wanted = {"mean_c": SCENE.mean(), "std_c": SCENE.std(), "p95_c": np.percentile(SCENE, 95)}
-    assert {key: row[key] for key in wanted} == pytest.approx(wanted, abs=0.01)
+    expected = {"mean_c": SCENE.mean(), "std_c": SCENE.std(), "p95_c": np.percentile(SCENE, 95)}
+    assert {key: row[key] for key in expected} == pytest.approx(expected, abs=0.01)
     assert (rows()[0]["class"], rows()[0]["pixels"]) == ("all", "240")
 
 
@@ -103,8 +103,8 @@ def test_every_kind_of_file_gives_the_same_degrees(name, values, options):
         ("a.csv", "time,wet,dry\n1,20.5,30\n2,21,31", {}, "a table with headings"),
     ],
 )
-def test_what_is_not_surely_degrees_is_refused(name, values, options, cause):
-    (save if isinstance(values, str) else put)(f"thermal/{name}", values)
+def test_values_that_may_not_be_degrees_are_refused(name, values, options, cause):
+    (save if isinstance(values, str) else save_image)(f"thermal/{name}", values)
     with pytest.raises(GapkitError, match=f"{name}: .*{cause}"):
         gapkit.temperature("thermal", "out.csv", **options)
     assert [path.name for path in Path().iterdir()] == ["thermal"]
@@ -120,26 +120,20 @@ def test_the_fill_around_a_map_is_not_a_temperature(fill):
 
 @pytest.mark.parametrize("paint", [1, 255, (255, 255, 255)])
 def test_mixed_pixels_are_left_out(paint):
-    put("thermal/a.tif", np.tile(np.float32([20] * 9 + [25, 35] + [40] * 9), (12, 1)))
+    save_image("thermal/a.tif", np.tile(np.float32([20] * 9 + [25, 35] + [40] * 9), (12, 1)))
     mask = np.zeros((12, 20, *np.shape(paint)), np.uint8)
     mask[:, :10] = paint
-    put("masks/a_mask.png", mask)
+    save_image("masks/a_mask.png", mask)
     ground, plant = gapkit.temperature("thermal", "out.csv", masks="masks", wet=18, dry=28).frames
-    assert (plant["class"], plant["pixels"], plant["mean_c"], plant["cwsi"]) == (
-        "plant",
-        108,
-        20,
-        0.2,
-    )
+    assert [plant[key] for key in ("class", "pixels", "mean_c", "cwsi")] == ["plant", 108, 20, 0.2]
     assert ground["mean_c"] == 40 and "cwsi" not in ground
-    assert (
-        gapkit.temperature("thermal", "out.csv", masks="masks", edge=0).frames[1]["pixels"] == 120
-    )
+    _, uneroded = gapkit.temperature("thermal", "out.csv", masks="masks", edge=0).frames
+    assert uneroded["pixels"] == 120
 
 
 def test_a_mask_of_the_photograph_is_not_taken_for_one_of_the_thermal_frame():
-    put("thermal/a.tif", SCENE)
-    put("masks/a.png", np.eye(48, 80, dtype=np.uint8))
+    save_image("thermal/a.tif", SCENE)
+    save_image("masks/a.png", np.eye(48, 80, dtype=np.uint8))
     with pytest.raises(GapkitError, match=r"80x48 but it is 20x12; .* thermal align"):
         gapkit.temperature("thermal", "out.csv", masks="masks")
 
@@ -150,34 +144,29 @@ def test_plots_pool_their_pixels_and_references_follow_the_time(run):
         ("12-30-00", 30.5, 30),
         ("18-00-00", 25.5, 10),
     ]:
-        flat(f"2025-07-13_{name}", celsius, (size, 10))
-    flat("2025-07-13_12-45-00", 22.5)
+        save_uniform(f"2025-07-13_{name}", celsius, (size, 10))
+    save_uniform("2025-07-13_12-45-00", 22.5)
     save(
         "plots.csv",
         "Trial\nFile;Plot\n2025-07-13_12-00-00.TIF;a 1\n2025-07-13_12-30-00;A 1\n"
         "2025-07-13_18-00-00;b",
     )
     save("pads.csv", "Time,T wet (°C),T dry (K)\n12:00,18,301.15\n1:00 PM,22,313.15")
-    code, _, said = run(
+    code, _, stderr = run(
         *("thermal", "temperature", "thermal", "--out", "out.csv"),
         *("--metadata", "plots.csv", "--references", "pads.csv"),
     )
-    assert not code and "1 frames are in no plot" in said and "1 frames get no stress" in said
+    assert not code and "1 frames are in no plot" in stderr and "1 frames get no stress" in stderr
     assert [row["cwsi"] for row in rows()] == ["0.25", "0.75", "0.0938", ""]
     first, second = rows("out-plots.csv")
-    assert [first[key] for key in ("Plot", "frames", "mean_c", "median_c", "cwsi")] == [
-        "a 1",
-        "2",
-        "28.0",
-        "30.5",
-        "0.625",
-    ]
+    cells = [first[key] for key in ("Plot", "frames", "mean_c", "median_c", "cwsi")]
+    assert cells == ["a 1", "2", "28.0", "30.5", "0.625"]
     assert second["pixels"] == "100"
 
 
-def test_a_calibration_drifts_between_its_frames():
+def test_a_calibration_is_interpolated_between_its_frames():
     for n in range(3):
-        put(f"thermal/{n}.png", COUNTS + 100 * n)
+        save_image(f"thermal/{n}.png", COUNTS + 100 * n)
     save("targets.csv", "frame,counts,celsius\n0,27315,0\n0,31315,40\n2,27515,0\n2,31515,40")
     read = gapkit.temperature("thermal", "out.csv", calibration="targets.csv").frames
     assert [row["mean_c"] for row in read] == pytest.approx([SCENE.mean()] * 3, abs=0.01)
@@ -187,9 +176,9 @@ def test_a_calibration_drifts_between_its_frames():
 
 
 def test_only_its_own_unedited_table_is_replaced():
-    flat("a", 20.5)
+    save_uniform("a", 20.5)
     gapkit.temperature("thermal", "out.csv")
-    flat("b", 21.5)
+    save_uniform("b", 21.5)
     assert len(gapkit.temperature("thermal", "out.csv").frames) == 2
     save("out.csv", "my notes")
     for out, cause in (("out.csv", "was edited"), ("thermal/out.csv", "inside the input")):
@@ -200,36 +189,35 @@ def test_only_its_own_unedited_table_is_replaced():
 
 def test_an_interrupted_run_reads_only_what_is_left(monkeypatch):
     for n in range(3):
-        flat(str(n), 20.5 + n)
-    read, asked = Reader.read, []
+        save_uniform(str(n), 20.5 + n)
+    read, asked = TemperatureReader.read, []
 
-    def failing(self, path, line):
+    def failing(self, path, calibration):
         asked.append(path.stem)
         if asked == ["0", "1", "2"]:
             raise KeyboardInterrupt
-        return read(self, path, line)
+        return read(self, path, calibration)
 
     monkeypatch.setenv("GAPKIT_WORKERS", "1")
-    monkeypatch.setattr(Reader, "read", failing)
+    monkeypatch.setattr(TemperatureReader, "read", failing)
     with pytest.raises(KeyboardInterrupt):
         gapkit.temperature("thermal", "out.csv")
-    assert [row["mean_c"] for row in gapkit.temperature("thermal", "out.csv").frames] == [
-        20.5,
-        21.5,
-        22.5,
-    ]
+    resumed = gapkit.temperature("thermal", "out.csv")
+    assert [row["mean_c"] for row in resumed.frames] == [20.5, 21.5, 22.5]
     assert asked == ["0", "1", "2", "2"]
 
 
 @given(st.lists(st.lists(st.integers(-500, 6000), min_size=1), min_size=1, max_size=4))
-def test_pooled_frames_are_as_all_their_pixels(frames):
-    pooled = Tally.pooled([Tally.of(np.divide(one, 100)) for one in frames]).described()
-    assert pooled == pytest.approx(described(np.concatenate(frames) / 100), abs=2e-3)
+def test_pooled_histograms_give_the_statistics_of_all_the_pixels(frames):
+    pooled = Histogram.pooled(
+        [Histogram.of(np.divide(frame, 100)) for frame in frames]
+    ).statistics()
+    assert pooled == pytest.approx(statistics(np.concatenate(frames) / 100), abs=2e-3)
 
 
 def test_real_files_agree_with_what_their_makers_published(shared):
     def read(name):
-        return Reader().read(shared / "data/thermal_radiometric" / name).celsius
+        return TemperatureReader().read(shared / "data/thermal_radiometric" / name).celsius
 
     assert np.abs(read("test_image.jpg") - read("test_image.csv")).max() < 0.01
     assert read("IR_2412.jpg")[:5, 0] == pytest.approx([23.7, 23.6, 23.6, 23.6, 23.7], abs=0.05)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from scipy.linalg import sqrtm
-from thermal_scenes import field, put
+from thermal_scenes import field, save_image
 
 import gapkit
 from gapkit import GapkitError, Progress
@@ -22,21 +22,20 @@ from gapkit.thermal.translation.fid import frechet
 def options():
     for n in range(24):
         rgb, celsius, _ = field(n, (128, 96), 150)
-        put(f"rgb/{n}.png", rgb)
-        put(f"thermal/{n}.tif", celsius)
+        save_image(f"rgb/{n}.png", rgb)
+        save_image(f"thermal/{n}.tif", celsius)
     torch.manual_seed(0)
     save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
     return {"backbone": "test_resnet", "weights": "weights.safetensors", "size": 64}
 
 
 @given(st.integers(0, 99), st.integers(8, 30))
-def test_the_distance_is_the_textbook_one(seed, count):
+def test_the_frechet_distance_equals_the_covariance_formula(seed, count):
     a, b = np.random.default_rng(seed).normal(size=(2, count, 5)) * [[[1]], [[2]]]
     first, second = np.cov(a.T), np.cov(b.T)
-    wanted = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(
-        first + second - 2 * sqrtm(first @ second)
-    )
-    assert frechet(a, b) == pytest.approx(wanted.real)
+    trace = np.trace(first + second - 2 * sqrtm(first @ second))
+    expected = np.square(a.mean(0) - b.mean(0)).sum() + trace
+    assert frechet(a, b) == pytest.approx(expected.real)
 
 
 def test_frames_from_elsewhere_are_scored_by_group(options):
@@ -45,7 +44,7 @@ def test_frames_from_elsewhere_are_scored_by_group(options):
         "frame,stage\n" + "".join(f"{n},{'early' if n < 12 else 'late'}\n" for n in range(24)),
     )
     shutil.copytree("thermal", "perfect")
-    found = gapkit.translate(
+    result = gapkit.translate(
         "rgb",
         "thermal",
         "out",
@@ -54,9 +53,9 @@ def test_frames_from_elsewhere_are_scored_by_group(options):
         by=["stage"],
         **options,
     )
-    assert [row["group"] for row in found.groups] == ["early", "early", "late", "late"]
-    assert all(row["fid"] <= row["floor"] <= row["grey_fid"] for row in found.groups)
-    assert max(row["grey_fid"] - row["fid"] for row in found.groups) > 0
+    assert [row["group"] for row in result.groups] == ["early", "early", "late", "late"]
+    assert all(row["fid"] <= row["floor"] <= row["grey_fid"] for row in result.groups)
+    assert max(row["grey_fid"] - row["fid"] for row in result.groups) > 0
 
 
 def test_training_resumes_and_never_sees_the_scored_frames(options, monkeypatch):
@@ -70,7 +69,7 @@ def test_training_resumes_and_never_sees_the_scored_frames(options, monkeypatch)
         return Path(out, "translator.safetensors").read_bytes()
 
     whole = model("whole")
-    put("thermal/5.tif", field(99, (128, 96))[1])
+    save_image("thermal/5.tif", field(99, (128, 96))[1])
     monkeypatch.setattr(training, "SAVE_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         model("resumed", progress=Stop())

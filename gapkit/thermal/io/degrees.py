@@ -1,4 +1,4 @@
-"""From what a file stores to degrees Celsius, or a refusal: a guess could pass for a result."""
+"""Converting stored values to °C. An unclear unit is an error, as a wrong guess would be silent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,94 +15,97 @@ from gapkit.thermal.io.values import COUNTS, PICTURE, read_stored
 
 CELSIUS, KELVIN, FAHRENHEIT = "celsius", "kelvin", "fahrenheit"
 TO_CELSIUS = {CELSIUS: (1, 0), KELVIN: (1, -ZERO_C), FAHRENHEIT: (5 / 9, -160 / 9)}
-# A frame's median in °C: taken for granted, and believed where the unit is known.
-USUAL, POSSIBLE = (-40, 60), (-60, 120)
-COLDEST = -150
-WIDEST_WHOLE = 70  # whole numbers that span more are grey levels or counts
+# Ranges of a frame's median.
+USUAL_C = -40, 60  # assumed to be Celsius when no unit is given
+PLAUSIBLE_C = -60, 120  # accepted when the unit is known
+MIN_PIXEL_C = -150  # colder pixels count as missing
+MAX_INTEGER_RANGE = 70  # integers that span more are grey levels or counts
 
-Line = tuple[float, float]  # a gain and an offset
+GainOffset = tuple[float, float]
 
 
-def unit_named(name: str) -> str:
+def parse_unit(name: str) -> str:
     plain = name.strip().lower().removeprefix("degrees").removeprefix("deg").lstrip("° ")
-    if plain not in (known := {key: unit for unit in TO_CELSIUS for key in (unit, unit[0])}):
+    if plain not in (aliases := {key: unit for unit in TO_CELSIUS for key in (unit, unit[0])}):
         raise unknown("unit", name, TO_CELSIUS)
-    return known[plain]
+    return aliases[plain]
 
 
-def converted(values: Any, unit: str) -> Any:
+def to_celsius(values: Any, unit: str) -> Any:
     factor, offset = TO_CELSIUS[unit]
     return values * factor + offset
 
 
-def unit_of(median: float, stated: str | None) -> str:
-    """The stated unit if it is believable, or else the only one that can be meant."""
+def infer_unit(median: float, stated: str | None) -> str:
+    """Check that a stated unit is plausible, or else infer the unit if only one fits."""
     if stated:
-        if not POSSIBLE[0] <= (celsius := converted(median, stated)) <= POSSIBLE[1]:
+        if not PLAUSIBLE_C[0] <= (celsius := to_celsius(median, stated)) <= PLAUSIBLE_C[1]:
             meaning = f"{median:g} {stated}" + f" is {celsius:.0f} °C, which" * (stated != CELSIUS)
             raise GapkitError(f"a median of {meaning} is implausible; check the unit and the scale")
         return stated
-    if USUAL[0] <= median <= USUAL[1]:
+    if USUAL_C[0] <= median <= USUAL_C[1]:
         return CELSIUS
-    if POSSIBLE[0] <= converted(median, KELVIN) <= POSSIBLE[1]:
+    if PLAUSIBLE_C[0] <= to_celsius(median, KELVIN) <= PLAUSIBLE_C[1]:
         return KELVIN
-    if USUAL[1] < median <= 200:
+    if USUAL_C[1] < median <= 200:
         raise GapkitError(f"a median of {median:g} may be Celsius or Fahrenheit; give --unit")
     raise GapkitError(f"a median of {median:g} is no temperature; check --scale and --offset")
 
 
 @dataclass(frozen=True)
-class Degrees:
+class TemperatureMap:
     celsius: np.ndarray  # (H, W) float32, NaN where missing
-    settings: dict[str, Any]  # how they were got
-    picture: Size | None = None  # another size at which a mask is surely of this view
+    settings: dict[str, Any]  # how the file was converted
+    preview_size: Size | None = None  # of a FLIR JPEG's false-colour image; also valid for masks
 
 
 @dataclass(frozen=True)
-class Reader:
+class TemperatureReader:
+    """Reads any thermal file in °C, with the user's options."""
+
     unit: str | None = None
-    scale: Line | None = None  # from what is stored to `unit`
+    scale: GainOffset | None = None  # from stored values to `unit`
     flir: Mapping[str, float] = field(default_factory=dict)
 
-    def _flir(self, path: Path) -> Degrees:
+    def _read_flir(self, path: Path) -> TemperatureMap:
         thermogram = Thermogram(path)
         celsius, settings = thermogram.celsius(self.flir)
         size = upright_size(path)
-        # A mask of the photograph, which sees another field, must not pass for one of the picture.
-        picture = None if thermogram.photograph_shape == size[::-1] else size
-        return Degrees(celsius, {"source": "flir"} | settings, picture)
+        # The embedded photograph has another field of view, so its masks must not be accepted.
+        preview_size = None if thermogram.photograph_shape == size[::-1] else size
+        return TemperatureMap(celsius, {"source": "flir"} | settings, preview_size)
 
-    def _stored(self, path: Path, calibration: Line | None) -> Degrees:
+    def _read_other(self, path: Path, calibration: GainOffset | None) -> TemperatureMap:
         stored = read_stored(path)
-        if stored.kind == PICTURE:
+        if stored.source == PICTURE:
             raise BadFile(path, "a plain picture holds no temperatures; use the radiometric file")
-        values, line = stored.values, calibration or self.scale
-        if not len(known := values[np.isfinite(values)]):
+        values, conversion = stored.values, calibration or self.scale
+        if not len(finite := values[np.isfinite(values)]):
             raise BadFile(path, "it holds no values")
         unit = CELSIUS if calibration else self.unit or stored.unit
         if self.unit and stored.unit not in (None, self.unit):
-            raise BadFile(path, f"it says that it is in {stored.unit}, but --unit is {self.unit}")
-        if not line and (stored.kind == COUNTS or not unit):
-            wide = np.ptp(known) > WIDEST_WHOLE or known.max() > POSSIBLE[1] + ZERO_C
-            if stored.kind == COUNTS or (wide and (known == known.round()).all()):
-                advice = "give --scale or --calibration" + ", or --unit" * (stored.kind != COUNTS)
-                raise BadFile(path, f"whole numbers are counts, and not degrees; {advice}")
-            if known.min() >= 0 and known.max() <= 1:
+            raise BadFile(path, f"its title says {stored.unit}, but --unit is {self.unit}")
+        if not conversion and (stored.source == COUNTS or not unit):
+            wide = np.ptp(finite) > MAX_INTEGER_RANGE or finite.max() > PLAUSIBLE_C[1] + ZERO_C
+            if stored.source == COUNTS or (wide and (finite == finite.round()).all()):
+                advice = "give --scale or --calibration" + ", or --unit" * (stored.source != COUNTS)
+                raise BadFile(path, f"integer values are raw counts, not degrees; {advice}")
+            if finite.min() >= 0 and finite.max() <= 1:
                 raise BadFile(path, "values from 0 to 1 look like a picture; if not, give --unit")
-        gain, offset = line or (1, 0)
+        gain, offset = conversion or (1, 0)
         try:
-            unit = unit_of(float(np.median(known)) * gain + offset, unit)
+            unit = infer_unit(float(np.median(finite)) * gain + offset, unit)
         except GapkitError as error:
             raise BadFile(path, error) from None
-        settings: dict[str, Any] = {"source": stored.kind, "unit": unit}
-        settings |= {"scale": gain, "offset": offset} if line else {}
-        celsius = converted(values.astype(float) * gain + offset, unit)
-        return Degrees(celsius.astype(np.float32), settings)
+        settings: dict[str, Any] = {"source": stored.source, "unit": unit}
+        settings |= {"scale": gain, "offset": offset} if conversion else {}
+        celsius = to_celsius(values.astype(float) * gain + offset, unit)
+        return TemperatureMap(celsius.astype(np.float32), settings)
 
-    def read(self, path: Path, calibration: Line | None = None) -> Degrees:
-        degrees = self._flir(path) if is_flir(path) else self._stored(path, calibration)
-        celsius = degrees.celsius
-        celsius[~(np.isfinite(celsius) & (celsius > COLDEST))] = np.nan
-        if not (np.abs(celsius - np.mean(POSSIBLE)) <= np.ptp(POSSIBLE) / 2).any():
+    def read(self, path: Path, calibration: GainOffset | None = None) -> TemperatureMap:
+        frame = self._read_flir(path) if is_flir(path) else self._read_other(path, calibration)
+        celsius = frame.celsius
+        celsius[~(np.isfinite(celsius) & (celsius > MIN_PIXEL_C))] = np.nan
+        if not (np.abs(celsius - np.mean(PLAUSIBLE_C)) <= np.ptp(PLAUSIBLE_C) / 2).any():
             raise BadFile(path, f"none of its {size_of(celsius)} pixels is a plausible temperature")
-        return degrees
+        return frame

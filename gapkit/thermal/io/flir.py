@@ -1,4 +1,4 @@
-"""FLIR's radiometric JPEG: counts, and the settings that turn them into degrees."""
+"""FLIR's radiometric JPEG: raw counts, and the settings that convert them to degrees."""
 
 import io
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ ZERO_C = 273.15
 
 @dataclass(frozen=True)
 class Setting:
-    """As a user gives it. The file holds `value * factor + offset`."""
+    """A radiometric setting's range in the user's unit. Files hold `value * factor + offset`."""
 
     stored_as: str
     low: float
@@ -36,7 +36,7 @@ SETTINGS = {
     "humidity": Setting("relative_humidity", 0, 100, "%", factor=0.01),
     "distance": Setting("object_distance", 0, 5000, " m"),
 }
-# Without these, degrees rise with the counts whatever else the file says.
+# With these, degrees rise with the counts even if the file's own settings are implausible.
 NEUTRAL = {"emissivity": 1, "object_distance": 0, "ir_window_transmission": 1}
 NEUTRAL |= {"relative_humidity": 0, "atmospheric_temperature": 293, "ir_window_temperature": 293}
 NEUTRAL |= {"reflected_apparent_temperature": 293}
@@ -68,11 +68,11 @@ class Thermogram:
         return upright(values.astype(np.float32), self.orientation)
 
     def apparent(self) -> np.ndarray:
-        """The scene as a black body, which is enough to align on."""
+        """The apparent (black-body) temperatures, which are enough for alignment."""
         return self._celsius(NEUTRAL)
 
     def celsius(self, given: Mapping[str, float]) -> tuple[np.ndarray, dict[str, float]]:
-        """The temperatures, and the settings that gave them."""
+        """The temperatures, and the settings used: those `given`, or else those in the file."""
         used = {}
         for name, setting in SETTINGS.items():
             stored = (self._record.metadata[setting.stored_as] - setting.offset) / setting.factor
@@ -80,14 +80,14 @@ class Thermogram:
             if not setting.low <= value <= setting.high:
                 stated = f"its stored {name} setting, {value:g}{setting.unit}, is implausible"
                 raise BadFile(self.path, f"{stated}; give the true value with --{name}")
-        stored_forms = {s.stored_as: used[n] * s.factor + s.offset for n, s in SETTINGS.items()}
-        # flyr sends the light through two paths of half the distance, and FLIR's own programs
-        # through one. The air's loss goes with the root of the distance, so half makes them agree.
-        stored_forms["object_distance"] /= 2
-        return self._celsius(stored_forms), used
+        metadata = {s.stored_as: used[n] * s.factor + s.offset for n, s in SETTINGS.items()}
+        # flyr models two air paths of half the distance, and FLIR's own software one. Attenuation
+        # goes with the square root of the distance, so halving it makes the two agree.
+        metadata["object_distance"] /= 2
+        return self._celsius(metadata), used
 
     @property
     def photograph_shape(self) -> tuple[int, ...] | None:
-        """Of the photograph inside the file, if there is one."""
+        """The height and width of the embedded visible-light photograph, if there is one."""
         optical = self._record.optical
         return None if optical is None else upright(optical, self.orientation).shape[:2]

@@ -1,4 +1,4 @@
-"""Things of known temperature: targets that calibrate counts, and wet and dry references."""
+"""Tables of known temperatures: calibration targets, and wet and dry references for CWSI."""
 
 import re
 from collections import defaultdict
@@ -16,23 +16,25 @@ from gapkit.formats.tables import Table, read_table
 from gapkit.formats.text import is_blank, number, within
 from gapkit.runs.files import PathLike, as_path
 from gapkit.thermal.io import clock
-from gapkit.thermal.io.degrees import TO_CELSIUS, Line, converted, unit_of
+from gapkit.thermal.io.degrees import TO_CELSIUS, GainOffset, infer_unit, to_celsius
 from gapkit.thermal.io.values import PICTURE, read_stored
 
 DEGREE_WORDS = {"temperature", "temp", "celsius", "kelvin", "fahrenheit", "degrees", "c", "k", "t"}
 COUNT_WORDS = {"counts", "count", "raw", "dn", "value", "signal"}
-LEAST_SPAN_C, MOST_MISS_C = 2, 2  # of the targets, and of the line through them
-HELD_FOR_S = 900  # before the first reference and after the last
-LONGEST_GAP_S = 4 * 3600
+MIN_SPAN_C = 2  # between the coldest and the warmest target
+MAX_RESIDUAL_C = 2  # of a target from the fitted line
+MAX_HOLD_S = 900  # for which a reference is used beyond the end of its series
+MAX_GAP_S = 4 * 3600  # between two references that are interpolated
 
 
 def _column(table: Table, words: set[str] | frozenset[str]) -> str | None:
-    fits = {one: len(words.intersection(names.words(one))) for one in table.columns}
-    return max(fits, key=fits.__getitem__) if any(fits.values()) else None
+    """The column whose heading has the most of these words, if any has one."""
+    hits = {name: len(words.intersection(names.words(name))) for name in table.columns}
+    return max(hits, key=hits.__getitem__) if any(hits.values()) else None
 
 
 def _numbers(table: Table, column: str) -> dict[int, float]:
-    """A cell may name its unit, and so may a row beneath the headings."""
+    """A column by line number, without units in the cells or in a row beneath the headings."""
     numbers: dict[int, float] = {}
     for line, row in table.rows.items():
         cell = re.sub(r"(?i)\s|(?<![a-z])[(\[]?(°|deg ?)?[CFK][)\]]?$", "", row[column])
@@ -43,83 +45,92 @@ def _numbers(table: Table, column: str) -> dict[int, float]:
     return numbers
 
 
-def _celsius(table: Table, column: str | None, what: str) -> dict[int, float]:
-    """By line, in the unit that the heading names or that the values leave no doubt about."""
+def _celsius(table: Table, column: str | None, label: str) -> dict[int, float]:
+    """A column in °C by line number. Its unit comes from the heading, or else from the values."""
     if not column or not (numbers := _numbers(table, column)):
-        raise BadFile(table.path, f"no {what} temperatures among {', '.join(table.columns)}")
+        raise BadFile(table.path, f"no {label} temperatures among {', '.join(table.columns)}")
     words = names.words(f"{column} {table.rows[min(table.rows)][column]}")
     stated = next((unit for unit in TO_CELSIUS if unit in words or unit[0] in words), None)
     with within(f"{table.path}: {column}"):
-        unit = unit_of(float(np.median(list(numbers.values()))), stated)
-    return {line: converted(value, unit) for line, value in numbers.items()}
+        unit = infer_unit(float(np.median(list(numbers.values()))), stated)
+    return {line: to_celsius(value, unit) for line, value in numbers.items()}
 
 
-def _by_frame(table: Table, samples: Sequence[Sample]) -> dict[int, Sample]:
+def _frames_by_line(table: Table, samples: Sequence[Sample]) -> dict[int, Sample]:
     if not _column(table, FILE_WORDS - {"name"}):
         return {}
     metadata = Metadata(table.path, samples, every=False)
     return {line: sample for sample in samples for line in metadata.rows(sample)}
 
 
-def _counts_at(table: Table, frames: Mapping[int, Sample]) -> dict[int, float]:
-    """The median of a square about each target's x and y."""
+def _counts_at_targets(table: Table, frames: Mapping[int, Sample]) -> dict[int, float]:
+    """The median count in a square around each target's x and y, by line number."""
     if not frames or not (table.find("x") and table.find("y")):
         raise BadFile(table.path, "it needs a column of counts, or columns frame, x and y")
     xs, ys = (_numbers(table, table.column(name)) for name in "xy")
-    radii, counts = _numbers(table, own) if (own := table.find("radius", "r")) else {}, {}
+    radii = _numbers(table, column) if (column := table.find("radius", "r")) else {}
+    counts = {}
     for line in frames.keys() & xs.keys() & ys.keys():
-        stored, reach = read_stored(frames[line].path), round(radii.get(line, 1))
-        (x, y), (height, width) = (round(xs[line]), round(ys[line])), stored.values.shape[:2]
-        if stored.kind == PICTURE:
+        stored, radius = read_stored(frames[line].path), round(radii.get(line, 1))
+        x, y = round(xs[line]), round(ys[line])
+        height, width = stored.values.shape[:2]
+        if stored.source == PICTURE:
             raise BadFile(frames[line].path, "a plain picture holds no counts to calibrate")
         if not (0 <= x < width and 0 <= y < height):
             raise BadFile(
                 table.path, f"line {line}: {x}, {y} is outside the {width}x{height} frame"
             )
-        square = np.s_[max(y - reach, 0) : y + reach + 1, max(x - reach, 0) : x + reach + 1]
+        square = np.s_[max(y - radius, 0) : y + radius + 1, max(x - radius, 0) : x + radius + 1]
         counts[line] = float(np.nanmedian(stored.values[square]))
     return counts
 
 
-def _line(path: Path, points: Sequence[tuple[float, float]]) -> Line:
-    counts, celsius = np.reshape(points, (-1, 2)).T
-    if len(set(counts)) < 2 or np.ptp(celsius) < LEAST_SPAN_C:
-        raise BadFile(
-            path, f"a calibration needs two targets at least {LEAST_SPAN_C} degrees apart"
-        )
+def _fit_line(path: Path, targets: Sequence[tuple[float, float]]) -> GainOffset:
+    """The least-squares line through (counts, °C) points."""
+    counts, celsius = np.reshape(targets, (-1, 2)).T
+    if len(set(counts)) < 2 or np.ptp(celsius) < MIN_SPAN_C:
+        raise BadFile(path, f"a calibration needs two targets at least {MIN_SPAN_C} degrees apart")
     gain, offset = np.polyfit(counts, celsius, 1).tolist()
     if gain <= 0:
         raise BadFile(path, "the warmer target has fewer counts; are two of them swapped?")
-    if (miss := np.abs(gain * counts + offset - celsius).max()) > MOST_MISS_C:
-        raise BadFile(path, f"a target lies {miss:.1f} degrees off the line through them all")
+    if (residual := np.abs(gain * counts + offset - celsius).max()) > MAX_RESIDUAL_C:
+        raise BadFile(path, f"a target lies {residual:.1f} degrees off the fitted line")
     return gain, offset
 
 
-def calibrate(path: PathLike, samples: Sequence[Sample], times: clock.Times) -> dict[Sample, Line]:
-    """A line for each frame. Between frames that have their own targets, it drifts evenly."""
+def calibrate(
+    path: PathLike, samples: Sequence[Sample], times: clock.Times
+) -> dict[Sample, GainOffset]:
+    """Each frame's conversion from counts to °C.
+
+    If every listed frame has two targets or more, it is interpolated between those frames.
+    Otherwise one line is fitted to all the targets.
+    """
     table = read_table(as_path(path))
-    frames, counted = _by_frame(table, samples), _column(table, COUNT_WORDS)
-    counts = _numbers(table, counted) if counted else _counts_at(table, frames)
-    celsius, points = _celsius(table, _column(table, DEGREE_WORDS), "target"), defaultdict(list)
+    frames, count_column = _frames_by_line(table, samples), _column(table, COUNT_WORDS)
+    counts = _numbers(table, count_column) if count_column else _counts_at_targets(table, frames)
+    celsius, targets = _celsius(table, _column(table, DEGREE_WORDS), "target"), defaultdict(list)
     for line in sorted(counts.keys() & celsius.keys()):
-        points[frames.get(line)].append((counts[line], celsius[line]))
-    if None in points or min(map(len, points.values()), default=0) < 2:
-        return dict.fromkeys(samples, _line(table.path, sum(points.values(), [])))  # noqa: RUF017
-    when = times if len(times) == len(samples) else {one: n for n, one in enumerate(samples)}
-    known = sorted((when[one], *_line(table.path, own)) for one, own in points.items() if one)
-    moments, gains, offsets = np.transpose(known)
+        targets[frames.get(line)].append((counts[line], celsius[line]))
+    if None in targets or min(map(len, targets.values()), default=0) < 2:
+        all_targets = [point for points in targets.values() for point in points]
+        return dict.fromkeys(samples, _fit_line(table.path, all_targets))
+    if len(times) != len(samples):  # Interpolate by frame number instead.
+        times = {sample: n for n, sample in enumerate(samples)}
+    fits = [(times[s], *_fit_line(table.path, points)) for s, points in targets.items() if s]
+    fit_times, gains, offsets = np.transpose(sorted(fits))
     return {
-        one: (
-            float(np.interp(when[one], moments, gains)),
-            float(np.interp(when[one], moments, offsets)),
+        sample: (
+            float(np.interp(times[sample], fit_times, gains)),
+            float(np.interp(times[sample], fit_times, offsets)),
         )
-        for one in samples
+        for sample in samples
     }
 
 
 @dataclass(frozen=True)
-class Bounds:
-    """In °C: a leaf that transpires freely, and one that does not at all."""
+class WetDry:
+    """Reference temperatures in °C: of a leaf that transpires freely, and of one that does not."""
 
     wet: float
     dry: float
@@ -128,50 +139,51 @@ class Bounds:
         if not self.dry > self.wet:
             raise GapkitError(f"dry ({self.dry:g} °C) must be warmer than wet ({self.wet:g} °C)")
 
-    def stress(self, celsius: float) -> float:
+    def cwsi(self, celsius: float) -> float:
         """The crop water stress index. It is not clipped, so that bad references show."""
         return (celsius - self.wet) / (self.dry - self.wet)
 
 
-def _between(known: Mapping[float, float], time: float) -> float | None:
-    moments = sorted(known)
-    after = int(np.searchsorted(moments, time))
-    around = moments[max(after - 1, 0) : after + 1]
-    near = min(abs(moment - time) for moment in around) <= HELD_FOR_S
-    if near or (len(around) == 2 and around[1] - around[0] <= LONGEST_GAP_S):
-        return float(np.interp(time, around, [known[moment] for moment in around]))
+def _interpolate(series: Mapping[float, float], time: float) -> float | None:
+    """The value at `time`, or None if no reading is near enough."""
+    times = sorted(series)
+    after = int(np.searchsorted(times, time))
+    adjacent = times[max(after - 1, 0) : after + 1]
+    near = min(abs(other - time) for other in adjacent) <= MAX_HOLD_S
+    if near or (len(adjacent) == 2 and adjacent[1] - adjacent[0] <= MAX_GAP_S):
+        return float(np.interp(time, adjacent, [series[other] for other in adjacent]))
     return None
 
 
-def read_bounds(
+def read_references(
     path: PathLike, samples: Sequence[Sample], times: clock.Times
-) -> dict[Sample, Bounds]:
-    """For each frame that has a row, or whose time the references cover."""
+) -> dict[Sample, WetDry]:
+    """The references of each frame that has a row in the table, or whose time the table covers."""
     table = read_table(as_path(path))
-    sides = [_celsius(table, _column(table, {w, f"t{w}"}), w) for w in ("wet", "dry")]
-    for line in sides[0].keys() & sides[1].keys():
+    columns = [_celsius(table, _column(table, {word, f"t{word}"}), word) for word in ("wet", "dry")]
+    by_line = {}
+    for line in columns[0].keys() & columns[1].keys():
         with within(f"{table.path}: line {line}"):
-            Bounds(sides[0][line], sides[1][line])
-    whole = sides[0].keys() & sides[1].keys()
-    own = {
-        one: Bounds(sides[0][n], sides[1][n])
-        for n, one in _by_frame(table, samples).items()
-        if n in whole
-    }
+            by_line[line] = WetDry(columns[0][line], columns[1][line])
+    frames = _frames_by_line(table, samples)
+    by_frame = {sample: by_line[line] for line, sample in frames.items() if line in by_line}
     if not clock.time_column(table):
-        if not own and len(whole) == 1:
-            return dict.fromkeys(samples, Bounds(*(side[min(whole)] for side in sides)))
-        if not own:
+        if not by_frame and len(by_line) == 1:
+            return dict.fromkeys(samples, by_line[min(by_line)])
+        if not by_frame:
             raise BadFile(table.path, "several references need a column of times or of frames")
-        return own
-    if not times and not own:
-        raise BadFile(table.path, "the frames have no times to set against it; give --times")
-    moments, times = clock.comparable(clock.from_table(table), times)
-    series = [{moments[n]: value for n, value in side.items() if n in moments} for side in sides]
+        return by_frame
+    if not times and not by_frame:
+        raise BadFile(table.path, "the frames have no times to match with its rows; give --times")
+    row_times, times = clock.comparable(clock.from_table(table), times)
+    wet_and_dry = [
+        {row_times[line]: value for line, value in column.items() if line in row_times}
+        for column in columns
+    ]
     for sample, time in times.items():
-        wet, dry = (_between(one, time) if one else None for one in series)
+        wet, dry = (_interpolate(series, time) if series else None for series in wet_and_dry)
         if wet is not None and dry is not None and dry > wet:
-            own.setdefault(sample, Bounds(wet, dry))
-    if not own:
-        raise BadFile(table.path, "its times cover none of the frames; are the time zones alike?")
-    return own
+            by_frame.setdefault(sample, WetDry(wet, dry))
+    if not by_frame:
+        raise BadFile(table.path, "its times cover none of the frames; do the time zones differ?")
+    return by_frame

@@ -1,4 +1,4 @@
-"""Aligning one thermal frame: by its own structure, by its neighbours', or as the paper does."""
+"""Aligning one thermal frame: by its edges, from its neighbours' warps, or by template matching."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,37 +14,53 @@ from gapkit.formats.labels.masks import mask_png
 from gapkit.runs.files import atomic_write
 from gapkit.thermal.io.masks import Masks
 from gapkit.thermal.registration import overlays, pairs, rig, template
-from gapkit.thermal.registration.clock_offset import Finding
-from gapkit.thermal.registration.pairs import FINE_PX, SURE, Match
+from gapkit.thermal.registration.clock_offset import SegmentEstimate
+from gapkit.thermal.registration.pairs import FINE_PX, MIN_SIGNIFICANCE, Match
 from gapkit.thermal.registration.refine import Refinement
 from gapkit.thermal.registration.streams import Streams, read_photograph
 from gapkit.thermal.registration.structure import Pyramid
 from gapkit.thermal.registration.warp import Warp
 
-Record = dict[str, Any]  # what is known of a thermal frame, in a form that JSON holds
+# The result for one thermal frame, as JSON. Its "photograph" is an index into `Streams.rgb`.
+Record = dict[str, Any]
 
 MATCHED, BORROWED, REJECTED = "matched", "borrowed", "rejected"
-# In standard deviations. A known place needs less than the best of a search.
-CONFIRMED, LEAST_IN_POOL, SHORT_OF_POOL = 6.5, 2, 2.5
+# In standard deviations. Confirming a predicted position takes less than winning a whole search.
+MIN_TO_CONFIRM = 6.5
+MIN_IN_POOL, MAX_BELOW_POOL = 2, 2.5
 OVERLAY_QUALITY = 85
 
 
 @dataclass(frozen=True)
 class WarpPrior:
-    """What a weak frame is offered by those around it."""
+    """The warp that the surrounding frames predict for a frame that did not match alone."""
 
-    photograph: int
+    rgb_index: int
     warp: Warp
-    sizes: list[list[int]]  # of the frames that it holds for
+    sizes: list[list[int]]  # the RGB and thermal sizes that it is valid for
     error_px: float
-    details: Sequence[Sequence[float]]  # of frames that were good enough
-    pooled: float | None = None  # the significance of a typical frame in the pool
+    details: Sequence[Sequence[float]]  # `Pyramid.detail` of the pairs to compare it with
+    pooled_significance: float | None = None  # of a typical frame, if the warp is a pooled one
 
 
 def _confidence(significance: float, accepted: bool) -> float:
-    """A half at the threshold, and never more for a rejected frame."""
-    share = 1 - 1 / (1 + (max(significance, 0) / SURE) ** 2)
-    return round(max(share, 0.5) if accepted else min(share, 0.49), 3)
+    """Map significance to 0..1: 0.5 at the threshold, and always less for a rejected frame."""
+    confidence = 1 - 1 / (1 + (max(significance, 0) / MIN_SIGNIFICANCE) ** 2)
+    return round(max(confidence, 0.5) if accepted else min(confidence, 0.49), 3)
+
+
+def _fits_prior(prior: WarpPrior, rgb: Pyramid, thermal: Pyramid) -> bool:
+    """Accept a prior unless both frames are detailed and disagree, as different scenes do."""
+    if [[*rgb.size], [*thermal.size]] != prior.sizes:
+        return False
+    if rig.is_featureless([*rgb.detail(), *thermal.detail()], prior.details):
+        return True
+    if prior.pooled_significance:
+        significance = Refinement([(rgb, thermal)], prior.warp).significance(FINE_PX)
+        return significance >= max(MIN_IN_POOL, prior.pooled_significance - MAX_BELOW_POOL)
+    refinement = pairs.start_refinement([(rgb, thermal)], prior.warp)
+    agrees = refinement.warp.distance(prior.warp, rgb.size, thermal.size) < pairs.SAME_POSITION_PX
+    return agrees and refinement.significance(FINE_PX) >= MIN_TO_CONFIRM
 
 
 @dataclass(frozen=True)
@@ -52,97 +68,85 @@ class Aligner:
     streams: Streams
     scales: Sequence[float]
     masks: Masks | None
-    translated: Mapping[int, Path] | None  # for the paper's method
+    translated: Mapping[int, Path] | None  # by RGB index, for the template method
     stage: Path
 
-    def _correlated(self, thermal: Pyramid, candidates: dict[int, Pyramid]) -> Match:
-        """Correlation cannot tell when it is wrong, so the shared structure is its judge."""
+    def _match_template(self, thermal: Pyramid, candidates: dict[int, Pyramid]) -> Match:
+        """Correlation cannot tell when it is wrong, so the edge match verifies its result."""
         assert self.translated is not None
-        fakes = [
-            Pyramid(read_photograph(self.translated[place]), rgb.size)
-            for place, rgb in candidates.items()
+        translations = [
+            Pyramid(read_photograph(self.translated[rgb_index]), rgb.size)
+            for rgb_index, rgb in candidates.items()
         ]
-        number, warp = template.correlate(thermal, fakes, self.scales)
-        rgb = list(candidates.values())[number]
-        judged = pairs.finish(pairs.begin([(rgb, thermal)], warp))
-        near = judged.warp.distance(warp, rgb.size, thermal.size) < rig.ALIKE_PX
-        return Match(number, warp, judged.significance * near)
+        best, warp = template.correlate(thermal, translations, self.scales)
+        rgb = list(candidates.values())[best]
+        refined = pairs.finish_refinement(pairs.start_refinement([(rgb, thermal)], warp))
+        agrees = refined.warp.distance(warp, rgb.size, thermal.size) < rig.MAX_DISAGREEMENT_PX
+        return Match(best, warp, refined.significance * agrees)
 
-    def _carry(self, place: int, rgb: Pyramid, thermal: Pyramid, warp: Warp) -> np.ndarray:
+    def _warp_mask(self, rgb_index: int, rgb: Pyramid, thermal: Pyramid, warp: Warp) -> np.ndarray:
         assert self.masks
-        if not (mask := self.masks.files.get(sample := self.streams.rgb[place])):
-            raise BadFile(sample.path, self.masks.missing.get(sample, "it has no mask"))
+        mask = self.masks.raster(sample := self.streams.rgb[rgb_index])
         check_frame(rgb.size, self.masks.sizes[sample], mask.raster.path)
-        return overlays.carried(mask, warp, rgb.size, thermal.size)
+        return overlays.warp_mask(mask, warp, rgb.size, thermal.size)
 
-    def _written(self, frame: int, record: Record, rgb: Pyramid, thermal: Pyramid) -> Record:
+    def _write_files(self, frame: int, record: Record, rgb: Pyramid, thermal: Pyramid) -> Record:
+        """Write the frame's mask and overlay, and add their paths to its record."""
         name, warp, mask = self.streams.thermal[frame].name, Warp.from_dict(record), None
-        classes, accepted = self.masks.classes if self.masks else {}, record["status"] != REJECTED
+        classes = self.masks.classes if self.masks else {}
+        accepted = record["status"] != REJECTED
         if self.masks and accepted:
             try:
-                mask = self._carry(record["photograph"], rgb, thermal, warp)
+                mask = self._warp_mask(record["photograph"], rgb, thermal, warp)
                 record["mask"] = f"masks/{name}.png"
                 atomic_write(self.stage / record["mask"], mask_png(mask, classes))
             except BadFile as error:
                 record["note"] = str(error)
         record["overlay"] = f"{'overlays' if accepted else 'rejected'}/{name}.jpg"
-        picture = overlays.overlay(rgb, thermal, warp, mask, classes)
-        atomic_write(self.stage / record["overlay"], jpeg_bytes(picture, OVERLAY_QUALITY))
+        overlay = overlays.draw_overlay(rgb, thermal, warp, mask, classes)
+        atomic_write(self.stage / record["overlay"], jpeg_bytes(overlay, OVERLAY_QUALITY))
         return record
 
-    def alone(self, frame: int, finding: Finding) -> Record:
-        """A matched frame's files are written. The others wait for their neighbours."""
-        places = self.streams.candidates(frame, finding.offset_at(frame))
-        read = {place: self.streams.read_rgb(place) for place in places}
-        bad = {place: str(one) for place, one in read.items() if isinstance(one, BadFile)}
-        record: Record = {"unreadable": list(bad.values())}
+    def align_alone(self, frame: int, estimate: SegmentEstimate) -> Record:
+        """The first pass. Only a matched frame's files are written; the rest wait for a prior."""
+        indices = self.streams.candidates(frame, estimate.offset_at(frame))
+        loaded = map(self.streams.read_rgb, indices)
+        unreadable = [str(result) for result in loaded if isinstance(result, BadFile)]
+        record: Record = {"unreadable": unreadable}
         try:
-            thermal = self.streams.frame(frame)
-            places = [n for n in places if self.translated is None or n in self.translated]
-            if not (candidates := self.streams.readable(places)):
+            thermal = self.streams.read_thermal(frame)
+            indices = [n for n in indices if self.translated is None or n in self.translated]
+            if not (candidates := self.streams.readable_rgb(indices)):
                 return record | {"unmatched": True}
             if self.translated is None:
-                match = pairs.match(thermal, list(candidates.values()), self.scales, finding.pose)
+                match = pairs.match(thermal, list(candidates.values()), self.scales, estimate.pose)
             else:
-                match = self._correlated(thermal, candidates)
+                match = self._match_template(thermal, candidates)
         except BadFile as error:
-            return {"unreadable": [*bad.values(), str(error)]}
-        rgb = candidates[place := list(candidates)[match.candidate]]
-        doubt = "two places fit equally well" if match.ambiguous else "no RGB frame fits it"
+            return {"unreadable": [*unreadable, str(error)]}
+        rgb_index, rgb = list(candidates.items())[match.candidate]
+        reason = "two places fit equally well" if match.ambiguous else "no RGB frame fits it"
         record |= match.warp.to_dict() | {
-            "photograph": place,
-            "status": MATCHED if match.sure else REJECTED,
-            "confidence": _confidence(match.significance, match.sure),
-            "note": "" if match.sure else f"it could not be aligned: {doubt}",
+            "photograph": rgb_index,
+            "status": MATCHED if match.accepted else REJECTED,
+            "confidence": _confidence(match.significance, match.accepted),
+            "note": "" if match.accepted else f"it could not be aligned: {reason}",
             "sizes": [rgb.size, thermal.size],
             "detail": [*rgb.detail(), *thermal.detail()],
         }
-        return self._written(frame, record, rgb, thermal) if match.sure else record
+        return self._write_files(frame, record, rgb, thermal) if match.accepted else record
 
-    def _takes(self, loan: WarpPrior, rgb: Pyramid, thermal: Pyramid) -> bool:
-        """Two frames with plenty to see and nothing in common are of different scenes."""
-        if [[*rgb.size], [*thermal.size]] != loan.sizes:
-            return False
-        if rig.featureless([*rgb.detail(), *thermal.detail()], loan.details):
-            return True
-        if loan.pooled:
-            own = Refinement([(rgb, thermal)], loan.warp).significance(FINE_PX)
-            return own >= max(LEAST_IN_POOL, loan.pooled - SHORT_OF_POOL)
-        refinement = pairs.begin([(rgb, thermal)], loan.warp)
-        near = refinement.warp.distance(loan.warp, rgb.size, thermal.size) < pairs.ELSEWHERE_PX
-        return near and refinement.significance(FINE_PX) >= CONFIRMED
-
-    def with_help(self, frame: int, record: Record, loan: WarpPrior | None) -> Record:
-        """For a frame that was rejected alone."""
-        thermal, record = self.streams.frame(frame), dict(record)
-        lent = self.streams.read_rgb(loan.photograph) if loan else None
-        if loan and isinstance(lent, Pyramid) and self._takes(loan, lent, thermal):
-            record |= loan.warp.to_dict() | {
-                "photograph": loan.photograph,
+    def align_with_prior(self, frame: int, record: Record, prior: WarpPrior | None) -> Record:
+        """The second pass, for a rejected frame: take the prior if it fits, and write the files."""
+        thermal, record = self.streams.read_thermal(frame), dict(record)
+        partner = self.streams.read_rgb(prior.rgb_index) if prior else None
+        if prior and isinstance(partner, Pyramid) and _fits_prior(prior, partner, thermal):
+            record |= prior.warp.to_dict() | {
+                "photograph": prior.rgb_index,
                 "status": BORROWED,
-                "confidence": _confidence(SURE * (1.3 - 0.1 * loan.error_px), True),
+                "confidence": _confidence(MIN_SIGNIFICANCE * (1.3 - 0.1 * prior.error_px), True),
                 "note": "",
-                "sizes": loan.sizes,
+                "sizes": prior.sizes,
             }
-        [rgb] = self.streams.readable([record["photograph"]]).values()
-        return self._written(frame, record, rgb, thermal)
+        [rgb] = self.streams.readable_rgb([record["photograph"]]).values()
+        return self._write_files(frame, record, rgb, thermal)

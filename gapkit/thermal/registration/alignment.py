@@ -1,4 +1,4 @@
-"""Carrying RGB masks on to a folder of thermal frames."""
+"""`align`: registering a folder of thermal frames to RGB frames, and transferring their masks."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -25,66 +25,75 @@ from gapkit.runs.outputs import write_output
 from gapkit.runs.parallel import chunks, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_translations
-from gapkit.thermal.io.masks import legend_of, pair_masks, read_masks
+from gapkit.thermal.io.masks import find_class_list, pair_masks, read_masks
 from gapkit.thermal.registration.aligner import MATCHED, REJECTED, Aligner, Record
-from gapkit.thermal.registration.clock_offset import ClockEstimator, Finding
+from gapkit.thermal.registration.clock_offset import ClockEstimator, SegmentEstimate
 from gapkit.thermal.registration.sequence import SequenceSmoother
-from gapkit.thermal.registration.streams import Streams, find_both
+from gapkit.thermal.registration.streams import Streams, find_rgb_and_thermal
 from gapkit.thermal.results import Alignment
 
 METHODS = ("structure", "template")
-STRETCH, RUN = 96, 6  # frames that share a survey, and that share their decoded candidates
-WORK = ".work"  # from which an interrupted call resumes
+SEGMENT_FRAMES = 96  # consecutive frames that share one estimate of the clock offset
+MAX_BATCH_FRAMES = 6  # consecutive frames in one task, which share their decoded candidates
+WORK = ".work"  # the folder from which an interrupted call resumes
 
 
-def _findings(aligner: Aligner, offset: float) -> Iterator[tuple[int, Finding]]:
-    """Each frame with what the survey of its stretch found."""
-    survey, count = ClockEstimator(aligner.streams, aligner.scales), len(aligner.streams.thermal)
-    finding, misses, parts = Finding(offset), 0, max(round(count / STRETCH), 1)
-    for part in range(parts):
-        frames = range(count * part // parts, count * (part + 1) // parts)
+def _estimates(aligner: Aligner, offset: float) -> Iterator[tuple[int, SegmentEstimate]]:
+    """Each frame, with the estimate for its segment."""
+    estimator, count = ClockEstimator(aligner.streams, aligner.scales), len(aligner.streams.thermal)
+    estimate, failures, segments = SegmentEstimate(offset), 0, max(round(count / SEGMENT_FRAMES), 1)
+    for segment in range(segments):
+        frames = range(count * segment // segments, count * (segment + 1) // segments)
         if aligner.translated is None:
-            look = partial(survey.look, frames, finding, widen=misses.bit_count() < 2)
-            record = aligner.stage / WORK / f"survey-{part}.json"
-            finding = Finding(**once(record, lambda: asdict(look())))  # noqa: B023
-            misses = 0 if finding.lags or finding.pooled else misses + 1
-        yield from ((frame, finding) for frame in frames)
+            # Exponential backoff: search widely after 0, 1, 2, 4, 8... failures in a row.
+            compute = partial(estimator.estimate, frames, estimate, widen=failures.bit_count() < 2)
+            path = aligner.stage / WORK / f"survey-{segment}.json"
+            estimate = SegmentEstimate(**once(path, lambda: asdict(compute())))  # noqa: B023
+            failures = 0 if estimate.lags or estimate.pooled else failures + 1
+        yield from ((frame, estimate) for frame in frames)
 
 
-def _records(
+def _align_frames(
     aligner: Aligner, offset: float, progress: Progress
 ) -> tuple[list[Record], SequenceSmoother]:
+    """Align every frame alone, and then again in the light of its neighbours."""
     work, count = aligner.stage / WORK, len(aligner.streams.thermal)
 
-    def alone(run: list[tuple[int, Finding]]) -> list[tuple[Record, Finding]]:
-        return [(once(work / f"{n}.json", partial(aligner.alone, n, own)), own) for n, own in run]
+    def first_pass(
+        batch: list[tuple[int, SegmentEstimate]],
+    ) -> list[tuple[Record, SegmentEstimate]]:
+        return [
+            (once(work / f"{frame}.json", partial(aligner.align_alone, frame, estimate)), estimate)
+            for frame, estimate in batch
+        ]
 
-    runs = distributed_map(alone, chunks(_findings(aligner, offset), min(RUN, count // 32 + 1)))
-    records, findings = zip(
-        *progress.track("aligning", (r for run in runs for r in run), count), strict=True
-    )
-    chain, helps = SequenceSmoother(aligner.streams, records), aligner.translated is None
+    batches = chunks(_estimates(aligner, offset), min(MAX_BATCH_FRAMES, count // 32 + 1))
+    results = (result for batch in distributed_map(first_pass, batches) for result in batch)
+    records, estimates = zip(*progress.track("aligning", results, count), strict=True)
+    smoother = SequenceSmoother(aligner.streams, records)
+    use_neighbours = aligner.translated is None
 
-    def finished(frame: int) -> Record:
-        if (status := records[frame].get("status")) != REJECTED:
-            return chain.steadied(frame) if status == MATCHED and helps else records[frame]
-        loan = chain.loan(frame, findings[frame]) if helps else None
-        return once(
-            work / f"{frame}-helped.json", partial(aligner.with_help, frame, records[frame], loan)
-        )
+    def second_pass(frame: int) -> Record:
+        record = records[frame]
+        if (status := record.get("status")) != REJECTED:
+            return smoother.smoothed(frame) if status == MATCHED and use_neighbours else record
+        prior = smoother.warp_prior(frame, estimates[frame]) if use_neighbours else None
+        compute = partial(aligner.align_with_prior, frame, record, prior)
+        return once(work / f"{frame}-helped.json", compute)
 
-    return list(progress.track("pooling", parallel_map(finished, range(count)), count)), chain
+    return list(progress.track("pooling", parallel_map(second_pass, range(count)), count)), smoother
 
 
 def _pair(streams: Streams, frame: int, record: Record) -> Record:
-    place, thermal = record["photograph"], streams.thermal[frame]
+    """A record as an entry of `Alignment.pairs`."""
+    rgb_index, thermal = record["photograph"], streams.thermal[frame]
     return {
-        "rgb": str(streams.rgb[place].path),
+        "rgb": str(streams.rgb[rgb_index].path),
         "thermal": str(thermal.path),
         "name": thermal.name,
         "accepted": record["status"] != REJECTED,
         **{key: record.get(key) for key in ("status", "confidence", "note", "mask", "overlay")},
-        "lag_s": round(streams.lag(frame, place), 3) if streams.timed else None,
+        "lag_s": round(streams.lag(frame, rgb_index), 3) if streams.timed else None,
         "rgb_size": record["sizes"][0],
         "thermal_size": record["sizes"][1],
         "transform": record["transform"],
@@ -92,24 +101,21 @@ def _pair(streams: Streams, frame: int, record: Record) -> Record:
     }
 
 
-def _write(aligner: Aligner, offset: float, progress: Progress) -> Alignment:
-    (records, chain), streams, stage = (
-        _records(aligner, offset, progress),
-        aligner.streams,
-        aligner.stage,
-    )
+def _align_and_write(aligner: Aligner, offset: float, progress: Progress) -> Alignment:
+    streams, stage = aligner.streams, aligner.stage
+    records, smoother = _align_frames(aligner, offset, progress)
     pairs = [_pair(streams, n, record) for n, record in enumerate(records) if "status" in record]
     skipped = list(dict.fromkeys(line for record in records for line in record["unreadable"]))
     unmatched = [
-        str(streams.thermal[n].path) for n, one in enumerate(records) if "unmatched" in one
+        str(streams.thermal[n].path) for n, record in enumerate(records) if "unmatched" in record
     ]
     if not pairs:
         cause = skipped[0] if skipped else "no RGB frame lies in any thermal frame's --window"
         raise GapkitError(f"no frame could be tried; {cause}")
     chosen = {pair["rgb"] for pair in pairs if pair["accepted"]}
-    unused = [str(one.path) for one in streams.rgb if str(one.path) not in chosen]
+    unused = [str(sample.path) for sample in streams.rgb if str(sample.path) not in chosen]
     classes = aligner.masks.classes if aligner.masks else {}
-    result = Alignment(stage, pairs, classes, chain.clock(), unmatched, unused, skipped)
+    result = Alignment(stage, pairs, classes, smoother.clock(), unmatched, unused, skipped)
     atomic_write(stage / Alignment.FILE, result.to_json())
     rows = [
         {key: pair[key] for key in ("thermal", "rgb", "status", "confidence", "lag_s", "note")}
@@ -125,16 +131,16 @@ def _write(aligner: Aligner, offset: float, progress: Progress) -> Alignment:
     return result
 
 
-def _translations(streams: Streams, folder: PathLike) -> dict[int, Path]:
+def _translation_paths(streams: Streams, folder: PathLike) -> dict[int, Path]:
     paired = pair_translations(folder, streams.rgb)
-    return {n: paired[one].path for n, one in enumerate(streams.rgb) if one in paired}
+    return {n: paired[sample].path for n, sample in enumerate(streams.rgb) if sample in paired}
 
 
-def _is_whole(out: Path) -> bool:
+def _is_complete(out: Path) -> bool:
     if not (out / Alignment.FILE).exists():
         return False
     result = Alignment.load(out)
-    files = (pair[kind] for pair in result.pairs for kind in ("mask", "overlay") if pair[kind])
+    files = (pair[key] for pair in result.pairs for key in ("mask", "overlay") if pair[key])
     return all((out / name).exists() for name in files)
 
 
@@ -153,11 +159,50 @@ def align(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Alignment:
-    """Match each thermal frame to an RGB frame, and write masks and overlays to `out`.
+    """Register each thermal frame to an RGB frame, and warp that frame's mask on to it.
 
-    `out` must be new or empty, and appears only when it is whole. An interrupted call resumes.
+    It needs no calibration, and either camera may have the wider view. A frame that cannot be
+    read or aligned is listed in the result, and does not stop the rest. An interrupted call
+    resumes.
+
+    Args:
+        rgb: A folder of RGB frames, or one frame.
+        thermal: A folder of thermal frames, or one frame. It may be the same folder as `rgb`.
+        out: A new or empty folder for the transforms, masks and overlays. It appears only when it
+            is complete.
+        masks: A folder of mask images named after the RGB frames, or one mask for all of them.
+            By default no masks are written.
+        times: A CSV table of files and capture times, or two: the RGB camera's, then the thermal
+            camera's. By default times come from file names or EXIF. Frames without times are
+            paired by name.
+        window: Try the RGB frames within this many seconds on each side, up to 48 of them, and no
+            others. By default the 5 nearest are tried, and more if they do not match.
+        offset: A first guess at how many seconds the thermal clock is ahead of the RGB clock.
+        scales: The lowest and highest scale to search, in thermal pixels per RGB pixel. The
+            default is 0.1 to 1, adjusted to the frame sizes.
+        method: `structure` matches edge orientations. `template` is the normalised
+            cross-correlation of arXiv 2509.19208, and trains a translator first unless `translated`
+            is given. The default is `structure`, or `template` with `translated`.
+        translated: A folder of RGB frames translated to thermal, under the RGB frames' names.
+        device: Where `template` trains and runs its translator: `auto`, `cpu`, `cuda` or `mps`.
+        progress: Receives progress and notes.
+
+    Returns:
+        Each thermal frame's RGB partner, transform and confidence, and the clock offset.
+
+    Raises:
+        GapkitError: If an option is invalid, the frames share neither names nor times, no pair
+            can be tried, or `out` holds other files.
+
+    Example:
+        >>> aligned = gapkit.align("rgb", "thermal", "aligned", masks="masks")
+        >>> pair = aligned.pairs[0]
+        >>> pair["status"], pair["mask"]
+        ('matched', 'masks/0.png')
+        >>> round(pair["transform"][0][0], 2)  # about the scale: thermal pixels per RGB pixel
+        0.55
     """
-    if (method := (method or METHODS[bool(translated)]).lower()) not in METHODS:
+    if (method := (method or ("template" if translated else "structure")).lower()) not in METHODS:
         raise unknown("method", method, METHODS)
     if translated and method != "template":
         raise GapkitError("--translated is for --method template")
@@ -165,30 +210,32 @@ def align(
         raise GapkitError("--scales takes the lowest and the highest, between 0.005 and 20")
     check_between("window", window or 0, 0, 10**6)
     tables = list(times) if isinstance(times, list | tuple) else [times]
-    out, others = as_path(out), [masks, translated, *tables]
-    check_outside(out, [as_path(one) for one in (rgb, thermal, *others) if one])  # type: ignore[arg-type]
-    streams = Streams.of(*find_both(rgb, thermal, others), tables, window)  # type: ignore[arg-type]
-    paired = pair_masks(masks, streams.rgb) if masks else {}
-    fakes = _translations(streams, translated) if translated else None
-    samples = *streams.rgb, *streams.thermal, *paired.values()
-    files = file_states([*(one.path for one in samples), *(fakes or {}).values()])
+    out, other_inputs = as_path(out), [masks, translated, *tables]
+    check_outside(out, [as_path(path) for path in (rgb, thermal, *other_inputs) if path])  # type: ignore[arg-type]
+    photographs, frames = find_rgb_and_thermal(rgb, thermal, other_inputs)  # type: ignore[arg-type]
+    streams = Streams.from_samples(photographs, frames, tables, window)  # type: ignore[arg-type]
+    mask_files = pair_masks(masks, streams.rgb) if masks else {}
+    given_translations = _translation_paths(streams, translated) if translated else None
+    paths = [sample.path for sample in (*streams.rgb, *streams.thermal, *mask_files.values())]
+    files = file_states([*paths, *(given_translations or {}).values()])
     clocks = streams.rgb_times.tolist(), streams.thermal_times.tolist()
-    settings = window, offset, scales, method, masks and legend_of(masks)
+    settings = window, offset, scales, method, masks and find_class_list(masks)
     identity = fingerprint(__version__, files, clocks, settings)
 
     def write(stage: Path) -> dict:
         progress.say(f"Frames are paired by {'time' if streams.timed else 'name'}")
-        translations = fakes
-        if method == "template" and not fakes:
+        translations = given_translations
+        if method == "template" and not translations:
             from gapkit.thermal.translation.translate import translate_into
 
             translate_into(stage / "translated", streams.rgb, streams.thermal, device, progress)
-            translations = _translations(streams, stage / "translated/images")
-        drawn = read_masks(masks, paired, progress) if masks else None
+            translations = _translation_paths(streams, stage / "translated/images")
+        rgb_masks = read_masks(masks, mask_files, progress) if masks else None
+        aligner = Aligner(streams, scales, rgb_masks, translations, stage)
         # The fits are tiny, and the workers already fill the cores.
         with threadpool_limits(1, "blas"):
-            _write(Aligner(streams, scales, drawn, translations, stage), offset, progress)
+            _align_and_write(aligner, offset, progress)
         return {}
 
-    write_output(out, identity, write, lambda _: _is_whole(out))
+    write_output(out, identity, write, lambda _: _is_complete(out))
     return Alignment.load(out)

@@ -1,4 +1,4 @@
-"""The first guesses: every shift at every scale, at a low resolution."""
+"""The coarse search: FFT cross-correlation of edge fields at every scale, at a low resolution."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,32 +12,36 @@ from gapkit.annotations.geometry import Size, size_of
 from gapkit.thermal.registration.structure import Pyramid, as_complex
 from gapkit.thermal.registration.warp import Warp, scaling
 
-OVERHANG = 0.3  # of the narrower view, which may lie outside the wider on each side
+MAX_OVERHANG = 0.3  # share of the narrower view that may lie outside the wider, on each side
 SCALE_STEP = 1.045
-SCALES = 0.1, 1.0  # thermal pixels for each RGB pixel
-FIELDS, FARTHEST_FIELD = 2, 7  # how many times as wide one view is: always sought, and never
-DISTINCT = 0.06  # of the narrower view, between two guesses
+DEFAULT_SCALES = 0.1, 1.0  # thermal pixels per RGB pixel
+# Ratios between the two fields of view: always searched up to the first, never past the second.
+USUAL_FOV_RATIO, MAX_FOV_RATIO = 2, 7
+MIN_SEPARATION = 0.06  # between two hypotheses, as a share of the narrower view
 
-Pose = tuple[float, float]  # a scale, and a turn in degrees
+Pose = tuple[float, float]  # a scale, and a rotation in degrees
 
 
-def scales_for(rgb: Size, thermal: Size, asked: Sequence[float] = ()) -> list[float]:
-    same_field = math.sqrt(math.prod(thermal) / math.prod(rgb))
-    low, high = asked or (
-        max(min(SCALES[0], same_field / FIELDS), same_field / FARTHEST_FIELD),
-        min(max(SCALES[1], same_field * FIELDS), same_field * FARTHEST_FIELD),
+def scales_for(rgb_size: Size, thermal_size: Size, limits: Sequence[float] = ()) -> list[float]:
+    """The scales to search, in geometric steps between `limits` or the default ones."""
+    same_fov = math.sqrt(math.prod(thermal_size) / math.prod(rgb_size))
+    low, high = limits or (
+        max(min(DEFAULT_SCALES[0], same_fov / USUAL_FOV_RATIO), same_fov / MAX_FOV_RATIO),
+        min(max(DEFAULT_SCALES[1], same_fov * USUAL_FOV_RATIO), same_fov * MAX_FOV_RATIO),
     )
     return np.geomspace(low, high, math.ceil(math.log(high / low, SCALE_STEP)) + 1).tolist()
 
 
-def narrow_side(rgb: Size, thermal: Size, scale: float) -> float:
-    """In thermal pixels."""
-    return math.sqrt(min(thermal[0], scale * rgb[0]) * min(thermal[1], scale * rgb[1]))
+def narrow_side(rgb_size: Size, thermal_size: Size, scale: float) -> float:
+    """The side of a square with the area of the narrower view, in thermal pixels."""
+    width = min(thermal_size[0], scale * rgb_size[0])
+    height = min(thermal_size[1], scale * rgb_size[1])
+    return math.sqrt(width * height)
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
-    """How well two frames agree at each shift of one pose. Those of one rig can be summed."""
+class ScoreMap:
+    """The correlation of two frames at each shift, for one pose. Maps of one rig can be summed."""
 
     values: np.ndarray
     first_shift: np.ndarray
@@ -45,42 +49,43 @@ class Scores:
     to_thermal: np.ndarray  # from coarse pixels
 
     def best(self) -> tuple[float, Warp]:
-        _, score, _, place = cv2.minMaxLoc(self.values)
-        return score, Warp(self.to_thermal @ scaling(1, self.first_shift + place) @ self.to_coarse)
+        _, score, _, peak = cv2.minMaxLoc(self.values)
+        return score, Warp(self.to_thermal @ scaling(1, self.first_shift + peak) @ self.to_coarse)
 
 
-def scores_at(rgb: Pyramid, thermal: Pyramid, pose: Pose, side: int) -> Scores:
-    """`side` is that of a square as large as the narrower view, in coarse pixels."""
-    scale, turn = pose
+def score_map(rgb: Pyramid, thermal: Pyramid, pose: Pose, side: int) -> ScoreMap:
+    """Correlate the two frames, shrunk until their `narrow_side` is `side` pixels."""
+    scale, rotation = pose
     shrink = side / narrow_side(rgb.size, thermal.size, scale)
-    ours, theirs = rgb.pooled_edges(shrink * scale), thermal.pooled_edges(shrink)
-    sizes = np.array([size_of(ours), size_of(theirs)])
+    rgb_edges, thermal_edges = rgb.smoothed_edges(shrink * scale), thermal.smoothed_edges(shrink)
+    sizes = np.array([size_of(rgb_edges), size_of(thermal_edges)])
     to_coarse = scaling(sizes[0] / rgb.size)
-    if turn:
-        turning = cv2.getRotationMatrix2D((sizes[0] / 2).tolist(), turn, 1)
-        ours = cv2.warpAffine(ours, turning, size_of(ours))
-        to_coarse = np.vstack([turning, [0, 0, 1]]) @ to_coarse
-    spare, margin = sizes[1] - sizes[0], (OVERHANG * sizes.min(0)).astype(int)
-    first, last = np.minimum(spare, 0) - margin, np.maximum(spare, 0) + margin
+    if rotation:
+        rotate = cv2.getRotationMatrix2D((sizes[0] / 2).tolist(), rotation, 1)
+        rgb_edges = cv2.warpAffine(rgb_edges, rotate, size_of(rgb_edges))
+        to_coarse = np.vstack([rotate, [0, 0, 1]]) @ to_coarse
+    slack, margin = sizes[1] - sizes[0], (MAX_OVERHANG * sizes.min(0)).astype(int)
+    first, last = np.minimum(slack, 0) - margin, np.maximum(slack, 0) + margin
     shape = [fft.next_fast_len(n) for n in (sizes.max(0) + margin)[::-1].tolist()]
-    spectra = [fft.fft2(as_complex(one), shape) for one in (theirs, ours)]
-    every = fft.ifft2(spectra[0] * spectra[1].conj(), overwrite_x=True).real
+    spectra = [fft.fft2(as_complex(edges), shape) for edges in (thermal_edges, rgb_edges)]
+    correlation = fft.ifft2(spectra[0] * spectra[1].conj(), overwrite_x=True).real
     columns, rows = (np.arange(a, b + 1) for a, b in zip(first, last, strict=True))
-    values = every.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
-    power = math.prod(cv2.norm(one) / math.sqrt(one.size) for one in (ours, theirs))
-    values /= power * side**2 + 1e-9
-    return Scores(values, first, to_coarse, scaling(thermal.size / sizes[1]))
+    values = correlation.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap")
+    rms = (cv2.norm(edges) / math.sqrt(edges.size) for edges in (rgb_edges, thermal_edges))
+    values /= math.prod(rms) * side**2 + 1e-9
+    return ScoreMap(values, first, to_coarse, scaling(thermal.size / sizes[1]))
 
 
-def guesses(
-    scores: Iterable[Scores], rgb: Size, thermal: Size, most: int
+def best_hypotheses(
+    maps: Iterable[ScoreMap], rgb_size: Size, thermal_size: Size, count: int
 ) -> list[tuple[float, Warp]]:
-    """The best that are not the same place at a neighbouring scale, with their scores."""
+    """The best scores and their warps, after non-maximum suppression across poses."""
     kept: list[tuple[float, Warp]] = []
-    for score, warp in sorted((one.best() for one in scores), key=lambda found: -found[0]):
-        apart = DISTINCT * math.sqrt(np.subtract(*warp.overlap(rgb, thermal)).prod())
-        if all(warp.distance(other, rgb, thermal) > apart for _, other in kept):
+    for score, warp in sorted((scores.best() for scores in maps), key=lambda peak: -peak[0]):
+        overlap_px = math.sqrt(np.subtract(*warp.overlap(rgb_size, thermal_size)).prod())
+        distances = (warp.distance(other, rgb_size, thermal_size) for _, other in kept)
+        if all(distance > MIN_SEPARATION * overlap_px for distance in distances):
             kept.append((score, warp))
-        if len(kept) == most:
+        if len(kept) == count:
             break
     return kept

@@ -1,27 +1,31 @@
-"""Matching a thermal frame against its candidates: cheaply first, and harder only if that fails."""
+"""Matching a thermal frame to its candidate RGB frames, trying the cheapest searches first."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from gapkit.thermal.registration.coarse import (
     SCALE_STEP,
     Pose,
-    Scores,
-    guesses,
+    ScoreMap,
+    best_hypotheses,
     scales_for,
-    scores_at,
+    score_map,
 )
 from gapkit.thermal.registration.refine import Refinement
 from gapkit.thermal.registration.structure import Pair, Pyramid
 from gapkit.thermal.registration.warp import Warp, scale_of
 
-QUICK_PX, THOROUGH_PX, MIDDLE_PX, FINE_PX = 64, 96, 128, 256
-SURE = 11  # standard deviations; the best of a whole search among unrelated frames is about 6
-TURNS = (-5, 5, -10, 10)  # degrees, tried last
-# Shares of the best score: a guess worth a look, another frame as good, and another place as good.
-PROMISING, EQUAL, RIVAL = 0.6, 0.93, 0.8
-ELSEWHERE_PX = 10
+QUICK_PX, THOROUGH_PX = 64, 96  # resolutions of the coarse search
+MIDDLE_PX, FINE_PX = 128, 256  # resolutions of the refinement
+MIN_SIGNIFICANCE = 11  # standard deviations; a whole search of unrelated frames reaches about 6
+ROTATIONS = (-5, 5, -10, 10)  # degrees, tried last
+# Ratios to the best score.
+REFINE_RATIO = 0.6  # a hypothesis is worth refining
+TIE_RATIO = 0.93  # another RGB frame fits as well
+AMBIGUITY_RATIO = 0.8  # another position in the same frame fits as well
+SAME_POSITION_PX = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +33,11 @@ class Match:
     candidate: int
     warp: Warp
     significance: float
-    ambiguous: bool = False  # another place fits as well, as on crop rows
+    ambiguous: bool = False  # another position fits as well, as on crop rows
 
     @property
-    def sure(self) -> bool:
-        return self.significance >= SURE and not self.ambiguous
+    def accepted(self) -> bool:
+        return self.significance >= MIN_SIGNIFICANCE and not self.ambiguous
 
 
 def pose_of(warp: Warp) -> Pose:
@@ -41,97 +45,102 @@ def pose_of(warp: Warp) -> Pose:
     return scale_of(warp.matrix), math.degrees(math.atan2(b - c, a + d))
 
 
-def finish(refinement: Refinement) -> Match:
-    """Fine edges are scored before the fit to them too, as a fit flatters unrelated frames."""
-    refinement.step(MIDDLE_PX)
-    before = refinement.significance(FINE_PX)
-    refinement.step(FINE_PX)
-    if (significance := (before + refinement.significance(FINE_PX)) / 2) >= SURE:
-        refinement.step(FINE_PX)
-    return Match(0, refinement.warp, significance)
-
-
-def begin(pairs: Sequence[Pair], start: Warp) -> Refinement:
+def start_refinement(pairs: Sequence[Pair], start: Warp) -> Refinement:
     refinement = Refinement(pairs, start)
     refinement.step(MIDDLE_PX)
     return refinement
 
 
-def _attempt(thermal: Pyramid, tries: Sequence[tuple[Pyramid, list[Pose]]], side: int) -> Match:
-    most, found = side // 20, []
-    for number, (rgb, poses) in enumerate(tries):
-        scores = (scores_at(rgb, thermal, pose, side) for pose in poses)
-        found += [(score, number, w) for score, w in guesses(scores, rgb.size, thermal.size, most)]
-    found.sort(key=lambda pseudo_label: -pseudo_label[0])
-    begun = [
-        (number, begin([(tries[number][0], thermal)], warp))
-        for score, number, warp in found[: most + min(len(tries), 5) - 1]
-        if score >= min(PROMISING * found[0][0], found[0][0])
+def finish_refinement(refinement: Refinement) -> Match:
+    """Average the scores before and after the fine fit, as fitting inflates even a wrong match."""
+    refinement.step(MIDDLE_PX)
+    before = refinement.significance(FINE_PX)
+    refinement.step(FINE_PX)
+    if (significance := (before + refinement.significance(FINE_PX)) / 2) >= MIN_SIGNIFICANCE:
+        refinement.step(FINE_PX)
+    return Match(0, refinement.warp, significance)
+
+
+def _search(thermal: Pyramid, candidates: Sequence[tuple[Pyramid, list[Pose]]], side: int) -> Match:
+    """Search each RGB frame at its poses, refine the best hypotheses, and test for ambiguity."""
+    count, hypotheses = side // 20, []
+    for index, (rgb, poses) in enumerate(candidates):
+        maps = (score_map(rgb, thermal, pose, side) for pose in poses)
+        peaks = best_hypotheses(maps, rgb.size, thermal.size, count)
+        hypotheses += [(score, index, warp) for score, warp in peaks]
+    hypotheses.sort(key=lambda hypothesis: -hypothesis[0])
+    top_score = hypotheses[0][0]
+    started = [
+        (index, start_refinement([(candidates[index][0], thermal)], warp))
+        for score, index, warp in hypotheses[: count + min(len(candidates), 5) - 1]
+        if score >= min(REFINE_RATIO * top_score, top_score)  # Scores may be negative.
     ]
-    rated = [(one.significance(MIDDLE_PX), number, one) for number, one in begun]
-    top = max(rating for rating, _, _ in rated)
-    equals = [entry for entry in rated if entry[0] >= min(EQUAL * top, top)]
-    rating, number, best = min(equals, key=lambda entry: (entry[1], -entry[0]))
-    match = replace(finish(best), candidate=number)
-    for other_rating, other_number, other in rated:
-        if (
-            match.sure
-            and other_number == number
-            and other_rating >= RIVAL * rating
-            and other != best
-        ):
-            rival = finish(other)
-            if match.warp.distance(rival.warp, best.rgb, best.thermal) > ELSEWHERE_PX:
-                low, high = sorted((match, rival), key=lambda one: one.significance)
-                ambiguous = low.significance >= RIVAL * high.significance
-                match = replace(high, candidate=number, ambiguous=ambiguous)
+    rated = [(fit.significance(MIDDLE_PX), index, fit) for index, fit in started]
+    top_rating = max(rating for rating, _, _ in rated)
+    ties = [entry for entry in rated if entry[0] >= min(TIE_RATIO * top_rating, top_rating)]
+    best_rating, best_index, best = min(ties, key=lambda entry: (entry[1], -entry[0]))
+    match = replace(finish_refinement(best), candidate=best_index)
+    for rating, index, fit in rated:
+        competes = index == best_index and rating >= AMBIGUITY_RATIO * best_rating and fit != best
+        if match.accepted and competes:
+            rival = finish_refinement(fit)
+            if match.warp.distance(rival.warp, best.rgb_size, best.thermal_size) > SAME_POSITION_PX:
+                worse, better = sorted((match, rival), key=lambda result: result.significance)
+                ambiguous = worse.significance >= AMBIGUITY_RATIO * better.significance
+                match = replace(better, candidate=best_index, ambiguous=ambiguous)
     return match
 
 
-def _attempts(
-    thermal: Pyramid, candidates: Sequence[Pyramid], scales: Sequence[float], rig: Pose | None
+def _searches(
+    thermal: Pyramid, candidates: Sequence[Pyramid], scales: Sequence[float], rig_pose: Pose | None
 ) -> Iterator[Match]:
-    def every(turns: Sequence[float], count: int) -> list[tuple[Pyramid, list[Pose]]]:
+    """The results of ever wider searches, each run only when it is asked for."""
+
+    def all_scales(rotations: Sequence[float], count: int) -> list[tuple[Pyramid, list[Pose]]]:
         return [
-            (rgb, [(s, turn) for s in scales_for(rgb.size, thermal.size, scales) for turn in turns])
+            (rgb, list(product(scales_for(rgb.size, thermal.size, scales), rotations)))
             for rgb in candidates[:count]
         ]
 
-    if rig:
-        near = [(rig[0] * SCALE_STEP**step, rig[1]) for step in (0, -1, 1)]
+    if rig_pose:
+        scale, rotation = rig_pose
+        nearby = [(scale * SCALE_STEP**step, rotation) for step in (0, -1, 1)]
         for side in (QUICK_PX, THOROUGH_PX):
-            yield _attempt(thermal, [(rgb, near) for rgb in candidates], side)
-        yield _attempt(thermal, every([rig[1]], 1), QUICK_PX)
+            yield _search(thermal, [(rgb, nearby) for rgb in candidates], side)
+        yield _search(thermal, all_scales([rotation], 1), QUICK_PX)
     else:
-        yield _attempt(thermal, every([0], len(candidates)), QUICK_PX)
-        yield _attempt(thermal, every([0], 5), THOROUGH_PX)
-        yield _attempt(thermal, every(TURNS, 1), QUICK_PX)
+        yield _search(thermal, all_scales([0], len(candidates)), QUICK_PX)
+        yield _search(thermal, all_scales([0], 5), THOROUGH_PX)
+        yield _search(thermal, all_scales(ROTATIONS, 1), QUICK_PX)
 
 
 def match(
     thermal: Pyramid,
     candidates: Sequence[Pyramid],
     scales: Sequence[float] = (),
-    rig: Pose | None = None,
-    hard: bool = True,
+    rig_pose: Pose | None = None,
+    thorough: bool = True,
 ) -> Match:
-    """`candidates` come nearest in time first, and the first of equally good ones wins."""
-    tried = []
-    for found in _attempts(thermal, candidates, scales, rig):
-        if found.significance >= SURE or not hard:
-            return found
-        tried.append(found)
-    return max(tried, key=lambda one: one.significance)
+    """Find the best of `candidates`, which come nearest in time first. The first wins a tie.
+
+    Unless `thorough`, only the cheapest search is run.
+    """
+    failed = []
+    for result in _searches(thermal, candidates, scales, rig_pose):
+        if result.significance >= MIN_SIGNIFICANCE or not thorough:
+            return result
+        failed.append(result)
+    return max(failed, key=lambda result: result.significance)
 
 
-def pooled(pairs: Sequence[Pair], scales: Sequence[float], rig: Pose | None) -> Match:
-    """One warp for pairs from one rig, of which none need be telling alone."""
+def match_pooled(pairs: Sequence[Pair], scales: Sequence[float], rig_pose: Pose | None) -> Match:
+    """Fit one warp to the summed scores of pairs from one rig, which may all be too weak alone."""
     sizes = pairs[0][0].size, pairs[0][1].size
 
-    def summed(pose: Pose) -> Scores:
-        each = [scores_at(*pair, pose, QUICK_PX) for pair in pairs]
-        return replace(each[0], values=sum(one.values for one in each[1:]) + each[0].values)
+    def summed(pose: Pose) -> ScoreMap:
+        first, *rest = (score_map(*pair, pose, QUICK_PX) for pair in pairs)
+        return replace(first, values=sum(scores.values for scores in rest) + first.values)
 
-    poses = [rig] if rig else [(scale, 0.0) for scale in scales_for(*sizes, scales)]
-    [(_, start)] = guesses(map(summed, poses), *sizes, 1)
-    return finish(begin(pairs, start))
+    poses = [rig_pose] if rig_pose else [(scale, 0.0) for scale in scales_for(*sizes, scales)]
+    [(_, start)] = best_hypotheses(map(summed, poses), *sizes, 1)
+    return finish_refinement(start_refinement(pairs, start))

@@ -1,4 +1,4 @@
-"""What a sequence's matched frames say: about the clocks, and about the frames between them."""
+"""Using a sequence's matched frames to fit the clock, and to predict or smooth each warp."""
 
 from bisect import bisect
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ import numpy as np
 from gapkit.datasets.sampling import spaced
 from gapkit.thermal.registration import rig
 from gapkit.thermal.registration.aligner import MATCHED, Record, WarpPrior
-from gapkit.thermal.registration.clock_offset import Finding
+from gapkit.thermal.registration.clock_offset import SegmentEstimate
 from gapkit.thermal.registration.streams import Streams
 from gapkit.thermal.registration.warp import Warp
 
-EACH_SIDE, FARTHEST = 8, 200  # frames
-DETAIL_FROM = 100  # matched frames on each side
-LATEST = 0.6  # of the time between RGB frames: a partner further off was dropped
+NEIGHBOURS, MAX_FRAMES_AWAY = 8, 200  # matched frames on each side that predict a warp
+DETAIL_NEIGHBOURS = 100  # frames on each side whose detail a frame is compared with
+MAX_TIME_ERROR = 0.6  # in RGB frame periods; further off, the true partner was dropped
 
 
-def _line(times: np.ndarray, lags: np.ndarray) -> tuple[float, float]:
-    """The slope and the value at time 0, by medians, as some frames chose a late partner."""
-    rise, run = (np.subtract.outer(one, one) for one in (lags, times))
+def _theil_sen(times: np.ndarray, lags: np.ndarray) -> tuple[float, float]:
+    """The slope and intercept by medians, as a few frames chose the wrong partner."""
+    rise, run = np.subtract.outer(lags, lags), np.subtract.outer(times, times)
     slope = float(np.median(rise[run > 0] / run[run > 0])) if (run > 0).sum() > 2 else 0.0
     return slope, float(np.median(lags - slope * times))
 
@@ -35,72 +35,74 @@ class SequenceSmoother:
     def _lag(self, frame: int) -> float:
         return self.streams.lag(frame, self.records[frame]["photograph"])
 
-    def _around(self, frame: int, count: int, among: Sequence[int]) -> list[int]:
-        """Frames of its own camera."""
-        place, size = bisect(among, frame), self.records[frame]["sizes"][1]
-        near = among[max(place - count, 0) : place + count]
-        return [n for n in near if n != frame and self.records[n].get("sizes", [0, 0])[1] == size]
+    def _neighbours(self, frame: int, count: int, among: Sequence[int]) -> list[int]:
+        """Up to `count` frames on each side. One of another size is from another camera."""
+        middle, size = bisect(among, frame), self.records[frame]["sizes"][1]
+        nearby = among[max(middle - count, 0) : middle + count]
+        return [n for n in nearby if n != frame and self.records[n].get("sizes", [0, 0])[1] == size]
 
-    def _clock(self, frames: Sequence[int], at: int) -> tuple[float, float] | None:
-        times = self.streams.thermal_times[frames] - self.streams.thermal_times[at]
+    def _fit_clock(self, frames: Sequence[int], origin: int) -> tuple[float, float] | None:
+        """The drift in seconds per second, and the offset at the frame `origin`."""
+        times = self.streams.thermal_times[frames] - self.streams.thermal_times[origin]
         if not self.streams.timed or not (known := np.isfinite(times)).any():
             return None
-        return _line(times[known], np.array([self._lag(n) for n in frames])[known])
+        return _theil_sen(times[known], np.array([self._lag(n) for n in frames])[known])
 
     def clock(self) -> dict[str, float] | None:
-        if not (line := self._clock(list(spaced(self.matched, 400)), 0)):
+        if not (fit := self._fit_clock(list(spaced(self.matched, 400)), 0)):
             return None
-        return {"offset_s": round(line[1], 3), "drift_s_an_hour": round(3600 * line[0], 3)}
+        drift, offset = fit
+        return {"offset_s": round(offset, 3), "drift_s_an_hour": round(3600 * drift, 3)}
 
-    def _predicted(self, frame: int, place: int) -> tuple[Warp, float, list] | None:
-        near = [
-            n for n in self._around(frame, EACH_SIDE, self.matched) if abs(n - frame) <= FARTHEST
-        ]
-        if not near:
+    def _predict(self, frame: int, rgb_index: int) -> tuple[Warp, float, list] | None:
+        """The warp that the neighbours predict, its error in pixels, and their frame sizes."""
+        nearby = self._neighbours(frame, NEIGHBOURS, self.matched)
+        nearby = [n for n in nearby if abs(n - frame) <= MAX_FRAMES_AWAY]
+        if not nearby:
             return None
-        sizes = self.records[min(near, key=lambda n: abs(n - frame))]["sizes"]
-        lag, period = self.streams.lag(frame, place), self.streams.period
+        sizes = self.records[min(nearby, key=lambda n: abs(n - frame))]["sizes"]
+        lag, period = self.streams.lag(frame, rgb_index), self.streams.period
         neighbours = [
             rig.Neighbour(n - frame, (self._lag(n) - lag) / period, self._nodes[n])
-            for n in near
+            for n in nearby
             if self.records[n]["sizes"] == sizes
         ]
-        return (found := rig.predict(neighbours, *sizes)) and (*found, sizes)
+        prediction = rig.predict_warp(neighbours, *sizes)
+        return (*prediction, sizes) if prediction else None
 
     def _partner(self, frame: int, offset: float) -> int | None:
-        for place in self.streams.candidates(frame, offset)[:1]:
-            late = abs(self.streams.lag(frame, place) - offset) / self.streams.period
-            return place if late <= LATEST or not self.streams.timed else None
+        """The RGB frame that was taken with this one, unless it is missing."""
+        if not (candidates := self.streams.candidates(frame, offset)):
+            return None
+        time_error = abs(self.streams.lag(frame, candidates[0]) - offset) / self.streams.period
+        return candidates[0] if time_error <= MAX_TIME_ERROR or not self.streams.timed else None
+
+    def warp_prior(self, frame: int, estimate: SegmentEstimate) -> WarpPrior | None:
+        """A prior for a rejected frame: from its matched neighbours, or else the pooled warp."""
+        fit = self._fit_clock(self._neighbours(frame, 2 * NEIGHBOURS, self.matched), frame)
+        rgb_index = self._partner(frame, fit[1] if fit else 0)
+        if rgb_index is not None and (prediction := self._predict(frame, rgb_index)):
+            warp, error_px, sizes = prediction
+            nearby = self._neighbours(frame, DETAIL_NEIGHBOURS, self.matched)
+            details = [self.records[n]["detail"] for n in nearby]
+            return WarpPrior(rgb_index, warp, sizes, error_px, details)
+        pooled = estimate.pooled
+        if pooled and (rgb_index := self._partner(frame, estimate.offset)) is not None:
+            warp, sizes = Warp.from_dict(pooled), [pooled["rgb_size"], pooled["thermal_size"]]
+            nearby = self._neighbours(frame, DETAIL_NEIGHBOURS, range(len(self.records)))
+            details = [self.records[n]["detail"] for n in (frame, *nearby)]
+            significance = pooled["significance"]
+            return WarpPrior(rgb_index, warp, sizes, rig.MAX_ERROR_PX, details, significance)
         return None
 
-    def loan(self, frame: int, finding: Finding) -> WarpPrior | None:
-        line = self._clock(self._around(frame, 2 * EACH_SIDE, self.matched), frame)
-        place = self._partner(frame, line[1] if line else 0)
-        if place is not None and (found := self._predicted(frame, place)):
-            details = [
-                self.records[n]["detail"] for n in self._around(frame, DETAIL_FROM, self.matched)
-            ]
-            return WarpPrior(place, found[0], found[2], found[1], details)
-        if (pooled := finding.pooled) and (
-            place := self._partner(frame, finding.offset)
-        ) is not None:
-            near = self._around(frame, DETAIL_FROM, range(len(self.records)))
-            details = [self.records[n]["detail"] for n in (frame, *near)]
-            sizes = [pooled["rgb_size"], pooled["thermal_size"]]
-            return WarpPrior(
-                place, Warp.from_dict(pooled), sizes, rig.STEADY_PX, details, pooled["significance"]
-            )
-        return None
-
-    def steadied(self, frame: int) -> Record:
-        """A matched frame's record, with a matrix that its neighbours have a say in."""
+    def smoothed(self, frame: int) -> Record:
+        """A matched frame's record, with its matrix smoothed towards its neighbours'."""
         record = self.records[frame]
-        found = self._predicted(frame, record["photograph"])
-        if not found or found[2] != record["sizes"]:
+        if not (prediction := self._predict(frame, record["photograph"])):
             return record
-        return (
-            record
-            | rig.steadied(
-                Warp.from_dict(record), record["confidence"], *found[:2], *found[2]
-            ).to_dict()
-        )
+        predicted, error_px, sizes = prediction
+        if sizes != record["sizes"]:
+            return record
+        measured = Warp.from_dict(record)
+        warp = rig.smooth_warp(measured, record["confidence"], predicted, error_px, *sizes)
+        return record | warp.to_dict()

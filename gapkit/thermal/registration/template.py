@@ -1,4 +1,4 @@
-"""The method of arXiv 2509.19208: normalised cross-correlation of a translated frame, by scale."""
+"""The method of arXiv 2509.19208: multi-scale normalised cross-correlation of translated frames."""
 
 from collections.abc import Sequence
 
@@ -13,38 +13,40 @@ from gapkit.thermal.registration.warp import Warp, scaling
 COARSE_PX, FINE_PX, FINE_SCALES = 80, 320, 13
 
 
-def _grey(picture: np.ndarray, side: int) -> np.ndarray:
-    """Less its broad shading, which would correlate at any place."""
-    picture = picture.astype(np.float32)
-    grey = picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+def _high_pass(image: np.ndarray, side: int) -> np.ndarray:
+    """Convert to grey and remove broad shading, which would correlate at any position."""
+    image = image.astype(np.float32)
+    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     return grey - cv2.blur(grey, (side // 8 | 1,) * 2)
 
 
-def _at(translated: Pyramid, thermal: Pyramid, scale: float, side: int) -> tuple[float, Warp]:
-    """The narrower view is the template, and must lie within the wider."""
+def _match_at_scale(
+    translated: Pyramid, thermal: Pyramid, scale: float, side: int
+) -> tuple[float, Warp]:
+    """The best score and its warp. The narrower view is the template, and must fit in the wider."""
     shrink = min(side / narrow_side(translated.size, thermal.size, scale), 1)
-    ours, theirs = (
-        _grey(translated.picture(shrink * scale), side),
-        _grey(thermal.picture(shrink), side),
-    )
-    spare = np.subtract(size_of(ours), size_of(theirs))
-    if spare.prod() < 0:
+    fake = _high_pass(translated.resized(shrink * scale), side)
+    real = _high_pass(thermal.resized(shrink), side)
+    slack = np.subtract(size_of(fake), size_of(real))
+    if slack.prod() < 0:
         return -1, Warp(scaling(scale))
-    scene, template, sign = (ours, theirs, -1) if spare.sum() >= 0 else (theirs, ours, 1)
-    _, score, _, place = cv2.minMaxLoc(cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED))
-    to_view = scaling(np.divide(size_of(ours), translated.size), sign * np.array(place))
-    return score, Warp(scaling(np.divide(thermal.size, size_of(theirs))) @ to_view)
+    scene, template, sign = (fake, real, -1) if slack.sum() >= 0 else (real, fake, 1)
+    _, score, _, peak = cv2.minMaxLoc(cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED))
+    to_shrunk = scaling(np.divide(size_of(fake), translated.size), sign * np.array(peak))
+    return score, Warp(scaling(np.divide(thermal.size, size_of(real))) @ to_shrunk)
 
 
 def correlate(
     thermal: Pyramid, translated: Sequence[Pyramid], scales: Sequence[float]
 ) -> tuple[int, Warp]:
-    """The best candidate and its place: every scale coarsely, then those near the best finely."""
-    _, number, scale = max(
-        (_at(one, thermal, scale, COARSE_PX)[0], -number, scale)
-        for number, one in enumerate(translated)
-        for scale in scales_for(one.size, thermal.size, scales)
+    """The index of the best candidate and its warp, by a coarse-to-fine search over scales."""
+    # The index is negated so that the first candidate wins a tie.
+    _, negated_index, best_scale = max(
+        (_match_at_scale(candidate, thermal, scale, COARSE_PX)[0], -index, scale)
+        for index, candidate in enumerate(translated)
+        for scale in scales_for(candidate.size, thermal.size, scales)
     )
-    near = scale * SCALE_STEP ** np.linspace(-1, 1, FINE_SCALES)
-    fine = (_at(translated[-number], thermal, one, FINE_PX) for one in near)
-    return -number, max(fine, key=lambda found: found[0])[1]
+    index = -negated_index
+    nearby = best_scale * SCALE_STEP ** np.linspace(-1, 1, FINE_SCALES)
+    results = (_match_at_scale(translated[index], thermal, scale, FINE_PX) for scale in nearby)
+    return index, max(results, key=lambda result: result[0])[1]

@@ -1,4 +1,4 @@
-"""The temperatures of a class, in a form that frames can be pooled in."""
+"""Temperature statistics of a class: from one frame's pixels, or from pooled histograms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,25 +8,24 @@ import numpy as np
 
 from gapkit.annotations.categories import IGNORE_INDEX
 
-STEPS_A_DEGREE = 100
+BINS_PER_DEGREE = 100
 PERCENTILES = {"median_c": 50, "p05_c": 5, "p25_c": 25, "p75_c": 75, "p95_c": 95}
 
 
-def pure(mask: np.ndarray, edge_px: int) -> np.ndarray:
-    """Less the pixels near another class, which see both. The frame's border is no edge."""
+def erode_classes(mask: np.ndarray, edge_px: int) -> np.ndarray:
+    """Ignore the mixed pixels near another class. The frame's border is not eroded."""
     square = np.ones((2 * edge_px + 1,) * 2, np.uint8)
-    return np.where(
-        cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, square), np.uint8(IGNORE_INDEX), mask
-    )
+    on_edge = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, square)
+    return np.where(on_edge, np.uint8(IGNORE_INDEX), mask)
 
 
-def described(celsius: np.ndarray) -> dict[str, float | None]:
+def statistics(celsius: np.ndarray) -> dict[str, float | None]:
     if not len(celsius):
         return {"pixels": 0}
     values = celsius.astype(float)
-    median, *tails = np.percentile(values, list(PERCENTILES.values()))
+    median, *percentiles = np.percentile(values, list(PERCENTILES.values()))
     return _row(
-        len(values), values.mean(), median, values.std(), values.min(), *tails, values.max()
+        len(values), values.mean(), median, values.std(), values.min(), *percentiles, values.max()
     )
 
 
@@ -36,29 +35,32 @@ def _row(pixels: int, *figures: float) -> dict[str, float | None]:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """How many pixels lie at each hundredth of a degree, as a day's would not fit in memory."""
+class Histogram:
+    """Pixel counts in bins of 0.01 °C, as a day's pixels would not fit in memory."""
 
-    steps: np.ndarray
+    bins: np.ndarray
     counts: np.ndarray
 
     @classmethod
-    def of(cls, celsius: np.ndarray) -> "Tally":
-        steps = (celsius * STEPS_A_DEGREE).round().astype(int)
-        return cls(*np.unique(steps, return_counts=True))
+    def of(cls, celsius: np.ndarray) -> "Histogram":
+        bins = (celsius * BINS_PER_DEGREE).round().astype(int)
+        return cls(*np.unique(bins, return_counts=True))
 
     @classmethod
-    def pooled(cls, tallies: Sequence["Tally"]) -> "Tally":
-        steps, places = np.unique(np.concatenate([t.steps for t in tallies]), return_inverse=True)
-        return cls(steps, np.bincount(places, np.concatenate([t.counts for t in tallies])))
+    def pooled(cls, histograms: Sequence["Histogram"]) -> "Histogram":
+        all_bins = np.concatenate([histogram.bins for histogram in histograms])
+        all_counts = np.concatenate([histogram.counts for histogram in histograms])
+        bins, inverse = np.unique(all_bins, return_inverse=True)
+        return cls(bins, np.bincount(inverse, all_counts))
 
-    def described(self) -> dict[str, float | None]:
+    def statistics(self) -> dict[str, float | None]:
         if not (pixels := int(self.counts.sum())):
             return {"pixels": 0}
-        values, ends = self.steps / STEPS_A_DEGREE, self.counts.cumsum()
+        values, cumulative = self.bins / BINS_PER_DEGREE, self.counts.cumsum()
         ranks = np.array(list(PERCENTILES.values())) / 100 * (pixels - 1)
-        low, high = (values[ends.searchsorted(f(ranks), "right")] for f in (np.floor, np.ceil))
-        median, *tails = low + (high - low) * (ranks % 1)
+        low = values[cumulative.searchsorted(np.floor(ranks), "right")]
+        high = values[cumulative.searchsorted(np.ceil(ranks), "right")]
+        median, *percentiles = low + (high - low) * (ranks % 1)
         mean = float(np.average(values, weights=self.counts))
-        spread = float(np.average((values - mean) ** 2, weights=self.counts)) ** 0.5
-        return _row(pixels, mean, median, spread, values[0], *tails, values[-1])
+        std = float(np.average((values - mean) ** 2, weights=self.counts)) ** 0.5
+        return _row(pixels, mean, median, std, values[0], *percentiles, values[-1])

@@ -1,4 +1,4 @@
-"""Translating RGB frames to thermal ones, and scoring translations against real frames."""
+"""`translate`: RGB-to-thermal translation, scored by FID against real thermal frames."""
 
 import json
 from collections import defaultdict
@@ -31,42 +31,43 @@ from gapkit.runs.files import (
 from gapkit.runs.outputs import write_output
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.thermal.io.files import by_name, pair_translations
-from gapkit.thermal.io.values import as_grey, read_view
-from gapkit.thermal.registration.streams import find_both, read_photograph
+from gapkit.thermal.io.files import pair_by_name, pair_translations
+from gapkit.thermal.io.values import as_grey, read_thermal_image
+from gapkit.thermal.registration.streams import find_rgb_and_thermal, read_photograph
 from gapkit.thermal.results import VERSION, Translation
 
 if TYPE_CHECKING:
     from gapkit.thermal.translation.networks import Generator
 
 SIZE, STEPS, MODEL = 256, 2000, "translator.safetensors"
-MOST_TRAINED_ON, MOST_SCORED, FEWEST_TO_HOLD_OUT = 1000, 200, 12
-RUNS = 6  # of neighbouring frames, of which every third is held out
+MAX_TRAINING_FRAMES, MAX_SCORED_FRAMES = 1000, 200
+MIN_FRAMES_TO_HOLD_OUT = 12
+BLOCKS = 6  # of consecutive frames, as neighbours are alike; every third block is held out
 EVERY_FRAME = "all"
 
 
-def _shrunk(grey: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _resize(grey: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     smaller = size[0] < grey.shape[1]
     return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_CUBIC)
 
 
-def _thermal(sample: Sample, size: int) -> np.ndarray:
-    grey = as_grey(read_view(sample.path))
-    return _shrunk(grey, working_size(size_of(grey), size))
+def _read_thermal(sample: Sample, size: int) -> np.ndarray:
+    grey = as_grey(read_thermal_image(sample.path))
+    return _resize(grey, working_size(size_of(grey), size))
 
 
-def _rgb(sample: Sample, size: int) -> np.ndarray:
+def _read_rgb(sample: Sample, size: int) -> np.ndarray:
     return read_photograph(sample.path, size)
 
 
-def _grey(sample: Sample, size: int) -> np.ndarray:
-    return cv2.cvtColor(_rgb(sample, size), cv2.COLOR_RGB2GRAY)
+def _read_grey(sample: Sample, size: int) -> np.ndarray:
+    return cv2.cvtColor(_read_rgb(sample, size), cv2.COLOR_RGB2GRAY)
 
 
-def _held_out(samples: Sequence[Sample]) -> set[Sample]:
-    if len(samples) < FEWEST_TO_HOLD_OUT:
+def _hold_out(samples: Sequence[Sample]) -> set[Sample]:
+    if len(samples) < MIN_FRAMES_TO_HOLD_OUT:
         return set()
-    return {one for n, one in enumerate(samples) if n * RUNS // len(samples) % 3 == 1}
+    return {sample for n, sample in enumerate(samples) if n * BLOCKS // len(samples) % 3 == 1}
 
 
 @dataclass(frozen=True)
@@ -75,57 +76,63 @@ class _Job:
     size: int
     device: str
     progress: Progress
-    skipped: dict[str, None]
+    skipped: dict[str, None]  # an ordered set of error messages
+
+    def _note_skipped(self, results: Sequence[object]) -> None:
+        self.skipped.update({str(error): None for error in results if isinstance(error, BadFile)})
 
     def read(self, reader: Callable, samples: Sequence[Sample]) -> list[np.ndarray]:
-        read = list(parallel_map(catch_bad_file(partial(reader, size=self.size)), samples))
-        self.skipped.update({str(one): None for one in read if isinstance(one, BadFile)})
-        return [one for one in read if not isinstance(one, BadFile)]
+        results = list(parallel_map(catch_bad_file(partial(reader, size=self.size)), samples))
+        self._note_skipped(results)
+        return [image for image in results if not isinstance(image, BadFile)]
 
     def train(
         self, rgb: Sequence[Sample], thermal: Sequence[Sample], steps: int, seed: int
     ) -> Path:
+        """Train and save a translator, unless an interrupted call did, and return its path."""
         from safetensors.torch import save
 
         from gapkit.runs.devices import pick_device
         from gapkit.thermal.translation import training
 
-        if not (path := self.stage / MODEL).exists():
-            sides = (_rgb, rgb), (_thermal, thermal)
-            colour, warm = (
-                self.read(reader, spaced(own, MOST_TRAINED_ON)) for reader, own in sides
-            )
-            if not colour or not warm:
+        path, checkpoint = self.stage / MODEL, self.stage / ".training.pt"
+        if not path.exists():
+            rgb_images = self.read(_read_rgb, spaced(rgb, MAX_TRAINING_FRAMES))
+            thermal_images = self.read(_read_thermal, spaced(thermal, MAX_TRAINING_FRAMES))
+            if not rgb_images or not thermal_images:
                 raise GapkitError(f"one camera has no readable frame; {next(iter(self.skipped))}")
-            saved, device = self.stage / ".training.pt", pick_device(self.device)
-            model = training.train(colour, warm, steps, seed, device, saved, self.progress)
-            state = {name: one.cpu().contiguous() for name, one in model.state_dict().items()}
+            device = pick_device(self.device)
+            model = training.train(
+                rgb_images, thermal_images, steps, seed, device, checkpoint, self.progress
+            )
+            state = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
             header = json.dumps({"version": VERSION, "translator": "cycle", "size": self.size})
             atomic_write(path, save(state, {"gapkit": header}))
-        (self.stage / ".training.pt").unlink(missing_ok=True)
+        checkpoint.unlink(missing_ok=True)
         return path
 
-    def run(self, generator: "Generator", rgb: Sequence[Sample]) -> dict[Sample, Sample]:
+    def translate(self, generator: "Generator", rgb: Sequence[Sample]) -> dict[Sample, Sample]:
+        """Write each RGB frame's translation, and return the files by their RGB frames."""
         from gapkit.runs.devices import one_thread_a_worker, pick_device
-        from gapkit.thermal.translation.training import run
+        from gapkit.thermal.translation.training import translate_image
 
         def write(sample: Sample) -> Sample:
             if not (path := self.stage / "images" / f"{sample.name}.png").exists():
-                atomic_write(path, png_bytes(run(generator, _rgb(sample, self.size))))
+                image = translate_image(generator, _read_rgb(sample, self.size))
+                atomic_write(path, png_bytes(image))
             return Sample(path, sample.name, False)
 
-        generator.to(pick_device(self.device))
-        with one_thread_a_worker(pick_device(self.device)):
-            made = list(
-                self.progress.track(
-                    "translating", parallel_map(catch_bad_file(write), rgb), len(rgb)
-                )
-            )
-        self.skipped.update({str(one): None for one in made if isinstance(one, BadFile)})
-        return {one: own for one, own in zip(rgb, made, strict=True) if isinstance(own, Sample)}
+        generator.to(device := pick_device(self.device))
+        with one_thread_a_worker(device):
+            written = parallel_map(catch_bad_file(write), rgb)
+            results = list(self.progress.track("translating", written, len(rgb)))
+        self._note_skipped(results)
+        pairs = zip(rgb, results, strict=True)
+        return {sample: result for sample, result in pairs if isinstance(result, Sample)}
 
 
 def _load(path: Path) -> tuple["Generator", int]:
+    """Load a translator from its file or folder, with the size that it was trained at."""
     from safetensors import SafetensorError, safe_open
     from safetensors.torch import load_file
 
@@ -148,66 +155,75 @@ def translate_into(
 ) -> None:
     """Train with the defaults and translate, without scoring."""
     job = _Job(stage, SIZE, device, progress, {})
-    job.run(_load(job.train(rgb, thermal, STEPS, 0))[0], rgb)
+    generator, _ = _load(job.train(rgb, thermal, STEPS, 0))
+    job.translate(generator, rgb)
 
 
 def _groups(
     rgb: Sequence[Sample], thermal: Sequence[Sample], metadata: PathLike | None, by: Sequence[str]
 ) -> dict[str, tuple[list[Sample], list[Sample]]]:
-    """By a table's columns, or else by the subfolders that both cameras have."""
+    """Group RGB and thermal frames by a table's columns, or else by subfolders that both have."""
+    frames = [*rgb, *thermal]
     if metadata:
-        table = Metadata(metadata, [*rgb, *thermal], every=False)
-        keys = table.keys([one for one in (*rgb, *thermal) if table.rows(one)], by)
-        names = {one: " ".join(key) for one, key in keys.items()}
-        for ours, theirs in ((rgb, thermal), (thermal, rgb)):
-            names = {a: names[b] for a, b in by_name(ours, theirs).items() if b in names} | names
+        table = Metadata(metadata, frames, every=False)
+        keys = table.keys([sample for sample in frames if table.rows(sample)], by)
+        names = {sample: " ".join(key) for sample, key in keys.items()}
+        # A frame without a row joins the group of the other camera's frame of its name.
+        for samples, others in ((rgb, thermal), (thermal, rgb)):
+            paired = pair_by_name(samples, others)
+            names = {a: names[b] for a, b in paired.items() if b in names} | names
     else:
-        names = {one: one.name.partition("/")[0] for one in (*rgb, *thermal) if "/" in one.name}
+        names = {sample: sample.name.partition("/")[0] for sample in frames if "/" in sample.name}
     groups: dict[str, tuple[list[Sample], list[Sample]]] = defaultdict(lambda: ([], []))
-    for side, samples in enumerate((rgb, thermal)):
-        for sample in (one for one in samples if one in names):
-            groups[names[sample]][side].append(sample)
-    return {name: own for name, own in groups.items() if all(own)} or {
-        EVERY_FRAME: ([*rgb], [*thermal])
-    }
+    for camera, samples in enumerate((rgb, thermal)):
+        for sample in samples:
+            if sample in names:
+                groups[names[sample]][camera].append(sample)
+    complete = {name: group for name, group in groups.items() if all(group)}
+    return complete or {EVERY_FRAME: ([*rgb], [*thermal])}
 
 
 def _score(
     job: _Job,
     scorer: Any,
-    sides: Sequence[Sequence[Sample]],
-    fakes: Mapping[Sample, Sample],
-    held: set[Sample],
+    group: Sequence[Sequence[Sample]],
+    translations: Mapping[Sample, Sample],
+    held_out: set[Sample],
 ) -> list[dict[str, Any]]:
-    """Three sets of one size against the same real frames, as a FID falls with the size."""
+    """A row for each feature layer: the FID of translations, grey frames and other real frames.
+
+    All three use the same reference frames and sample size, as FID falls with the sample size.
+    """
     from gapkit.thermal.translation.fid import frechet
 
-    def fake(sample: Sample, size: int) -> np.ndarray:
-        # Other translators make squares.
-        return _shrunk(
-            _thermal(fakes[sample], 4 * size), working_size(upright_size(sample.path), size)
-        )
+    def read_translation(sample: Sample, size: int) -> np.ndarray:
+        # Other translators write squares, so restore the RGB frame's aspect ratio.
+        image = _read_thermal(translations[sample], 4 * size)
+        return _resize(image, working_size(upright_size(sample.path), size))
 
-    rgb, thermal = [one for one in sides[0] if one in fakes], sides[1]
-    reference = [one for one in thermal if one in held] or thermal[: len(thermal) // 2]
-    compared = set(reference)
-    others = [one for one in thermal if one not in compared]
-    rgb = [one for one in rgb if one in held] or rgb
-    count = min(len(reference), len(others), len(rgb), MOST_SCORED)
+    rgb, thermal = [sample for sample in group[0] if sample in translations], group[1]
+    reference = [sample for sample in thermal if sample in held_out] or thermal[: len(thermal) // 2]
+    in_reference = set(reference)
+    others = [sample for sample in thermal if sample not in in_reference]
+    rgb = [sample for sample in rgb if sample in held_out] or rgb
+    count = min(len(reference), len(others), len(rgb), MAX_SCORED_FRAMES)
 
-    def some(samples: Sequence[Sample]) -> list[Sample]:
-        return [samples[n * len(samples) // count] for n in range(count)]
+    def read_subset(reader: Callable, samples: Sequence[Sample]) -> list[np.ndarray]:
+        return job.read(reader, [samples[n * len(samples) // count] for n in range(count)])
 
-    sets = {"fid": (fake, rgb), "grey_fid": (_grey, rgb), "floor": (_thermal, others)}
-    pictures = {name: job.read(reader, some(own)) for name, (reader, own) in sets.items()}
-    real = job.read(_thermal, some(reference))
-    if min(map(len, [real, *pictures.values()])) < 2:
+    image_sets = {
+        "fid": read_subset(read_translation, rgb),
+        "grey_fid": read_subset(_read_grey, rgb),
+        "floor": read_subset(_read_thermal, others),
+    }
+    reference_images = read_subset(_read_thermal, reference)
+    if min(map(len, [reference_images, *image_sets.values()])) < 2:
         return []
-    features = {name: scorer.features(own) for name, own in pictures.items()}
+    features = {name: scorer.features(images) for name, images in image_sets.items()}
     return [
-        {"frames": count, "features": wanted.shape[1]}
-        | {name: round(frechet(own[level], wanted), 2) for name, own in features.items()}
-        for level, wanted in enumerate(scorer.features(real))
+        {"frames": count, "features": real.shape[1]}
+        | {name: round(frechet(layers[layer], real), 2) for name, layers in features.items()}
+        for layer, real in enumerate(scorer.features(reference_images))
     ]
 
 
@@ -228,9 +244,44 @@ def translate(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Translation:
-    """Train a translator, or take a `model` or frames `translated` elsewhere, and score it.
+    """Train an RGB-to-thermal translator, translate the RGB frames, and score them by FID.
 
-    `out` must be new or empty, and appears only when it is whole. An interrupted call resumes.
+    The translator is a small CycleGAN, so the frames need not be paired. In a group of 12 frames or
+    more, a third is held out of training for the score. Translations are 8-bit images, and hold no
+    temperatures. An interrupted call resumes.
+
+    Args:
+        rgb: A folder of RGB frames, or one frame.
+        thermal: A folder of real thermal frames, or one frame.
+        out: A new or empty folder for `images/`, `translator.safetensors` and `fid.csv`. It
+            appears only when it is complete.
+        model: Run this earlier `translator.safetensors`, or the one in this folder, and do not
+            train. It runs at the size that it was trained at.
+        translated: Only score this folder of translations from another tool. They are named after
+            the RGB frames.
+        metadata: A CSV table with a row for each frame, to score by group. It needs `by`. By
+            default the groups are the subfolders that both cameras have, or else all frames.
+        by: The columns of `metadata` to group by.
+        steps: The number of training steps.
+        size: The long side in pixels at which frames are translated and scored, from 64 to 2048.
+        seed: Seeds the initial weights and the training batches.
+        backbone: The timm model whose features the FID uses. The default is Inception-v3.
+        weights: A local weights file for `backbone`. By default they are downloaded once.
+        device: `auto`, `cpu`, `cuda`, `cuda:1` or `mps`.
+        progress: Receives progress.
+
+    Returns:
+        The FID of each group, beside that of plain grey frames and that of other real frames.
+
+    Raises:
+        GapkitError: If an option is invalid, the model or weights cannot be loaded, a camera has
+            no readable frame to train on, or `out` holds other files.
+
+    Example:
+        >>> small = "mobilenetv4_conv_small.e2400_r224_in1k"
+        >>> result = gapkit.translate("rgb", "thermal", "fakes", steps=2, size=64, backbone=small)
+        >>> result.frames, (result.out / "images/0.png").exists()
+        (6, True)
     """
     check_between("steps", steps, 1, 10**7)
     check_between("size", size, 64, 2048)
@@ -239,43 +290,43 @@ def translate(
         raise GapkitError("give --model or --translated, not both")
     if bool(metadata) != bool(by):
         raise GapkitError("--metadata and --by go together: a table, and its columns to group by")
-    check_outside(out := as_path(out), [as_path(one) for one in (rgb, thermal, translated) if one])
-    photographs, frames = find_both(rgb, thermal, [translated, metadata])
+    out = as_path(out)
+    check_outside(out, [as_path(path) for path in (rgb, thermal, translated) if path])
+    photographs, frames = find_rgb_and_thermal(rgb, thermal, [translated, metadata])
     groups = _groups(photographs, frames, metadata, by)
-    fakes = pair_translations(translated, photographs) if translated else {}
-    paths = [one.path for one in (*photographs, *frames, *fakes.values())]
-    paths += [as_path(one) for one in (model, weights) if one]
+    given_translations = pair_translations(translated, photographs) if translated else {}
+    paths = [sample.path for sample in (*photographs, *frames, *given_translations.values())]
+    paths += [as_path(path) for path in (model, weights) if path]
     identity = fingerprint(__version__, file_states(paths), groups, steps, size, seed, backbone)
 
     def write(stage: Path) -> dict:
         from gapkit.runs.devices import one_thread_a_worker, pick_device
         from gapkit.thermal.translation.fid import INCEPTION, Scorer
 
-        # Missing weights are better found before the training than after it.
+        # Load the scorer first, so that missing weights fail before the training.
         scorer = Scorer(
             backbone or INCEPTION, as_path(weights) if weights else None, pick_device(device)
         )
         generator, side_px = _load(as_path(model)) if model else (None, size)
-        spared = [_held_out(side) for sides in groups.values() for side in sides]
-        held = set[Sample]().union(*spared)
-        job, frames_made = _Job(stage, side_px, device, progress, {}), fakes
+        held_out_sets = [_hold_out(samples) for group in groups.values() for samples in group]
+        held_out = set[Sample]().union(*held_out_sets)
+        job, translations = _Job(stage, side_px, device, progress, {}), given_translations
         if not translated:
-            seen = (
-                [sample for sample in side if sample not in held] for side in (photographs, frames)
-            )
-            generator = generator or _load(job.train(next(seen), next(seen), steps, seed))[0]
-            frames_made = job.run(generator, photographs)
+            if not generator:
+                train_rgb = [sample for sample in photographs if sample not in held_out]
+                train_thermal = [sample for sample in frames if sample not in held_out]
+                generator, _ = _load(job.train(train_rgb, train_thermal, steps, seed))
+            translations = job.translate(generator, photographs)
         with one_thread_a_worker(scorer.device):
             rows = [
                 {"group": name} | row
-                for name, sides in progress.track("scoring", groups.items(), len(groups))
-                for row in _score(job, scorer, sides, frames_made, held)
+                for name, group in progress.track("scoring", groups.items(), len(groups))
+                for row in _score(job, scorer, group, translations, held_out)
             ]
         atomic_write(stage / "fid.csv", csv_text(rows))
-        unseen = all(spared) and not (model or translated)
         return {
-            "frames": len(frames_made),
-            "held_out": unseen,
+            "frames": len(translations),
+            "held_out": all(held_out_sets) and not (model or translated),
             "groups": rows,
             "skipped": [*job.skipped],
         }
