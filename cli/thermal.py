@@ -15,55 +15,58 @@ if TYPE_CHECKING:
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Carry RGB masks on to thermal frames, and read plant temperature.",
+    help="Transfer RGB masks to thermal frames, and measure plant temperature.",
 )
-MOST_LISTED = 20
+MAX_LISTED = 20
 
-Rgb = Annotated[str, Argument(metavar="RGB", help="The photographs.")]
+Rgb = Annotated[str, Argument(metavar="RGB", help="The RGB frames.")]
 Thermal = Annotated[str, Argument(metavar="THERMAL", help="The thermal frames, or one of them.")]
 Out = Annotated[str, Option(metavar="DIR", help="A new or empty folder.")]
 Translated = Annotated[
-    str | None, Option(metavar="DIR", help="RGB frames already translated, under their names.")
+    str | None, Option(metavar="DIR", help="Translated RGB frames, named after the originals.")
 ]
 Table = Annotated[str | None, Option(metavar="CSV", help="A table with a row for each frame.")]
-By = Annotated[list[str] | None, Option(metavar="COLUMN...", help="Its columns to group by.")]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN...", help="The --metadata columns to group by.")
+]
 Number = float | None
 
 
-def _path(metavar: str, text: str) -> Any:
+def _option(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text)
 
 
-def _listed(title: str, lines: list[str]) -> None:
+def _print_list(title: str, lines: list[str]) -> None:
     if lines:
-        print(f"\n{title} ({len(lines)}):", *lines[:MOST_LISTED], sep="\n  ")
-    if len(lines) > MOST_LISTED:
+        print(f"\n{title} ({len(lines)}):", *lines[:MAX_LISTED], sep="\n  ")
+    if len(lines) > MAX_LISTED:
         print("  and more, which --json lists")
 
 
 def _show_alignment(result: "Alignment") -> None:
     print(*result.verdict, sep="\n")
-    _listed("No mask", [f"{one['thermal']}: {one['note']}" for one in result.pairs if one["note"]])
-    _listed("No RGB frame to try", result.unmatched)
-    _listed("Unreadable", result.skipped)
+    notes = [f"{pair['thermal']}: {pair['note']}" for pair in result.pairs if pair["note"]]
+    _print_list("No mask", notes)
+    _print_list("No RGB frame to try", result.unmatched)
+    _print_list("Unreadable", result.skipped)
     print(f"\nTransforms, masks and overlays: {result.out}")
 
 
 def _show_translation(result: "Translation") -> None:
     from .console import table
 
-    print(f"FID against real frames{' that the training never saw' * result.held_out}")
+    print("FID against real frames" + (" held out of training" if result.held_out else ""))
     cells = (list(map(str, row.values())) for row in result.groups)
     table([("group", "frames", "features", "translated", "plain grey", "floor"), *cells])
-    _listed("Unreadable", result.skipped)
+    _print_list("Unreadable", result.skipped)
     print(f"\n{result.frames} translated frames; results in {result.out}")
 
 
 def _show_temperatures(result: "Temperatures") -> None:
     plots = f", and their plots to {result.plots_out}" if result.plots_out else ""
-    left = f"; {len(result.skipped)} have no temperature" if result.skipped else ""
+    skipped = f"; {len(result.skipped)} have no temperature" if result.skipped else ""
     frames = len({row["frame"] for row in result.frames})
-    print(f"Wrote {frames} frames to {result.out}{plots}{left}.")
+    print(f"Wrote {frames} frames to {result.out}{plots}{skipped}.")
 
 
 @app.command(cls=ManyValues)
@@ -71,16 +74,18 @@ def align(
     rgb: Rgb,
     thermal: Thermal,
     out: Out,
-    masks: Annotated[str | None, _path("DIR", "Masks of the RGB frames, as from predict.")] = None,
+    masks: Annotated[
+        str | None, _option("DIR", "Masks of the RGB frames, as from predict.")
+    ] = None,
     times: Annotated[
-        list[str] | None, _path("CSV...", "Files and times: one table, or one for each camera.")
+        list[str] | None, _option("CSV...", "Capture times: one table, or RGB then thermal.")
     ] = None,
     window: Annotated[
-        Number, Option(help="Seconds to search on each side. Left out: the 5 nearest frames.")
+        Number, Option(help="Seconds to search on each side. Default: the 5 nearest frames.")
     ] = None,
     offset: Annotated[float, Option(help="About how many seconds the thermal clock is ahead.")] = 0,
     scales: Annotated[
-        tuple[float, float] | None, _path("LOW HIGH", "Thermal pixels for each RGB pixel (0.1 1).")
+        tuple[float, float] | None, _option("LOW HIGH", "Thermal pixels per RGB pixel (0.1 1).")
     ] = None,
     method: Annotated[str | None, Option(help="structure (the default), or template.")] = None,
     translated: Translated = None,
@@ -88,7 +93,7 @@ def align(
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
-    """Find each thermal frame in the RGB frames, and carry their masks over."""
+    """Register each thermal frame to an RGB frame, and transfer that frame's mask."""
     from . import console
 
     with console.working(ray) as progress:
@@ -104,7 +109,7 @@ def translate(
     rgb: Rgb,
     thermal: Thermal,
     out: Out,
-    model: Annotated[str | None, _path("FILE", "A translator from an earlier run.")] = None,
+    model: Annotated[str | None, _option("FILE", "A translator from an earlier run.")] = None,
     translated: Translated = None,
     metadata: Table = None,
     by: By = None,
@@ -116,7 +121,7 @@ def translate(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Learn to turn RGB frames into thermal ones, and score the result."""
+    """Train an RGB-to-thermal translator, and score its output by FID."""
     from . import console
 
     with console.working() as progress:
@@ -130,24 +135,28 @@ def translate(
 @app.command(cls=ManyValues)
 def temperature(
     thermal: Thermal,
-    out: Annotated[str, _path("FILE.csv", "A row for each frame and class.")],
-    masks: Annotated[str | None, _path("DIR", "From align. Left out: whole frames.")] = None,
+    out: Annotated[str, _option("FILE.csv", "A row for each frame and class.")],
+    masks: Annotated[str | None, _option("DIR", "From align. Default: whole frames.")] = None,
     edge: Annotated[int, Option(help="Pixels to leave out along each class's edge.")] = 1,
     metadata: Table = None,
     by: By = None,
-    wet: Annotated[Number, Option(help="The wet reference, for the water stress index.")] = None,
-    dry: Annotated[Number, Option(help="The dry reference.")] = None,
-    references: Annotated[str | None, _path("CSV", "Wet and dry, by time or by frame.")] = None,
-    times: Annotated[str | None, _path("CSV", "Files and times.")] = None,
-    unit: Annotated[str | None, Option(help="celsius, kelvin or fahrenheit, once scaled.")] = None,
-    scale: Annotated[Number, Option(help="Degrees for each count, such as 0.01.")] = None,
+    wet: Annotated[Number, Option(help="Wet reference in °C or K, for the stress index.")] = None,
+    dry: Annotated[Number, Option(help="Dry reference in °C or K.")] = None,
+    references: Annotated[
+        str | None, _option("CSV", "Wet and dry references by time or frame.")
+    ] = None,
+    times: Annotated[str | None, _option("CSV", "A table of files and capture times.")] = None,
+    unit: Annotated[
+        str | None, Option(help="celsius, kelvin or fahrenheit, after --scale.")
+    ] = None,
+    scale: Annotated[Number, Option(help="Degrees per count, such as 0.01.")] = None,
     offset: Annotated[Number, Option(help="Degrees at zero counts.")] = None,
-    calibration: Annotated[str | None, _path("CSV", "Targets of known temperature.")] = None,
-    emissivity: Annotated[Number, Option(help="In place of a FLIR file's own.")] = None,
-    reflected: Annotated[Number, Option(help="The reflected temperature in °C, likewise.")] = None,
-    air: Annotated[Number, Option(help="The air's temperature in °C, likewise.")] = None,
-    humidity: Annotated[Number, Option(help="In percent, likewise.")] = None,
-    distance: Annotated[Number, Option(help="In metres, likewise.")] = None,
+    calibration: Annotated[str | None, _option("CSV", "Targets of known temperature.")] = None,
+    emissivity: Annotated[Number, Option(help="Override a FLIR file's emissivity.")] = None,
+    reflected: Annotated[Number, Option(help="Override its reflected temperature, in °C.")] = None,
+    air: Annotated[Number, Option(help="Override its air temperature, in °C.")] = None,
+    humidity: Annotated[Number, Option(help="Override its relative humidity, in percent.")] = None,
+    distance: Annotated[Number, Option(help="Override its object distance, in metres.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write each class's temperature and water stress, by frame and by plot."""
