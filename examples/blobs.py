@@ -1,4 +1,4 @@
-"""An evaluator of one's own: it learns the colours of each class, and boxes the blobs of them.
+"""A custom evaluator: it learns each class's colours, and detects connected blobs of them.
 
 gapkit evaluate renders/ photographs/ --evaluator examples/blobs.py:Blobs
 """
@@ -8,26 +8,26 @@ import numpy as np
 
 import gapkit
 
-LEVELS = 8  # of each of red, green and blue
+LEVELS = 8  # histogram bins per colour channel
 
 
-def bins(picture):
+def colour_bins(picture):
     return (picture // (256 // LEVELS)).astype(int) @ [LEVELS**2, LEVELS, 1]
 
 
 class BlobModel:
-    def __init__(self, shares):
-        self.shares = shares  # (classes, bins): how often each colour lay inside a box
+    def __init__(self, probabilities):
+        self.probabilities = probabilities  # (classes, bins): how often a colour lay inside a box
 
     def predict(self, picture):
         corners, classes, scores = [], [], []
-        for category, share in enumerate(self.shares[:, bins(picture)]):
-            count, blobs, boxes, _ = cv2.connectedComponentsWithStats(np.uint8(share > 0.6))
+        for category, probability in enumerate(self.probabilities[:, colour_bins(picture)]):
+            count, blobs, boxes, _ = cv2.connectedComponentsWithStats(np.uint8(probability > 0.6))
             for blob in range(1, count):
                 left, top, width, height, area = boxes[blob]
                 corners.append([left, top, left + width, top + height])
                 classes.append(category)
-                scores.append(share[blobs == blob].mean() * area / (area + 8))
+                scores.append(probability[blobs == blob].mean() * area / (area + 8))
         return gapkit.Boxes.of(corners, classes, scores)
 
 
@@ -39,7 +39,7 @@ class Blobs(gapkit.Evaluator):
         inside, seen = np.zeros((len(course.classes), LEVELS**3)), np.ones(LEVELS**3)
         for batch in course.batches():
             for frame in batch:
-                colours, boxes = bins(frame.pixels), frame.boxes
+                colours, boxes = colour_bins(frame.pixels), frame.boxes
                 np.add.at(seen, colours, 1)
                 for corners, category in zip(boxes.corners, boxes.classes, strict=True):
                     left, top, right, bottom = corners.round().astype(int)
@@ -48,7 +48,7 @@ class Blobs(gapkit.Evaluator):
 
     # Only `train` and `predict` need these two.
     def state(self, model):
-        return {}, {"shares": model.shares}
+        return {}, {"shares": model.probabilities}
 
     def restore(self, state, classes, device):
         return BlobModel(state[1]["shares"])

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from gapkit.training.train import train as train
 
 # Loaded on first use: torch and timm take seconds to import.
-_HOMES = {
+_MODULES = {
     "Alignment": "thermal.results",
     "Applied": "augment.apply",
     "Boxes": "annotations.boxes",
@@ -92,13 +92,13 @@ _HOMES = {
     "translate": "thermal.translation.translate",
     "yolo_trainer": "integrations.ultralytics",
 }
-__all__ = [name for name in _HOMES if name != "yolo_trainer"]  # It needs an extra.
+__all__ = [name for name in _MODULES if name != "yolo_trainer"]  # It needs an extra.
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'gapkit' has no attribute {name!r}")
-    return getattr(import_module(f"gapkit.{_HOMES[name]}"), name)
+    return getattr(import_module(f"gapkit.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,11 +6,19 @@ from pathlib import Path
 
 
 class GapkitError(Exception):
-    """Bad input, or something missing from the machine."""
+    """Bad input, or a missing dependency or device. The message is one line that says what to fix.
+
+    Example:
+        >>> try:
+        ...     gapkit.inspect("nowhere")
+        ... except gapkit.GapkitError as error:
+        ...     print(error)
+        nowhere: no such folder
+    """
 
 
 class BadFile(GapkitError):
-    """A file that cannot be used. Where it is one image of many, the others go on."""
+    """A file that cannot be used. If it is one image of many, it is skipped."""
 
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(path, " ".join(str(cause).split()))
@@ -21,11 +29,12 @@ class BadFile(GapkitError):
 
 
 def first_line(error: Exception) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Shorten a library's error, to quote it in a one-line message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:160]
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> GapkitError:
+    """Return the error for an unknown name, with the closest match or else all the choices."""
     choices = list(known)
     if close := get_close_matches(str(name), choices, n=1):
         return GapkitError(f"unknown {what} '{name}'; did you mean '{close[0]}'?")

@@ -20,48 +20,48 @@ if TYPE_CHECKING:
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
-SIZED_ON = 32  # images
+OBJECT_SIZE_IMAGES = 32  # from which the detector estimates object sizes
 
 
 def _round_up(side: float, multiple: int = 32) -> int:
     return multiple * int(np.ceil(side / multiple))
 
 
-class _Torch(Evaluator):
-    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
-        """The network that `state` was saved from."""
+class _TorchEvaluator(Evaluator):
+    def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
+        """Return the network that `state` was saved from."""
         raise NotImplementedError
 
-    def _continued(self, course: "Course", backbone: str = "") -> Any:
-        """The gapkit model in `weights`, in the course's classes. None for any other weights."""
+    def _from_gapkit_model(self, course: "Course", backbone: str = "") -> Any:
+        """Load `weights` with the course's classes, or return None if it is not a gapkit model."""
         if not (stored := self.weights and StoredModel.read(self.weights)):
             return None
-        own = stored.settings.get("backbone") or stored.settings.get("encoder") or ""
-        if stored.evaluator != self.name or (self.variant and backbone != own):
-            named = f"{stored.evaluator}:{own}".rstrip(":")
+        stored_backbone = stored.settings.get("backbone") or stored.settings.get("encoder") or ""
+        if stored.evaluator != self.name or (self.variant and backbone != stored_backbone):
+            named = f"{stored.evaluator}:{stored_backbone}".rstrip(":")
             raise BadFile(stored.path, f"it is a {named} model, not {self.label}")
         with restoring(stored.path):
-            network = self._rebuilt(stored.state(), stored.classes, "cpu")
+            network = self._rebuild(stored.state(), stored.classes, "cpu")
         network.keep_classes(stored.sources_of(course.classes))
-        network.is_continued = True
+        network.freeze_all_norms = True
         return network
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
         from gapkit.models.networks.folding import folded
 
-        return folded(self._rebuilt(state, classes, device))
+        return folded(self._rebuild(state, classes, device))
 
     def state(self, model: Any) -> State:
         return model.settings, model.arrays()
 
 
-class Detector(_Torch):
-    """The variant is a timm backbone."""
+class Detector(_TorchEvaluator):
+    """A CenterNet-style detector. The variant is a timm backbone."""
 
     steps, final_steps, batch_size, learning_rate = 300, 2400, 4, 2e-3
-    crop_px = 192  # in the network's own pixels
+    crop_px = 192  # after zooming
 
-    def _new(self, course: "Course") -> Any:
+    def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
         from gapkit.models.networks.detector import CentreNet
         from gapkit.models.networks.network import check_any_size
@@ -81,25 +81,26 @@ class Detector(_Torch):
         import torch
 
         torch.manual_seed(course.seed)
-        network = self._continued(course, self.variant) or self._new(course)
+        network = self._from_gapkit_model(course, self.variant) or self._from_backbone(course)
         if not course.real and not course.pseudo_labelled:
-            # Renders alone would only wear away what the backbone knows of photographs.
-            network.keeps_statistics, network.pretrained_rate = True, 0.1
+            # Renders alone would make the backbone forget its features of real images.
+            network.freeze_backbone_norms, network.pretrained_rate = True, 0.1
         side = round(self.crop_px / network.zoom)
         yield from course.fit(network, (side, side))
 
     @staticmethod
     def _object_sides(course: "Course") -> tuple[float, float]:
-        """A typical side and a large one in working pixels, from real labels if there are any."""
-        frames = [load_frame(one, course.size) for one in spaced(course.photographs(), SIZED_ON)]
+        """Return the median and 90th percentile object side in pixels, preferring real labels."""
+        examples = spaced(course.real_examples(), OBJECT_SIZE_IMAGES)
+        frames = [load_frame(example, course.size) for example in examples]
         if not any(len(frame.boxes) for frame in frames):
-            numbers = spaced(range(len(course.compositor().renders)), SIZED_ON // 2)
+            numbers = spaced(range(len(course.compositor().renders)), OBJECT_SIZE_IMAGES // 2)
             frames = [course.render(number, f"size/{number}") for number in numbers]
         sides = np.concatenate([[], *(np.sqrt(frame.boxes.sides.prod(1)) for frame in frames)])
         typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
         return typical, large
 
-    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
+    def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.features.pretrained import check_known
         from gapkit.models.networks.detector import CentreNet
 
@@ -110,8 +111,8 @@ class Detector(_Torch):
         return network.restored(arrays, device)
 
 
-class _Smp(_Torch):
-    """As the weed paper trains it: with its Dice loss and its augmentation.
+class _SmpEvaluator(_TorchEvaluator):
+    """A segmentation-models-pytorch network, with the loss and augmentation of arXiv 2509.19208.
 
     The variant is `efficientnet-b0` to `efficientnet-b8`, or any timm encoder.
     """
@@ -142,7 +143,7 @@ class _Smp(_Torch):
         model = build(f"tu-{encoder}", classes=classes, **self.decoder, **options)
         return Segmenter(model, {"encoder": encoder}, self.quick)
 
-    def _new(self, course: "Course") -> Any:
+    def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import load_pretrained
         from gapkit.models.networks.network import check_any_size
         from gapkit.models.networks.segmenter import Segmenter
@@ -157,29 +158,29 @@ class _Smp(_Torch):
         import torch
 
         torch.manual_seed(course.seed)
-        network = self._continued(course, self.encoder()) or self._new(course)
+        network = self._from_gapkit_model(course, self.encoder()) or self._from_backbone(course)
         side, augment = self._crop(course)
         yield from course.fit(network, (side, side), augment)
 
-    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
+    def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
         return network.restored(state[1], device)
 
 
-class UnetPlusPlus(_Smp):
+class UnetPlusPlus(_SmpEvaluator):
     architecture = "UnetPlusPlus"
 
 
-class Fpn(_Smp):
+class Fpn(_SmpEvaluator):
     architecture = "FPN"
 
 
-class Segformer(_Smp):
+class Segformer(_SmpEvaluator):
     architecture = "Segformer"
 
 
-class Segmenter(_Smp):
-    """A slim network on small crops, quick enough for a laptop."""
+class Segmenter(_SmpEvaluator):
+    """A slim FPN trained on small crops, fast enough for a laptop."""
 
     architecture, default_encoder, quick = "FPN", "mobilenetv3_large_100.ra_in1k", True
     decoder: ClassVar = {
@@ -194,8 +195,8 @@ class Segmenter(_Smp):
         return min(_round_up(course.size), 96), jitter.usual
 
 
-class Yolo(_Torch):
-    """The variant is a model's name, its YAML file or a weights file."""
+class Yolo(_TorchEvaluator):
+    """An ultralytics detector. The variant is a model's name, its YAML file or a weights file."""
 
     steps, final_steps, batch_size, learning_rate = 300, 3000, 8, 2e-3
     needs_own_process = True
@@ -207,16 +208,16 @@ class Yolo(_Torch):
 
         torch.manual_seed(course.seed)
         source = str(self.weights or self.variant or "yolo11n.pt")
-        network = self._continued(course) or yolo.Yolo.start_from(
-            source, course.classes, untouched=not course.steps
+        network = self._from_gapkit_model(course) or yolo.Yolo.start_from(
+            source, course.classes, as_published=not course.steps
         )
         side = _round_up(course.size, network.side_multiple)
         yield from course.fit(network, (side, side))
 
-    def _rebuilt(self, state: State, classes: list[str], device: str) -> Any:
+    def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.models.networks.yolo import Yolo
 
         return Yolo.of(state[0]["yaml"], classes).restored(state[1], device)
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
-        return self._rebuilt(state, classes, device)
+        return self._rebuild(state, classes, device)

@@ -1,4 +1,4 @@
-"""Model files. Ours are safetensors with a JSON header, so that loading one runs no code."""
+"""Model files. gapkit's are safetensors with a JSON header, so loading one runs no code."""
 
 import json
 import zipfile
@@ -39,14 +39,14 @@ def checkpoint_bytes(
     header = {"version": VERSION, "evaluator": evaluator, "task": task, "classes": classes}
     header |= {"size": size, "tile": tile, "settings": state[0]}
     header["categories"] = list(map(asdict, categories))
-    # Without their names, as a model is handed to others.
+    # File names are left out, as models get shared.
     header["trained_on"] = sorted({str(replace(image, path=Path())) for image in trained_on})
     return save(state[1], {"gapkit": json.dumps(header)})
 
 
 @contextmanager
 def restoring(path: Path) -> Iterator[None]:
-    """Each library fails on a damaged or foreign file in its own way."""
+    """Turn whatever a library raises on a damaged or foreign file into `BadFile`."""
     try:
         yield
     except GapkitError:
@@ -57,7 +57,7 @@ def restoring(path: Path) -> Iterator[None]:
 
 
 def model_file(path: PathLike) -> Path:
-    """A model's file, from itself or its run folder."""
+    """Return the model file, given that file or its run folder."""
     path = as_path(path)
     if not (path := path / FILE_NAME if path.is_dir() else path).is_file():
         raise BadFile(path, "no such file")
@@ -80,7 +80,7 @@ class StoredModel:
 
     @classmethod
     def read(cls, path: Path) -> "StoredModel | None":
-        """None for any other file."""
+        """Read the header, or return None if the file is not a gapkit model."""
         try:
             with safe_open(path, "numpy") as file:
                 text = (file.metadata() or {}).get("gapkit")
@@ -111,14 +111,14 @@ class StoredModel:
         return self.settings, load_file(self.path)
 
     def installed_evaluator(self) -> str:
-        """Only an installed name is taken from the file, never a path to code."""
+        """Return the evaluator's name if it is installed. A file may never name code to run."""
         if self.evaluator not in installed():
             advice = "give it with --evaluator"
             raise BadFile(self.path, f"it needs the evaluator '{self.evaluator}'; {advice}")
         return self.evaluator
 
     def sources_of(self, classes: Sequence[str]) -> list[int | None]:
-        """This model's index of each class, by name. A sole class matches under any name."""
+        """Return this model's index for each class name, or None. Single classes always match."""
         first = find_task(self.task).first_object
         if len(classes) == len(self.classes) == first + 1:
             return list(range(first + 1))
@@ -127,7 +127,7 @@ class StoredModel:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     model: Model
     task: str
     classes: list[str]
@@ -136,7 +136,7 @@ class Loaded:
 
     @cached_property
     def numbering(self) -> tuple[list[Category], list[Category]]:
-        """The model's classes as prediction files number them, and the user's whole list."""
+        """Return the model's classes with the user's numbers, and the user's whole class list."""
         task = find_task(self.task)
         listed = list(self.categories) or [
             Category(name, index, background=index < task.first_object)
@@ -144,9 +144,11 @@ class Loaded:
         ]
         numbered = list(dict.fromkeys(task.numbering(listed).values()))
         by_name = {category.name: category for category in numbered if not category.background}
-        grounds = [category for category in numbered if category.background][: task.first_object]
+        backgrounds = [category for category in numbered if category.background][
+            : task.first_object
+        ]
         objects = [by_name[name] for name in self.classes[task.first_object :]]
-        return [*grounds, *objects], sorted(numbered, key=lambda category: category.index or 0)
+        return [*backgrounds, *objects], sorted(numbered, key=lambda category: category.index or 0)
 
 
 def _is_ultralytics(path: Path) -> bool:
@@ -156,7 +158,7 @@ def _is_ultralytics(path: Path) -> bool:
 
 
 class Checkpoint:
-    """What kind of model a file holds, found without importing torch."""
+    """A model file of any supported kind, identified without importing torch."""
 
     def __init__(self, path: PathLike, evaluator: str | Evaluator | None) -> None:
         self.path = path = model_file(path)
@@ -171,27 +173,27 @@ class Checkpoint:
         )
 
     def identity(self) -> str:
-        """Changes with the weights, and with whatever says how to run them."""
+        """Return a hash of the weights, and of the evaluator or config that runs them."""
         files = [self.path, *([] if self.stored else self.path.parent.glob("config.json"))]
-        how = self.evaluator.identity() if self.evaluator else str(self.named)
-        return fingerprint(list(map(file_digest, files)), how)
+        runner = self.evaluator.identity() if self.evaluator else str(self.named)
+        return fingerprint(list(map(file_digest, files)), runner)
 
-    def _load(self, device: str, size: int | None, confidence: float) -> Loaded:
+    def _load(self, device: str, size: int | None, confidence: float) -> LoadedModel:
         if (stored := self.stored) and self.evaluator:
             model = self.evaluator.restore(stored.state(), stored.classes, device)
-            return Loaded(
+            return LoadedModel(
                 model, self.evaluator.task, stored.classes, size or stored.size, stored.categories
             )
         if self.is_ultralytics:
             from gapkit.models.networks.yolo import UsersYolo
 
             yolo = UsersYolo(self.path, device, size, confidence)
-            return Loaded(yolo, yolo.task, yolo.classes, yolo.size)
+            return LoadedModel(yolo, yolo.task, yolo.classes, yolo.size)
         from gapkit.models.networks.users_smp import UsersSegmenter
 
         segmenter = UsersSegmenter(self.path, str(self.named) if self.named else None, device)
-        return Loaded(segmenter, MASKS, segmenter.classes, size)
+        return LoadedModel(segmenter, MASKS, segmenter.classes, size)
 
-    def load(self, device: str, size: int | None, confidence: float) -> Loaded:
+    def load(self, device: str, size: int | None, confidence: float) -> LoadedModel:
         with restoring(self.path):
             return self._load(device, size, confidence)

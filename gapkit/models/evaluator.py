@@ -1,4 +1,4 @@
-"""The plug-in point for models: how one is trained, and how it answers."""
+"""The plug-in interface for models: how they are trained, saved and run."""
 
 import runpy
 from abc import ABC, abstractmethod
@@ -27,37 +27,65 @@ State = tuple[dict[str, Any], dict[str, np.ndarray]]  # settings that JSON can h
 
 class Model(Protocol):
     def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
-        """For (H, W, 3) uint8: boxes in its pixels, (H, W) classes or (C, H, W) scores."""
+        """Map (H, W, 3) uint8 RGB to boxes in its pixels, (H, W) classes or (C, H, W) scores."""
 
 
 class Evaluator(ABC):
-    """A kind of model. It is pickled to the process that trains it, so it holds no network."""
+    """A kind of model, for `evaluate`, `train` and `predict`. Subclass it and write `fit`.
+
+    It is pickled to the process that trains it, so it should hold no network.
+
+    Args:
+        variant: What follows the colon in `--evaluator NAME:VARIANT`, such as a backbone.
+        weights: The `--pretrained` file, if one was given.
+
+    Attributes:
+        task: `boxes` (the default) or `masks`.
+        steps: The default number of steps in an episode of `evaluate`.
+        batch_size: The default batch size in an episode.
+        final_steps: The default number of steps in `train`.
+        final_batch_size: The default batch size in `train`.
+        learning_rate: The default learning rate.
+        version: Increase it when a change makes stored episodes stale.
+        needs_own_process: Whether `predict` must run the model in a child process too.
+
+    Example:
+        >>> class WholeImage(gapkit.Evaluator):
+        ...     def fit(self, course):
+        ...         yield self
+        ...
+        ...     def predict(self, picture):
+        ...         height, width, _ = picture.shape
+        ...         return gapkit.Boxes.of([[0, 0, width, height]], [0], [1.0])
+        >>> options = {"arms": ["real"], "shots": 1, "episodes": 1, "size": 64}
+        >>> result = gapkit.evaluate("renders", "photographs", evaluator=WholeImage(), **options)
+        >>> [(row["evaluator"], row["map50"]) for row in result.episodes]
+        [('WholeImage', 0.0)]
+    """
 
     task: str = BOXES
-    steps, batch_size = 300, 8  # of one episode
-    final_steps, final_batch_size = 3000, 8  # of `train`
+    steps, batch_size = 300, 8
+    final_steps, final_batch_size = 3000, 8
     learning_rate = 1e-3
-    version = 1  # raise it when a change makes stored episodes stale
+    version = 1
     needs_own_process = False
 
     def __init__(self, variant: str = "", weights: Path | None = None) -> None:
-        """`variant` is what followed the colon in `--evaluator NAME:VARIANT`."""
         self.variant, self.weights = variant, weights
 
     @property
     def name(self) -> str:
-        """That of its entry point, or else of its class."""
-        own = f"{type(self).__module__}:{type(self).__name__}"
-        return next(
-            (n for n, point in installed().items() if point.value == own), type(self).__name__
-        )
+        """The name of its entry point, or else of its class."""
+        target = f"{type(self).__module__}:{type(self).__name__}"
+        names = (name for name, point in installed().items() if point.value == target)
+        return next(names, type(self).__name__)
 
     @property
     def label(self) -> str:
         return f"{self.name}:{self.variant}" if self.variant else self.name
 
     def identity(self) -> str:
-        """Changes with its settings, its weights and, if it is not gapkit's own, its code."""
+        """Return a hash of its settings, its weights and, unless it is built in, its code."""
         files = [self.weights, Path(self.variant).expanduser()]
         if not type(self).__module__.startswith("gapkit."):
             files.append(Path(type(self).fit.__code__.co_filename))
@@ -69,17 +97,39 @@ class Evaluator(ABC):
 
     @abstractmethod
     def fit(self, course: "Course") -> Iterator[Model]:
-        """Train on `course.batches()`, and yield the model at each checkpoint, or once at the end.
+        """Train a model on `course.batches()`. If `course.steps` is 0, yield it untrained.
 
-        Each is used before the next is asked for. With `course.steps` at 0, yield it untrained.
+        Args:
+            course: The batches, the classes, the schedule and the device.
+
+        Yields:
+            The model at each of `course.checkpoints`, or once at the end. Each is used before the
+            next is requested. Its `predict(picture)` takes (H, W, 3) uint8 RGB, and returns
+            `Boxes` in those pixels, (H, W) classes or (C, H, W) scores.
         """
 
     def state(self, model: Any) -> State:
-        """What `train` saves."""
+        """Return what `train` saves. `evaluate` does not need it.
+
+        Args:
+            model: A model that `fit` yielded.
+
+        Returns:
+            A dict of settings that JSON can hold, and a dict of named NumPy arrays.
+        """
         raise GapkitError(f"{type(self).__name__} cannot save a model: it has no state()")
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
-        """The model that `predict` runs. `state` comes from a file, so nothing in it may be run."""
+        """Rebuild a saved model for `predict`.
+
+        Args:
+            state: What `state` returned. It comes from a file, so never execute any of it.
+            classes: The model's class names, by index.
+            device: The torch device to run on.
+
+        Returns:
+            A model with `predict(picture)`, like those that `fit` yields.
+        """
         raise GapkitError(f"{type(self).__name__} cannot load a model: it has no restore()")
 
 
@@ -89,7 +139,7 @@ def installed() -> dict[str, EntryPoint]:
 
 
 def find_evaluator(named: "str | Evaluator", weights: Path | None = None) -> Evaluator:
-    """By `NAME`, `NAME:VARIANT` or `FILE.py:CLASS`."""
+    """Return the evaluator for `NAME`, `NAME:VARIANT` or `FILE.py:CLASS`, or copy an instance."""
     if isinstance(named, Evaluator):
         chosen = copy(named)
         chosen.weights = weights or named.weights

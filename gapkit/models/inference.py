@@ -1,4 +1,4 @@
-"""Running a model on image files, with its answers at their own size."""
+"""Running a model on image files, with predictions at each image's full size."""
 
 from collections.abc import Iterable
 
@@ -16,21 +16,25 @@ from gapkit.tasks.registry import task_of
 
 
 def predict_image(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.ndarray:
-    """Boxes, or (H, W) classes, for the image of which `pixels` is the working copy."""
+    """Predict on the resized `pixels`, and rescale the boxes or (H, W) classes to `size`."""
     predicted = model.predict(to_display(pixels))
     return task_of(predicted).rescale(predicted, size_of(pixels), size)
 
 
 def score(
-    model: Model, examples: Iterable[Example], long_side: int, classes: int, progress: Progress
+    model: Model,
+    examples: Iterable[Example],
+    long_side: int | None,
+    classes: int,
+    progress: Progress,
 ) -> Score:
-    """A long side of 0 stands for each image's own."""
+    """Score a model on images resized to `long_side`, or at native resolution if it is None."""
     examples = list(examples)
 
     def pair(example: Example) -> tuple:
         truth, size = example.truth, example.size
-        found = predict_image(model, load_image(example.sample, long_side or None), size)
-        return example.task.at_size(truth, size), found
+        predicted = predict_image(model, load_image(example.sample, long_side), size)
+        return example.task.at_size(truth, size), predicted
 
     pairs = progress.track("scoring", map(pair, examples), len(examples))
     return examples[0].task.score(pairs, classes)

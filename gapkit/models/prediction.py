@@ -15,7 +15,7 @@ from gapkit.formats.images.reading import holds_linear, upright_size
 from gapkit.formats.labels.class_lists import class_list_text
 from gapkit.formats.limits import DEFAULT_SIZE, check_size
 from gapkit.formats.names import only_images
-from gapkit.models.checkpoint import Checkpoint, Loaded
+from gapkit.models.checkpoint import Checkpoint, LoadedModel
 from gapkit.models.evaluator import Evaluator
 from gapkit.models.tiles import Tiled
 from gapkit.runs.files import (
@@ -33,12 +33,27 @@ from gapkit.runs.progress import SILENT, Progress
 from gapkit.tasks.metrics import CONFIDENT
 from gapkit.tasks.registry import find_task
 
-LARGEST_UNKNOWN_SIZE = 2048
+MAX_DEFAULT_SIZE = 2048  # for a model whose training size is unknown
 FINISHED = ".finished"  # a file for each image, from which an interrupted call resumes
 
 
 @dataclass(frozen=True)
 class Predicted:
+    """What `predict` wrote.
+
+    Attributes:
+        out: The folder of predictions.
+        task: `boxes` or `masks`.
+        classes: The names of the classes that the model can predict.
+        images: The number of images that have predictions.
+        skipped: A line for each image that could not be read, with the cause.
+
+    Example:
+        >>> predicted = gapkit.predict("model", "photographs", "predictions")
+        >>> predicted.task, predicted.classes, predicted.images
+        ('boxes', ['fruit'], 12)
+    """
+
     out: Path
     task: str
     classes: list[str]
@@ -46,26 +61,31 @@ class Predicted:
     skipped: list[str]
 
     def to_dict(self) -> dict:
+        """Convert the result for JSON.
+
+        Returns:
+            The fields as `--json` prints them.
+        """
         return vars(self) | {"out": str(self.out)}
 
 
 @dataclass(frozen=True)
-class _Job:
+class _PredictionJob:
     checkpoint: Checkpoint
     samples: list[Sample]
-    root: Path  # that file names are given from
+    root: Path  # file names in `detections.json` are relative to it
     size: int | None
     confidence: float
     device: str
     tile: bool
 
-    def _write(self, loaded: Loaded, stage: Path, sample: Sample) -> None:
+    def _write(self, loaded: LoadedModel, stage: Path, sample: Sample) -> None:
         from gapkit.models.inference import predict_image
 
         if (finished := stage / FINISHED / f"{sample.name}.json").exists():
             return
         size = upright_size(sample.path)
-        side = None if self.tile else loaded.size or min(max(size), LARGEST_UNKNOWN_SIZE)
+        side = None if self.tile else loaded.size or min(max(size), MAX_DEFAULT_SIZE)
         model = Tiled(loaded.model, loaded.size or DEFAULT_SIZE) if self.tile else loaded.model
         predicted = predict_image(model, load_image(sample, side, cached=False), size)
         task, (classes, listed) = find_task(loaded.task), loaded.numbering
@@ -82,17 +102,12 @@ class _Job:
 
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
         write = catch_bad_file(partial(self._write, loaded, stage))
+        track = partial(progress.track, "predicting", total=len(self.samples))
         if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
             with one_thread_a_worker(loaded.model.device):
-                results = list(
-                    progress.track(
-                        "predicting", parallel_map(write, self.samples), len(self.samples)
-                    )
-                )
-        else:  # Other models may keep state between calls.
-            results = list(
-                progress.track("predicting", map(write, self.samples), len(self.samples))
-            )
+                results = list(track(parallel_map(write, self.samples)))
+        else:  # Other models may not be thread-safe.
+            results = list(track(map(write, self.samples)))
         skipped = [str(result) for result in results if isinstance(result, BadFile)]
         if len(skipped) == len(self.samples):
             raise GapkitError(f"no image could be read; {skipped[0]}")
@@ -125,10 +140,37 @@ def predict(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Predicted:
-    """Write boxes or masks to `out`, a new or empty folder, at the images' own size.
+    """Write a model's boxes or masks for each image, at the image's full size.
 
-    `model` is what `train` wrote, or a checkpoint of ultralytics or segmentation-models-pytorch.
-    Left out, `tile` is as the model was trained.
+    Boxes go to `labels/` (YOLO) and `detections.json` (COCO), and masks to `masks/`. They carry the
+    class numbers and colours of the training data. An interrupted call resumes.
+
+    Args:
+        model: What `train` wrote or its run folder, or a checkpoint of ultralytics or
+            segmentation-models-pytorch (smp).
+        images: A folder of images, or one image.
+        out: A new or empty folder. It appears only when it is complete.
+        confidence: The minimum confidence of a box in `labels/`, and of an object in the mask of
+            an ultralytics model. `detections.json` keeps low-confidence boxes too, for scoring.
+        size: The long side that the model sees. By default its training size, or for an smp
+            checkpoint the image's own, up to 2048 pixels.
+        tile: Predict on tiles of `size` at native resolution. By default as the model was trained.
+        evaluator: For bare smp weights, the network, such as `unet:resnet34`. For a model of
+            your own evaluator that is not installed, `FILE.py:CLASS` or an `Evaluator`.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The folder, the model's task and classes, and the images written and skipped.
+
+    Raises:
+        GapkitError: If the model cannot be loaded safely, no image can be read, or `out` holds
+            other files.
+
+    Example:
+        >>> predicted = gapkit.predict("model", "photographs", "predictions")
+        >>> len(list(predicted.out.glob("labels/*.txt")))
+        12
     """
     check_between("confidence", confidence, 0, 1)
     if size is not None:
@@ -143,15 +185,14 @@ def predict(
         samples, root = dataset.samples, dataset.root
         check_outside(out, dataset.read_only)
         dataset.describe(progress, with_labels=False)
-        # As in a COCO file beside `images/`, where that folder holds them all.
-        tops = {root / sample.path.relative_to(root).parts[0] for sample in samples}
-        root = next(
-            (top for top in tops if len(tops) == 1 and only_images(top.name) and top.is_dir()), root
-        )
+        # If `images/` holds every image, names are relative to it, as is usual in COCO files.
+        subfolders = {root / sample.path.relative_to(root).parts[0] for sample in samples}
+        if len(subfolders) == 1 and only_images((folder := subfolders.pop()).name):
+            root = folder if folder.is_dir() else root
     tile = bool(checkpoint.stored and checkpoint.stored.tile) if tile is None else tile
     states = file_states(sample.path for sample in samples)
     identity = fingerprint(__version__, checkpoint.identity(), size, confidence, states, tile)
-    job = _Job(checkpoint, samples, root, size, confidence, device, tile)
+    job = _PredictionJob(checkpoint, samples, root, size, confidence, device, tile)
 
     def write(stage: Path) -> dict:
         if not checkpoint.needs_own_process:
@@ -159,7 +200,7 @@ def predict(
         with ChildProcess() as child:
             return child.call(job.run, stage, progress=progress)
 
-    def is_whole(facts: dict) -> bool:
+    def is_complete(facts: dict) -> bool:
         return count_files(out / find_task(facts["task"]).prediction_folder) == facts["images"]
 
-    return Predicted(out, **write_output(out, identity, write, is_whole))
+    return Predicted(out, **write_output(out, identity, write, is_complete))

@@ -14,16 +14,18 @@ from gapkit.tasks.registry import task_of
 
 @dataclass(frozen=True)
 class Tiled:
-    """A model that takes a frame of any size at its own resolution."""
+    """Wraps a model, to predict on overlapping tiles at native resolution and merge the results."""
 
     model: Model
     side: int
 
     def predict(self, picture: np.ndarray) -> Labels:
-        if not (tiles := windows(frame := size_of(picture), self.side)):
-            # Enlarged to a tile, as in training.
-            predicted = self.model.predict(resize(picture, seen := working_size(frame, self.side)))
-            return task_of(predicted).rescale(predicted, seen, frame)
+        size = size_of(picture)
+        if not (tiles := windows(size, self.side)):
+            # An image that fits in one tile is upscaled to it, as in training.
+            input_size = working_size(size, self.side)
+            predicted = self.model.predict(resize(picture, input_size))
+            return task_of(predicted).rescale(predicted, input_size, size)
         predictions = ((window, self.model.predict(cut(picture, window))) for window in tiles)
         first = next(predictions)
-        return task_of(first[1]).merge_tiles(chain([first], predictions), frame)
+        return task_of(first[1]).merge_tiles(chain([first], predictions), size)

@@ -1,4 +1,4 @@
-"""Child processes for long jobs, so that one that crashes or patches libraries harms no other."""
+"""Child processes for long jobs, which isolate crashes and libraries that monkey-patch others."""
 
 import os
 import signal
@@ -24,7 +24,7 @@ class Crashed(GapkitError):
 
 
 class _Relay(Progress):
-    """In the child: hands progress to the parent."""
+    """Forwards progress from the child to the parent."""
 
     pipe: Any = None
 
@@ -64,13 +64,13 @@ class ChildProcess:
         self._inbox, self._outbox = Pipe(duplex=False)
 
     def call(self, function: Callable[..., Result], *arguments: Any, progress: Progress) -> Result:
-        """Runs `function(*arguments, progress)` there, and waits for it."""
-        # loky would take decoded pictures for a leak, and restart the process.
-        keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+        """Run `function(*arguments, progress)` in the child, and wait for its result."""
+        # loky would mistake the cache of decoded images for a leak, and restart the process.
+        environment = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
         # Some backbones need a gradient that MPS has no kernel for.
-        keep["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"
+        environment["PYTORCH_ENABLE_MPS_FALLBACK"] = "1"
         self._executor = self._executor or ProcessPoolExecutor(
-            1, initializer=_start, initargs=(self._outbox, os.getpid()), env=keep
+            1, initializer=_start, initargs=(self._outbox, os.getpid()), env=environment
         )
         future = self._executor.submit(_call, function, arguments)
         while True:
@@ -84,7 +84,7 @@ class ChildProcess:
             return future.result()
         except BrokenProcessPool as error:
             self.close()
-            raise Crashed("its process died, perhaps for want of memory") from error
+            raise Crashed("its process died, possibly out of memory") from error
 
     def close(self) -> None:
         if executor := self._executor:
@@ -103,15 +103,12 @@ def process_map(
     items: Iterable[Item],
     children: Sequence[ChildProcess],
 ) -> Iterator[tuple[Item, Result | Exception] | None]:
-    """Runs each item in whichever child is idle, and gives its result or error as it ends.
+    """Run each item in an idle child, and yield it with its result or error as it finishes.
 
     It also yields None at least once a second, so that the caller can show progress.
     """
-    idle, stopped, threads = (
-        SimpleQueue[ChildProcess](),
-        threading.Event(),
-        ThreadPoolExecutor(len(children)),
-    )
+    idle, stopped = SimpleQueue[ChildProcess](), threading.Event()
+    threads = ThreadPoolExecutor(len(children))
     for child in children:
         idle.put(child)
 

@@ -1,4 +1,4 @@
-"""What one training learns from, and in what order."""
+"""The data and schedule of one training run, and the batches made from them."""
 
 import math
 import time
@@ -24,9 +24,12 @@ from gapkit.runs.progress import SILENT, Progress
 from gapkit.training.sampler import REAL_BYTES, RENDERS_BYTES, ShardSampler
 
 MIXINGS = ("balanced", "direct", "fine-tune")
-FINE_TUNING_SHARE = 0.25  # of the steps
-MOST_CROPS_A_RENDER, LONGEST_TURN = 8, 5
-GUESSES_WORTH, MOST_GUESSED = 5, 0.6  # labelled images; of the real places in a batch
+FINE_TUNING_FRACTION = 0.25  # of the steps
+MAX_CROPS_PER_RENDER = 8
+MAX_REUSE_PERIOD = 5  # steps between two crops of one augmented render
+# When a batch is mixed, pseudo-labelled images count as at most this many labelled ones.
+MAX_PSEUDO_COUNT, MAX_PSEUDO_COUNT_WITH_LABELS = 5, 20
+MAX_PSEUDO_FRACTION = 0.6  # of the real images in a batch
 
 
 @dataclass
@@ -39,6 +42,41 @@ class Clock:
 
 @dataclass(frozen=True)
 class Course:
+    """The data and schedule of one training run, as `Evaluator.fit` receives them.
+
+    Attributes:
+        classes: The class names, by index. For masks, the first is the background.
+        renders: The labelled renders.
+        real: The labelled real images.
+        recipe: The augmentation of the renders, or None for none.
+        size: The long side of an image in pixels, or the side of a tile.
+        steps: The number of batches. At 0, the model is wanted untrained.
+        batch_size: The number of frames in a batch.
+        learning_rate: The peak learning rate.
+        mixing: How real images and renders share batches: `balanced`, `direct` or `fine-tune`.
+        seed: Fixes the batches. Seed the model with it too.
+        device: The torch device to train on.
+        tile: Whether frames are tiles at native resolution, rather than resized images.
+        pseudo_labelled: Real images whose labels a teacher model predicted.
+        checkpoints: How many models `fit` should yield, evenly spaced over the steps.
+        loaders: The number of threads or processes that prefetch batches.
+        saved_state: A file in which a long run may save what it needs to resume, or None.
+        progress: Receives progress and notes.
+        clock: The time spent training, and waiting for data.
+
+    Example:
+        >>> class Checker(gapkit.Evaluator):
+        ...     def fit(self, course):
+        ...         for batch in course.batches(crop=(32, 32)):
+        ...             assert [frame.pixels.shape for frame in batch] == [(32, 32, 3)] * 4
+        ...         yield self
+        ...
+        ...     def state(self, model):
+        ...         return {}, {}
+        >>> gapkit.train("renders", evaluator=Checker(), steps=2, batch_size=4, size=64).classes
+        ['fruit']
+    """
+
     classes: list[str]
     renders: Sequence[Example]
     real: Sequence[Example]
@@ -50,81 +88,85 @@ class Course:
     mixing: str = "balanced"
     seed: int = 0
     device: str = "cpu"
-    tile: bool = False  # whether it learns from tiles of the images, at native resolution
-    pseudo_labelled: Sequence[Example] = ()  # real images with pseudo-labels
-    checkpoints: int = 1  # how many models to yield, evenly spaced
-    loaders: int = 0  # workers that prepare batches ahead
-    saved_state: Path | None = None  # where a long training may keep what it needs to resume
+    tile: bool = False
+    pseudo_labelled: Sequence[Example] = ()
+    checkpoints: int = 1
+    loaders: int = 0
+    saved_state: Path | None = None
     progress: Progress = SILENT
     clock: Clock = field(default_factory=Clock)
 
-    def stock(self, examples: Sequence[Example], most_bytes: int = REAL_BYTES) -> ShardSampler:
-        return ShardSampler(examples, self.classes, self.size, self.tile, most_bytes, self.seed)
+    def sampler(self, examples: Sequence[Example], max_bytes: int = REAL_BYTES) -> ShardSampler:
+        return ShardSampler(examples, self.classes, self.size, self.tile, max_bytes, self.seed)
 
     @cached_property
-    def _stocks(self) -> tuple[ShardSampler, ShardSampler, ShardSampler]:
-        renders = self.stock(self.renders, RENDERS_BYTES)
-        return renders, self.stock(self.real), self.stock(self.pseudo_labelled)
+    def _samplers(self) -> tuple[ShardSampler, ShardSampler, ShardSampler]:
+        renders = self.sampler(self.renders, RENDERS_BYTES)
+        return renders, self.sampler(self.real), self.sampler(self.pseudo_labelled)
 
     def compositor(self, step: int = 0) -> SceneCompositor:
-        """The renders that a step draws from."""
-        return self._stocks[0].after(step * self.batch_size)
+        """Return the compositor of the shard of renders that `step` samples from."""
+        return self._samplers[0].shard(step * self.batch_size)
 
-    def photographs(self, step: int = 0, pseudo_labelled: bool = False) -> Sequence[Example]:
-        return self._stocks[1 + pseudo_labelled].after(step * self.batch_size).renders
+    def real_examples(self, step: int = 0, pseudo_labelled: bool = False) -> Sequence[Example]:
+        """Return the shard of labelled, or pseudo-labelled, images that `step` samples from."""
+        return self._samplers[2 if pseudo_labelled else 1].shard(step * self.batch_size).renders
 
     def real_in_batch(self, step: int) -> int:
-        count = len(self.real) + min(
-            len(self.pseudo_labelled), GUESSES_WORTH * (1 + 3 * bool(self.real))
-        )
+        """Return the number of real images in the batch of `step`."""
+        max_pseudo = MAX_PSEUDO_COUNT_WITH_LABELS if self.real else MAX_PSEUDO_COUNT
+        count = len(self.real) + min(len(self.pseudo_labelled), max_pseudo)
         if not self.renders or not count:
             return self.batch_size if count else 0
         if self.mixing == "fine-tune":
-            return self.batch_size * (step >= (1 - FINE_TUNING_SHARE) * self.steps)
+            return self.batch_size if step >= (1 - FINE_TUNING_FRACTION) * self.steps else 0
         if self.mixing == "direct":
-            share = 1 - len(self.renders) / (
-                len(self.real) + len(self.pseudo_labelled) + len(self.renders)
-            )
-            return int(np.random.default_rng([self.seed, 2, step]).binomial(self.batch_size, share))
-        # A quarter for one image and a half for five, up to all but one place.
-        share = 0.25 + 0.11 * math.log2(count)
-        return max(1, min(round(share * self.batch_size), self.batch_size - 1))
+            total = len(self.real) + len(self.pseudo_labelled) + len(self.renders)
+            rng = np.random.default_rng([self.seed, 2, step])
+            return int(rng.binomial(self.batch_size, 1 - len(self.renders) / total))
+        # A quarter of the batch for one real image and half for five. One render always stays.
+        fraction = 0.25 + 0.11 * math.log2(count)
+        return max(1, min(round(fraction * self.batch_size), self.batch_size - 1))
 
     def render(self, index: int, key: str, step: int = 0) -> Frame:
-        """A whole render through the recipe, as exposure and vignetting depend on all of it."""
+        """Apply the recipe to a whole render: exposure and vignetting depend on all of it."""
         from gapkit.augment.fitting import render_frame
 
         render = (compositor := self.compositor(step)).renders[index]
         camera = self.recipe.camera_for(key) if self.recipe else plain_camera(render.sample.linear)
         return render_frame(compositor, render, camera, key)
 
-    def _real(self, step: int, rng: np.random.Generator) -> Frame:
-        share = min(
-            len(self.pseudo_labelled) / (len(self.pseudo_labelled) + len(self.real)), MOST_GUESSED
-        )
+    def _real_frame(self, step: int, rng: np.random.Generator) -> Frame:
         from gapkit.augment.camera.pipeline import to_display
 
-        source = self.photographs(step, not self.real or (share > 0 and rng.random() < share))
-        frame = load_frame(source[int(rng.integers(len(source)))], self.size)
+        pseudo_count = len(self.pseudo_labelled)
+        fraction = min(pseudo_count / (pseudo_count + len(self.real)), MAX_PSEUDO_FRACTION)
+        use_pseudo = not self.real or (fraction > 0 and rng.random() < fraction)
+        examples = self.real_examples(step, use_pseudo)
+        frame = load_frame(examples[int(rng.integers(len(examples)))], self.size)
         return Frame(to_display(frame.pixels), frame.labels)
 
-    def _round(
-        self, steps: range, turn: int, crop: Size, augment: jitter.Jitter
+    def _batch_group(
+        self, steps: range, period: int, crop: Size, augment: jitter.Jitter
     ) -> list[list[Frame]]:
-        """Steps that share their renders, as the camera costs more than a small crop.
+        """Make batches that reuse their augmented renders, as a recipe costs more than a crop.
 
-        Each render comes round again after `turn` steps, in other company.
+        Each render is cropped again about every `period` steps, beside different renders.
         """
         renders, batches = dict[tuple[int, int], Frame](), []
         for step in steps:
-            real = self.real_in_batch(step)
-            of_real, of_renders = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
-            batches.append([augment(self._real(step, of_real), crop, of_real) for _ in range(real)])
-            for place in range(self.batch_size - real):
-                if (slot := (place, (step + place * (step // turn)) % turn)) not in renders:
-                    index = int(of_renders.integers(len(self.compositor(step).renders)))
-                    renders[slot] = self.render(index, f"{self.seed}/{step}/{place}", step)
-                batches[-1].append(jitter.crop(renders[slot], crop, of_renders))
+            real_count = self.real_in_batch(step)
+            real_rng, render_rng = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
+            batch = [
+                augment(self._real_frame(step, real_rng), crop, real_rng) for _ in range(real_count)
+            ]
+            for position in range(self.batch_size - real_count):
+                slot = position, (step + position * (step // period)) % period
+                if slot not in renders:
+                    index = int(render_rng.integers(len(self.compositor(step).renders)))
+                    renders[slot] = self.render(index, f"{self.seed}/{step}/{position}", step)
+                batch.append(jitter.crop(renders[slot], crop, render_rng))
+            batches.append(batch)
         return batches
 
     def fit(self, network: Any, crop: Size, augment: jitter.Jitter = jitter.usual) -> Iterator[Any]:
@@ -136,19 +178,33 @@ class Course:
     def batches(
         self, crop: Size | None = None, augment: jitter.Jitter = jitter.usual, start: int = 0
     ) -> Iterator[list[Frame]]:
-        """`steps` lists of `batch_size` uint8 frames. `augment` is for the real ones only."""
-        size = crop or (self.size, self.size)
-        crops = min(max(self.size**2 // (2 * math.prod(size)), 1), MOST_CROPS_A_RENDER)
-        length = crops * (turn := min(crops, LONGEST_TURN))
+        """Yield the training batches, already mixed and augmented.
 
-        def make(first: int) -> list[list[Frame]]:
-            return self._round(range(first, min(first + length, self.steps)), turn, size, augment)
+        Args:
+            crop: The (width, height) of each frame. By default a square of `size`.
+            augment: The augmentation of the real images; renders get the recipe instead.
+                By default mirroring, zoom and colour jitter.
+            start: The step to resume at. Later batches are the same as in an unbroken run.
 
-        firsts, asked = range(start - start % length, self.steps, length), time.perf_counter()
-        made = chain.from_iterable(prefetch(make, firsts, self.loaders, fork=self.device != "cpu"))
-        for step, frames in enumerate(islice(made, start % length, None), start):
-            self.clock.waiting += time.perf_counter() - asked
+        Yields:
+            For each step, `batch_size` frames with uint8 RGB `pixels` and `boxes` or `mask`.
+            A box with score 0, or a mask pixel of 255, is to be ignored.
+        """
+        crop_size = crop or (self.size, self.size)
+        crops = min(max(self.size**2 // (2 * math.prod(crop_size)), 1), MAX_CROPS_PER_RENDER)
+        period = min(crops, MAX_REUSE_PERIOD)
+        group_steps = crops * period
+
+        def make_group(first: int) -> list[list[Frame]]:
+            steps = range(first, min(first + group_steps, self.steps))
+            return self._batch_group(steps, period, crop_size, augment)
+
+        skipped, requested_at = start % group_steps, time.perf_counter()
+        first_steps = range(start - skipped, self.steps, group_steps)
+        groups = prefetch(make_group, first_steps, self.loaders, fork=self.device != "cpu")
+        for step, frames in enumerate(islice(chain.from_iterable(groups), skipped, None), start):
+            self.clock.waiting += time.perf_counter() - requested_at
             yield frames
-            self.clock.training += time.perf_counter() - asked
+            self.clock.training += time.perf_counter() - requested_at
             self.progress.advance("training", step + 1, self.steps)
-            asked = time.perf_counter()
+            requested_at = time.perf_counter()

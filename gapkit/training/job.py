@@ -1,4 +1,4 @@
-"""One training, from its settings to its scores. It runs in a child process."""
+"""One training run, from its settings to its test scores. It runs in a child process."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from gapkit.runs.progress import Progress
 from gapkit.tasks.metrics import Score
 from gapkit.training.course import Course
 
-CHECKPOINTS = 5  # from which a validation split chooses
+CHECKPOINTS = 5  # scored on the validation set, if there is one
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class TrainingJob:
     tests: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     validation: Sequence[Example] = ()
     unlabelled: Sequence[Sample] = ()  # to give pseudo-labels to
-    # For a camera of one domain among several, the labels that its scene is fitted to.
+    # With several domains, each camera's scene is fitted to the labels of its own domain.
     labels_by_camera: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     threads: int | None = None
     keep_model: bool = False
     previewed: bool = False
 
     def prepared(self, course: Course) -> Course:
-        """With all that is fitted to labels fitted to this training's own."""
+        """Refit the recipe's label-dependent stages to this job's images, and pseudo-label."""
         from gapkit.augment.fitting import fit_scene
         from gapkit.training.pseudo_labels import pseudo_label
 
         def labels(camera: str) -> Sequence[Example]:
-            return course.stock(self.labels_by_camera.get(camera, course.real)).after().renders
+            return course.sampler(self.labels_by_camera.get(camera, course.real)).shard().renders
 
         if course.recipe:
             cameras = {
@@ -58,9 +58,8 @@ class TrainingJob:
             return course
         saved = course.saved_state and course.saved_state.with_stem("teacher")
         *_, teacher = self.evaluator.fit(replace(course, checkpoints=1, saved_state=saved))
-        return replace(
-            course, pseudo_labelled=pseudo_label(teacher, self.unlabelled, course.size, course.tile)
-        )
+        examples = pseudo_label(teacher, self.unlabelled, course.size, course.tile)
+        return replace(course, pseudo_labelled=examples)
 
     def run(self, progress: Progress) -> TrainingResult:
         from gapkit.models.inference import score
@@ -68,42 +67,40 @@ class TrainingJob:
         from gapkit.training.previews import preview
 
         device, started = prepare_to_train(self.course.device, self.threads), time.perf_counter()
-        spare = self.course.loaders
+        spare_cores = self.course.loaders
         course = replace(
             self.course,
             device=str(device),
             checkpoints=CHECKPOINTS if self.validation else 1,
-            # On a CPU one thread keeps ahead, and pays only where there are cores to spare.
-            loaders=int(spare > 3) if device.type == "cpu" else spare,
+            # On a CPU one loader is enough, and helps only if cores are idle.
+            loaders=int(spare_cores > 3) if device.type == "cpu" else spare_cores,
             progress=progress,
         )
         course = self.prepared(course)
 
-        def scored(model: Any, examples: Sequence[Example]) -> Score:
-            whole = Tiled(model, course.size) if course.tile else model
-            return score(
-                whole, examples, course.size * (not course.tile), len(course.classes), progress
-            )
+        def score_on(model: Any, examples: Sequence[Example]) -> Score:
+            predictor = Tiled(model, course.size) if course.tile else model
+            long_side = None if course.tile else course.size
+            return score(predictor, examples, long_side, len(course.classes), progress)
 
-        def conclude(model: Any, checkpoint: int) -> TrainingResult:
-            scores = {name: scored(model, test) for name, test in self.tests.items()}
+        def result_of(model: Any, checkpoint: int) -> TrainingResult:
+            scores = {name: score_on(model, test) for name, test in self.tests.items()}
             state = self.evaluator.state(model) if self.keep_model else None
-            shown = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
-            picture = preview(model, shown[0], course) if shown else b""
-            return TrainingResult(
-                scores, {"device": device.type, "checkpoint": checkpoint}, state, picture
-            )
+            previewed = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
+            jpeg = preview(model, previewed[0], course) if previewed else b""
+            facts = {"device": device.type, "checkpoint": checkpoint}
+            return TrainingResult(scores, facts, state, jpeg)
 
-        outcome, best, last = None, -np.inf, None
+        result, best, last = None, -np.inf, None
         for number, model in enumerate(self.evaluator.fit(course), 1):
             last = model, number
             if self.validation:
-                value = np.nan_to_num(scored(model, self.validation).headline)
+                value = np.nan_to_num(score_on(model, self.validation).headline)
                 if value >= best:
-                    outcome, best = conclude(model, number), value
+                    result, best = result_of(model, number), value
         if last is None:
             raise GapkitError(f"{type(self.evaluator).__name__}.fit() yielded no model")
-        outcome = outcome or conclude(*last)
+        result = result or result_of(*last)
         waiting = course.clock.waiting / max(course.clock.training, 1e-9)
-        outcome.facts.update(seconds=time.perf_counter() - started, waiting_share=waiting)
-        return outcome
+        result.facts.update(seconds=time.perf_counter() - started, waiting_share=waiting)
+        return result

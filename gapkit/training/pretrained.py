@@ -1,4 +1,4 @@
-"""What a training starts from."""
+"""The pretrained weights that a training run starts from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,11 +41,11 @@ class Pretrained:
     def check(
         self, classes: Sequence[str], tests: Sequence[ImageSignature], progress: Progress
     ) -> None:
-        """Refuses test images that the model has learnt from, and names the classes it lacks."""
+        """Refuse test images that the model was trained on, and report the classes it lacks."""
         if self.model:
             leaks.refuse_test_copies(tests, self.trained_on, f"the training of {self.weights}")
             pairs = zip(classes, self.model.sources_of(classes), strict=True)
             if new := [name for name, source in pairs if source is None]:
                 progress.say(
-                    f"{self.weights} lacks these classes, which start anew: {', '.join(new)}"
+                    f"{self.weights} lacks these classes, which start untrained: {', '.join(new)}"
                 )

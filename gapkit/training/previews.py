@@ -1,4 +1,4 @@
-"""A prediction drawn on its image, to look at."""
+"""A prediction drawn on its image, for the report."""
 
 from gapkit.annotations.geometry import windows
 from gapkit.augment.camera.pipeline import to_display
@@ -10,14 +10,14 @@ from gapkit.models.evaluator import Model
 from gapkit.models.inference import predict_image
 from gapkit.training.course import Course
 
-QUALITY = 80
+JPEG_QUALITY = 80
 
 
 def preview(model: Model, example: Example, course: Course) -> bytes:
-    """Of a large frame in tiles, the middle one."""
-    own = windows(example.size, course.size) if course.tile else []
-    frame = load_frame(tile_of(example, own[len(own) // 2]) if own else example, course.size)
-    classes = course.classes
-    found, canvas = predict_image(model, frame.pixels, frame.size), to_display(frame.pixels).copy()
-    example.task.draw(canvas, found, frame.labels, classes)
-    return jpeg_bytes(canvas, QUALITY)
+    """Return a JPEG of the prediction and the labels. With tiling, it shows the middle tile."""
+    tiles = windows(example.size, course.size) if course.tile else []
+    frame = load_frame(tile_of(example, tiles[len(tiles) // 2]) if tiles else example, course.size)
+    predicted = predict_image(model, frame.pixels, frame.size)
+    canvas = to_display(frame.pixels).copy()
+    example.task.draw(canvas, predicted, frame.labels, course.classes)
+    return jpeg_bytes(canvas, JPEG_QUALITY)

@@ -1,4 +1,4 @@
-"""Pseudo-labels: a model's surest boxes on unlabelled photographs, for a second to learn from."""
+"""Pseudo-labels: a teacher model's high-confidence detections on unlabelled images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,25 +17,25 @@ from gapkit.models.inference import predict_image
 from gapkit.models.tiles import Tiled
 from gapkit.runs.parallel import catch_bad_file
 
-# Shares of a typical image's best score, as a model from another domain is unsure of everything.
-SURE, DOUBTFUL = 0.6, 0.35
+# Relative to the median of the images' top scores, as domain shift lowers every confidence.
+LABEL_THRESHOLD, IGNORE_THRESHOLD = 0.6, 0.35
 
 
 def pseudo_label(model: Model, samples: Sequence[Sample], size: int, tile: bool) -> list[Example]:
-    """Doubtful boxes become regions to ignore."""
-    found, read = [], catch_bad_file(partial(load_image, long_side=None if tile else size))
+    """Label each readable image. Boxes between the two thresholds become regions to ignore."""
+    read = catch_bad_file(partial(load_image, long_side=None if tile else size))
     model = Tiled(model, size) if tile else model
+    detections = []
     for sample in samples:
         if not isinstance(pixels := read(sample), BadFile):
-            boxes = predict_image(model, pixels, shape := size_of(pixels))
+            boxes = predict_image(model, pixels, image_size := size_of(pixels))
             assert isinstance(boxes, Boxes)
-            found.append((sample, shape, boxes.moved(1 / np.array(shape))))
-    if not (tops := [boxes.scores.max() for _, _, boxes in found if len(boxes)]):
+            detections.append((sample, image_size, boxes.moved(1 / np.array(image_size))))
+    if not (top_scores := [boxes.scores.max() for _, _, boxes in detections if len(boxes)]):
         return []
-    best, pseudo_labelled = np.median(tops), []
-    for sample, shape, boxes in found:
-        kept = boxes[boxes.scores > DOUBTFUL * best]
-        pseudo_labelled.append(
-            Example(sample, shape, replace(kept, scores=1.0 * (kept.scores > SURE * best)))
-        )
-    return pseudo_labelled
+    median_top, examples = np.median(top_scores), []
+    for sample, image_size, boxes in detections:
+        kept = boxes[boxes.scores > IGNORE_THRESHOLD * median_top]
+        is_label = kept.scores > LABEL_THRESHOLD * median_top
+        examples.append(Example(sample, image_size, replace(kept, scores=1.0 * is_label)))
+    return examples

@@ -1,4 +1,4 @@
-"""What a training draws from for a while, where all of its images would not stay decoded."""
+"""Sampling a dataset in shards, so that its decoded images fit in memory."""
 
 import math
 from collections.abc import Sequence
@@ -11,45 +11,46 @@ from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
 from gapkit.datasets.tiles import some_tiles
 
-# Together, they fit where `frames` keeps pictures.
+# Together they fit in the cache of decoded images in `datasets.frames`.
 RENDERS_BYTES, REAL_BYTES = 288 * 2**20, 160 * 2**20
-FEWEST, TILES_A_DECODING = 32, 8
-CROPS_AN_IMAGE = 4  # a stock lasts for so many crops, of either kind, for each image in it
+MIN_SHARD_SIZE, MIN_TILES_PER_DECODE = 32, 8
+CROPS_PER_IMAGE = 4  # a shard lasts for this many crops, real or rendered, per image in it
 
 
 @dataclass(frozen=True)
 class ShardSampler:
-    """A new random share in each phase, so that every image has the same chance."""
+    """Draws a new random shard at intervals, so that every image is equally likely overall."""
 
     examples: Sequence[Example]
     classes: Sequence[str]
     size: int
     tile: bool
-    most_bytes: int
+    max_bytes: int
     seed: int
-    _studios: dict[int, SceneCompositor] = field(default_factory=dict)  # of the latest phases
+    _shards: dict[int, SceneCompositor] = field(default_factory=dict)  # the last two, by number
 
     @property
-    def _room(self) -> int:
+    def _capacity(self) -> int:
         first = self.examples[0]
         pixels = self.size**2 if self.tile else math.prod(working_size(first.size, self.size))
-        depth = (12 if first.sample.linear else 3) + first.task.pixel_exact
-        return max(self.most_bytes // (pixels * depth), FEWEST)
+        bytes_per_pixel = (12 if first.sample.linear else 3) + first.task.pixel_exact
+        return max(self.max_bytes // (pixels * bytes_per_pixel), MIN_SHARD_SIZE)
 
-    def _share(self, phase: int) -> Sequence[Example]:
-        rng, room = np.random.default_rng([self.seed, self.most_bytes, phase]), self._room
+    def _draw_shard(self, number: int) -> Sequence[Example]:
+        rng, capacity = np.random.default_rng([self.seed, self.max_bytes, number]), self._capacity
         if self.tile:
-            return some_tiles(self.examples, self.size, room, rng, TILES_A_DECODING, workers=1)
-        return [self.examples[n] for n in sorted(rng.permutation(len(self.examples))[:room])]
+            return some_tiles(
+                self.examples, self.size, capacity, rng, MIN_TILES_PER_DECODE, workers=1
+            )
+        return [self.examples[n] for n in sorted(rng.permutation(len(self.examples))[:capacity])]
 
-    def after(self, crops: int = 0) -> SceneCompositor:
-        """The images to draw from, once the training has had so many crops."""
+    def shard(self, crops: int = 0) -> SceneCompositor:
+        """Return a compositor of the shard in use once training has consumed `crops` crops."""
         if not self.examples:
             return SceneCompositor([], self.classes, self.size)
-        phase = crops // (CROPS_AN_IMAGE * self._room)
-        if (compositor := self._studios.get(phase)) is None:
-            compositor = self._studios[phase] = SceneCompositor(
-                self._share(phase), self.classes, self.size
-            )
-            self._studios.pop(phase - 2, None)
+        number = crops // (CROPS_PER_IMAGE * self._capacity)
+        if (compositor := self._shards.get(number)) is None:
+            compositor = SceneCompositor(self._draw_shard(number), self.classes, self.size)
+            self._shards[number] = compositor
+            self._shards.pop(number - 2, None)
         return compositor

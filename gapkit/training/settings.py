@@ -1,4 +1,4 @@
-"""The settings of a training, as `train` and `evaluate` both resolve them."""
+"""The training settings that `train` and `evaluate` share."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,17 +12,17 @@ from gapkit.training.pretrained import Pretrained
 
 
 def mixing_named(name: str) -> str:
-    plain = (
-        name.lower().replace("_", "-").replace("finetune", "fine-tune").replace("tuning", "tune")
-    )
-    if plain not in MIXINGS:
+    """Return the canonical spelling of a `--mixing` value."""
+    canonical = name.lower().replace("_", "-")
+    canonical = canonical.replace("finetune", "fine-tune").replace("tuning", "tune")
+    if canonical not in MIXINGS:
         raise unknown("mixing", name, MIXINGS)
-    return plain
+    return canonical
 
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """None leaves a setting to the evaluator. The fields are those of `Course`."""
+    """Fields of `Course`. None stands for the evaluator's default."""
 
     size: int
     tile: bool
@@ -39,9 +39,9 @@ class TrainingSettings:
         start: Pretrained,
         size: int | None,
         tile: bool,
-        **typed: Any,
+        **options: Any,
     ) -> "TrainingSettings":
-        """The size and tiling are the recipes', or else those of the model to start from."""
+        """Check the options. Size and tiling follow the recipes, or else the pretrained model."""
         if recipes:
             tile = tile or any(recipe.tile for recipe in recipes)
         else:
@@ -53,17 +53,18 @@ class TrainingSettings:
             "seed": (0, 2**62),
         }
         for name, (low, high) in limits.items():
-            if typed[name] is not None:
-                check_between(name.replace("_", " "), typed[name], low, high)
-        return cls(working_size_of(recipes, size), tile, **typed)
+            if options[name] is not None:
+                check_between(name.replace("_", " "), options[name], low, high)
+        return cls(working_size_of(recipes, size), tile, **options)
 
     def for_evaluator(self, evaluator: Evaluator, final: bool = False) -> "TrainingSettings":
-        """With its defaults for an episode, or for the `final` model."""
+        """Fill in the evaluator's defaults for an episode, or for the `final` model of `train`."""
+        steps = evaluator.final_steps if final else evaluator.steps
+        batch_size = evaluator.final_batch_size if final else evaluator.batch_size
         return replace(
             self,
-            steps=self.steps or (evaluator.final_steps if final else evaluator.steps),
-            batch_size=self.batch_size
-            or (evaluator.final_batch_size if final else evaluator.batch_size),
+            steps=self.steps or steps,
+            batch_size=self.batch_size or batch_size,
             learning_rate=self.learning_rate or evaluator.learning_rate,
         )
 
@@ -71,7 +72,7 @@ class TrainingSettings:
         return asdict(self)
 
     def schedule(self) -> dict[str, Any]:
-        """What results record for each evaluator."""
+        """Return the settings that `results.json` records for each evaluator."""
         return {
             name: getattr(self, name) for name in ("size", "steps", "batch_size", "learning_rate")
         }

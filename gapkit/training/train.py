@@ -28,49 +28,75 @@ from gapkit.training.job import TrainingJob
 from gapkit.training.pretrained import Pretrained
 from gapkit.training.settings import TrainingSettings, mixing_named
 
-MOST_UNLABELLED = 2000
+MAX_UNLABELLED = 2000
 
 
 @dataclass(frozen=True)
 class Trained:
+    """The model that `train` wrote, and its test scores.
+
+    Attributes:
+        model: The path of `model.safetensors`.
+        task: `boxes` or `masks`.
+        classes: The model's class names, by index. For masks, the first is the background.
+        settings: The evaluator, the schedule and the numbers of images that were used.
+        scores: For each domain that has test images, each metric from 0 to 1, and under `classes`
+            the same for each class.
+        facts: The `device`, the chosen `checkpoint`, the `seconds` taken, and the `waiting_share`
+            of the training time that went on waiting for data.
+        skipped: A line for each image that could not be used, with the cause.
+
+    Example:
+        >>> trained = gapkit.train("renders", "photographs", recipe="recipe.yaml", steps=2)
+        >>> trained.task, trained.classes, trained.settings["real_images"]
+        ('boxes', ['fruit'], 12)
+    """
+
     model: Path
     task: str
     classes: list[str]
     settings: dict[str, Any]
-    scores: dict[str, dict[str, Any]]  # for each domain that has test images
+    scores: dict[str, dict[str, Any]]
     facts: dict[str, Any]
     skipped: list[str]
 
     def to_dict(self) -> dict:
+        """Convert the result for JSON.
+
+        Returns:
+            The fields as `--json` prints them.
+        """
         return vars(self) | {"model": str(self.model)}
 
 
 def _labels_by_camera(
     recipe: Recipe, data: TrainingData
 ) -> tuple[Recipe, dict[str, list[Example]]]:
-    """The recipe for these domains, and the labels that each camera's scene is fitted to."""
+    """Return the recipe for these domains, and the labels to fit each camera's scene to."""
     recipe, by_camera = recipe.without_labels().for_classes(data.labelled), dict[str, list]()
     for domain in data.domains:
-        own = recipe.for_domain(domain.name, domain.folder.root)
-        by_camera |= dict.fromkeys(own.cameras if len(own.cameras) == 1 else [], domain.pool)
-    return own if len(data.domains) == 1 else recipe, by_camera
+        domain_recipe = recipe.for_domain(domain.name, domain.folder.root)
+        if len(domain_recipe.cameras) == 1:
+            by_camera |= dict.fromkeys(domain_recipe.cameras, domain.pool)
+    return domain_recipe if len(data.domains) == 1 else recipe, by_camera
 
 
 def _unlabelled(data: TrainingData, size: int) -> dict[Sample, ImageSignature]:
-    """The real images that get pseudo-labels."""
-    known = {example.sample for example in data.pool}
-    bare = [s for domain in data.domains for s in domain.folder.samples if s not in known]
-    if found := data.unlabelled(bare, data.tests + data.validation, size, MOST_UNLABELLED):
-        return found
+    """Return the real images that get pseudo-labels."""
+    labelled = {example.sample for example in data.pool}
+    samples = [sample for domain in data.domains for sample in domain.folder.samples]
+    candidates = [sample for sample in samples if sample not in labelled]
+    if usable := data.unlabelled(candidates, data.tests + data.validation, size, MAX_UNLABELLED):
+        return usable
     raise GapkitError("--pseudo-labels needs real images without labels")
 
 
 def _fit(job: TrainingJob, data: TrainingData, seen: list[ImageSignature], run: Run) -> dict:
-    """Trains, publishes the model, and gives the fields of its result."""
+    """Train in a child process, write the model, and return its scores and facts."""
     course, evaluator = job.course, job.evaluator
     sources = f"{len(course.renders)} renders and {len(course.real)} labelled real images"
     run.progress.say(f"Training {evaluator.label} for {course.steps} steps on {sources}")
-    # Resuming would forget the checkpoints that a validation split was to choose from.
+    # Resuming would lose the earlier checkpoints that validation chooses from.
     saved = None if job.validation else (run.state / "progress.pt").resolve()
     with ChildProcess() as child:
         resumable = replace(job, course=replace(course, saved_state=saved))
@@ -106,14 +132,63 @@ def train(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Trained:
-    """Write a model to `out/model.safetensors`. The same call again resumes, or finds it done."""
-    start, loaded = (
-        Pretrained.of(pretrained),
-        None if recipe is None else Recipe.load(recipe, progress),
-    )
-    typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
+    """Train one model on the renders, the recipe and all real labels.
+
+    The same call again resumes an interrupted run, or returns the finished one.
+
+    Args:
+        synthetic: The folder of labelled renders.
+        *real: A folder of real images for each domain. They may lack labels, or be left out.
+            Subfolders named `test`, `val` or `valid` are not trained on.
+        recipe: The augmentation of the renders: a `Recipe`, its file or a search's run folder.
+            By default the renders are not augmented.
+        test: A folder of labelled test images for each domain. By default its test subfolders.
+        validation: A folder for each domain, on which the best of five checkpoints is chosen.
+            By default the last is kept. With it, an interrupted run starts over.
+        evaluator: The kind of model: `NAME`, `NAME:VARIANT`, `FILE.py:CLASS` or an `Evaluator`.
+            By default that of `pretrained`, or else `detector` for boxes and `segmenter` for masks.
+        pretrained: A gapkit model to fine-tune, or local weights for the backbone or YOLO model.
+            By default the published weights are downloaded once.
+        task: `boxes` or `masks`. By default what the real labels are. An evaluator overrides it.
+        classes: The classes to keep, in order. `NAME=OTHER,OTHER` renames or merges. By default
+            all, in the order of the real images' class list, or else the renders'.
+        mixing: `balanced` reserves part of each batch for real images, `direct` samples all images
+            uniformly, and `fine-tune` uses renders, then real images for the last quarter.
+        pseudo_labels: Train a teacher first, and add its high-confidence detections on up to
+            2,000 unlabelled real images. For boxes only.
+        steps: The number of batches. By default the evaluator's `final_steps`.
+        batch_size: The number of crops in a batch. By default the evaluator's `final_batch_size`.
+        learning_rate: The peak learning rate. By default the evaluator's.
+        size: The long side in pixels. By default the recipe's, the pretrained model's, or 416.
+        tile: Train on tiles of `size` at native resolution. A recipe for tiles turns it on, and so
+            does a tiled `pretrained` model if there is no recipe.
+        seed: Fixes the initial weights and the batches.
+        out: The run folder. By default `gapkit-runs/train-ID`.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The path of `out/model.safetensors`, its classes and settings, and its test scores.
+
+    Raises:
+        GapkitError: If the labels or settings are unusable, training diverges, or a test image
+            was also used for training, validation or the recipe's search.
+
+    Example:
+        >>> trained = gapkit.train("renders", "photographs", recipe="recipe.yaml", steps=2)
+        >>> trained.model.name, trained.settings["evaluator"], trained.settings["size"]
+        ('model.safetensors', 'detector', 64)
+    """
+    start = Pretrained.of(pretrained)
+    loaded = None if recipe is None else Recipe.load(recipe, progress)
+    options = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
     settings = TrainingSettings.resolve(
-        [loaded] if loaded else [], start, size, tile, mixing=mixing_named(mixing), **typed
+        [loaded] if loaded else [], start, size, tile, mixing=mixing_named(mixing), **options
     )
     evaluator = evaluator or start.evaluator
     chosen = find_evaluator(evaluator, start.weights) if evaluator else None
@@ -160,9 +235,8 @@ def train(
         [chosen.identity(), settings, loaded and loaded.settings(), data.classes, data.categories],
         [*map(data.identity, contents), *tests, *by_camera, *(image.digest for image in seen)],
     )
-    with open_run(
-        as_path(out) if out else RUNS / f"train-{identity[:8]}", identity, progress
-    ) as run:
+    run_folder = as_path(out) if out else RUNS / f"train-{identity[:8]}"
+    with open_run(run_folder, identity, progress) as run:
         record = run.state / "result.json"
         if not (record.exists() and (run.state / FILE_NAME).exists()):
             counts = {

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ class Lines(gapkit.Progress):
         self.text += f"{line}\n"
 
 
-def part(source, target, numbers):
+def copy_subset(source, target, numbers):
     for number in numbers:
         for name in (f"images/{number:03}.jpg", f"labels/{number:03}.txt"):
             save(Path(target, name), (source / name).read_bytes())
@@ -106,7 +107,7 @@ def test_a_failed_episode_loses_no_other(scenes):
     result = gapkit.evaluate(*scenes, evaluator=Fragile(), **options)
     assert {row["shots"] for row in result.results} == {1, 4}
     errors = [row["error"] for row in result.failed]
-    assert errors == ["ValueError: two is too many", "its process died, perhaps for want of memory"]
+    assert errors == ["ValueError: two is too many", "its process died, possibly out of memory"]
 
 
 def test_only_a_validation_split_chooses_a_checkpoint(scenes, blobs):
@@ -114,10 +115,13 @@ def test_only_a_validation_split_chooses_a_checkpoint(scenes, blobs):
         def fit(self, course):
             [model] = super().fit(course)
             yield model
-            yield type(model)(model.shares * 0)
+            yield type(model)(model.probabilities * 0)
 
-    real = part(scenes[1], "real", range(9))
-    test, validation = part(scenes[1], "a", range(9, 14)), part(scenes[1], "b", range(14, 19))
+    real = copy_subset(scenes[1], "real", range(9))
+    test, validation = (
+        copy_subset(scenes[1], "a", range(9, 14)),
+        copy_subset(scenes[1], "b", range(14, 19)),
+    )
     options = {"arms": ["all-real"], "episodes": 1, "evaluator": Forgetful(), "size": 96}
     [last] = gapkit.evaluate(scenes[0], real, test=test, **options).episodes
     [best] = gapkit.evaluate(scenes[0], real, test=test, validation=validation, **options).episodes
@@ -128,7 +132,7 @@ def test_only_a_validation_split_chooses_a_checkpoint(scenes, blobs):
 
 
 def test_few_labels_are_cross_validated(scenes, blobs):
-    real = part(scenes[1], "real", range(8))
+    real = copy_subset(scenes[1], "real", range(8))
     result = gapkit.evaluate(scenes[0], real, recipe=RECIPE, evaluator=blobs, shots=2, episodes=4)
     folds = result.settings["test_images"]["real"]
     assert sorted(name for fold in folds for name in fold) == [f"{n:03}" for n in range(8)]
@@ -138,11 +142,10 @@ def test_few_labels_are_cross_validated(scenes, blobs):
 
 
 def test_a_search_that_saw_the_only_labels_is_done_again(run, scenes, small, blobs, monkeypatch):
-    quick = lambda *folders, **options: gapkit.search(*folders, rounds=1, trials=0, **options)  # noqa: E731
+    quick = partial(gapkit.search, rounds=1, trials=0)
     monkeypatch.setattr("gapkit.episodes.recipes.search", quick)
-    run(
-        "search", scenes[0], part(scenes[1], "real", range(6)), *small, "--rounds", 1, "--trials", 0
-    )
+    real = copy_subset(scenes[1], "real", range(6))
+    run("search", scenes[0], real, *small, "--rounds", 1, "--trials", 0)
     words = ["--shots", 1, "--episodes", 2, "--evaluator", blobs, "--arms", "recipe", "--json"]
     result = json.loads(run("evaluate", *words)[1])
     splits = sorted(Path(result["run"]).glob("searches/*/split.json"))
@@ -154,8 +157,11 @@ def test_a_search_that_saw_the_only_labels_is_done_again(run, scenes, small, blo
 
 @pytest.mark.parametrize("resized", [False, True])
 def test_leaks_are_refused_under_any_name(scenes, tiny, resized):
-    real, test = part(scenes[1], "real", range(5)), part(scenes[1], "test", range(5, 8))
-    unlabelled = part(scenes[1], "other", range(8, 12))
+    real, test = (
+        copy_subset(scenes[1], "real", range(5)),
+        copy_subset(scenes[1], "test", range(5, 8)),
+    )
+    unlabelled = copy_subset(scenes[1], "other", range(8, 12))
     found = gapkit.search(scenes[0], unlabelled, size=96, rounds=1, trials=0, **tiny)
     shutil.copy(found.recipe_path, "moved.yaml")
 
@@ -249,7 +255,11 @@ def test_every_arm_and_variant_is_compared(scenes, blobs):
 
 def test_photographs_without_labels_serve_zero_shots(scenes, blobs):
     shutil.copytree(scenes[1] / "images", "bare", ignore=shutil.ignore_patterns("03*"))
-    options = {"recipe": RECIPE, "evaluator": blobs, "test": part(scenes[1], "test", range(30, 35))}
+    options = {
+        "recipe": RECIPE,
+        "evaluator": blobs,
+        "test": copy_subset(scenes[1], "test", range(30, 35)),
+    }
     result = gapkit.evaluate(scenes[0], "bare", episodes=1, **options)
     assert [(row["arm"], row["shots"]) for row in result.episodes] == [
         ("synthetic", 0),

@@ -20,6 +20,8 @@ import gapkit
 from gapkit import Course, GapkitError
 from gapkit.models.checkpoint import checkpoint_bytes
 from gapkit.models.evaluator import find_evaluator
+from gapkit.models.networks.folding import folded
+from gapkit.models.networks.network import Network
 from gapkit.models.networks.segmenter import dice_loss
 from gapkit.tasks.metrics import score_boxes
 from gapkit.training import loop
@@ -44,12 +46,12 @@ def test_the_detector_learns_and_predicts_at_the_images_own_size(run, scenes):
 
     written, pairs = json.loads(Path("found/detections.json").read_text()), []
     for image, example in zip(written["images"], examples(scenes[1])[0], strict=False):
-        own = [one for one in written["annotations"] if one["image_id"] == image["id"]]
-        corners = [np.reshape(one["bbox"], (2, 2)).cumsum(0) for one in own]
-        found = gapkit.Boxes.of(corners, [0] * len(own), [one["score"] for one in own])
+        boxes = [box for box in written["annotations"] if box["image_id"] == image["id"]]
+        corners = [np.reshape(box["bbox"], (2, 2)).cumsum(0) for box in boxes]
+        found = gapkit.Boxes.of(corners, [0] * len(boxes), [box["score"] for box in boxes])
         pairs.append((example.truth.moved((480, 384)), found))
-        sure = Path("found/labels", image["file_name"]).with_suffix(".txt").read_text()
-        assert len(sure.splitlines()) == (found.scores >= 0.25).sum()
+        confident = Path("found/labels", image["file_name"]).with_suffix(".txt").read_text()
+        assert len(confident.splitlines()) == (found.scores >= 0.25).sum()
     assert score_boxes(pairs, 1).headline > 0.5
     assert Path("found/classes.txt").read_text() == "fruit\n"
 
@@ -62,10 +64,10 @@ def test_the_segmenter_learns_and_its_masks_are_what_was_scored(masked):
     assert scores["classes"]["1"]["miou"] > 0.5
     gapkit.predict(trained.model, masked[1], "found")
     names = [path.name for path in (masked[1] / "masks").iterdir()]
-    ours, truth = (
+    predicted, truth = (
         np.array([pixels(Path(f, "masks", n)) for n in names]) for f in ("found", masked[1])
     )
-    overlap = (ours & truth).sum() / (ours | truth).sum()
+    overlap = (predicted & truth).sum() / (predicted | truth).sum()
     assert overlap == pytest.approx(scores["classes"]["1"]["miou"], abs=0.01)
     assert tree(masked[0].parent) == before
 
@@ -91,9 +93,8 @@ def test_each_network_trains_and_is_restored(
         assert torch.is_autocast_enabled("cpu") == (precision == "bfloat16")
         first, second = (network(images)[0] for network in (model, restored))
     # Folding the norms changes where bfloat16 rounds, by a few of its 256 steps.
-    assert (first - second).abs().max() < {"float32": 1e-4, "bfloat16": 0.05}[
-        precision
-    ] * first.abs().max()
+    tolerance = {"float32": 1e-4, "bfloat16": 0.05}[precision]
+    assert (first - second).abs().max() < tolerance * first.abs().max()
     assert len(restored.predict(texture(50, 37)))
 
 
@@ -225,9 +226,9 @@ def test_a_users_ultralytics_checkpoint_is_run_and_trained_from(scenes, tmp_path
     expected = json.loads(printed.splitlines()[-1])
     gapkit.predict("best.pt", "images", "found", size=96)
     written = json.loads(Path("found/detections.json").read_text())["annotations"]
-    ours = [np.reshape(one["bbox"], (2, 2)).cumsum(0).ravel() for one in written]
+    predicted = [np.reshape(box["bbox"], (2, 2)).cumsum(0).ravel() for box in written]
     assert expected
-    assert np.allclose(ours, expected, atol=0.5)
+    assert np.allclose(predicted, expected, atol=0.5)
 
     options = {"arms": ["pretrained", "real"], "shots": 1, "episodes": 1, "steps": 2, "size": 64}
     result = gapkit.evaluate(*scenes, evaluator="yolo:best.pt", **options)
@@ -239,9 +240,6 @@ def test_a_users_ultralytics_checkpoint_is_run_and_trained_from(scenes, tmp_path
 
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_norms_are_folded_only_where_they_follow_their_convolution(norm_first):
-    from gapkit.models.networks.folding import folded
-    from gapkit.models.networks.network import Network
-
     class Pair(Network):
         def __init__(self):
             super().__init__()
@@ -252,6 +250,6 @@ def test_norms_are_folded_only_where_they_follow_their_convolution(norm_first):
             return self.conv(self.norm(images)) if norm_first else self.norm(self.conv(images))
 
     network, images = Pair().eval(), torch.rand(1, 3, 9, 9)
-    quick = folded(network)
-    assert isinstance(quick.norm, torch.nn.BatchNorm2d) == norm_first
-    assert torch.allclose(quick(images), network(images), atol=1e-5)
+    fused = folded(network)
+    assert isinstance(fused.norm, torch.nn.BatchNorm2d) == norm_first
+    assert torch.allclose(fused(images), network(images), atol=1e-5)

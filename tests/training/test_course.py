@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import save
+from helpers import examples, save
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gapkit import Boxes, Camera, Course, Frame, Recipe
 from gapkit.augment import jitter
-from gapkit.datasets.dataset import Dataset
-from gapkit.datasets.examples import read_examples
+from gapkit.datasets import images
 from gapkit.datasets.frames import load_frame
+from gapkit.training.sampler import ShardSampler
 
 
 @pytest.fixture
@@ -25,9 +25,7 @@ def course():
         for number in range(count):
             save(f"{folder}/{number}.{suffix}", pixels)
             save(f"{folder}/{number}.txt", "0 .5 .5 .5 .5")
-    [[renders], [real]] = read_examples(
-        [[Dataset.open("renders", prefer_linear=True)], [Dataset.open("real", prefer_linear=True)]]
-    ).examples
+    renders, real = examples("renders", "real")
     return Course(["a"], renders, real, None, 32, steps=40, batch_size=5, learning_rate=1)
 
 
@@ -56,10 +54,9 @@ def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
     def content(batches):
         return [[(f.pixels.tobytes(), f.boxes.corners.tobytes()) for f in b] for b in batches]
 
-    later = replace(course, loaders=loaders, device="cuda" if loaders > 1 else "cpu").batches(
-        (12, 12), start=7
-    )
-    assert content(later) == content(course.batches((12, 12)))[7:]
+    prefetching = replace(course, loaders=loaders, device="cuda" if loaders > 1 else "cpu")
+    resumed = prefetching.batches((12, 12), start=7)
+    assert content(resumed) == content(course.batches((12, 12)))[7:]
 
 
 PICTURE = np.zeros((60, 80, 3), np.uint8)
@@ -85,22 +82,25 @@ def test_masks_follow_their_object(rng, augment):
 
 
 @pytest.mark.parametrize("tile", [False, True])
-def test_images_past_the_memory_come_in_shares_that_reach_them_all(tile, monkeypatch):
-    from gapkit.datasets import images as frames
-    from gapkit.training.sampler import ShardSampler
-
+def test_a_set_too_large_for_memory_comes_in_shards_that_cover_it(tile, monkeypatch):
     for n in range(100):
         save(f"set/images/{n}.png", np.full((40, 64, 3), n, np.uint8))
         save(f"set/labels/{n}.txt", "0 .5 .5 .2 .2")
-    [[examples]] = read_examples([[Dataset.open("set", prefer_linear=True)]]).examples
-    stock, decoded, read = ShardSampler(examples, ["0"], 16, tile, 0, 0), [], frames.read_image
-    monkeypatch.setattr(
-        frames, "read_image", lambda *how: decoded.extend(how[: len(how) == 1]) or read(*how)
-    )
-    first = stock.after(0).renders
-    assert len(first) == 32 and stock.after(127).renders == first
-    assert len({int(load_frame(one, 16).pixels[0, 0, 0]) for one in first}) == (4 if tile else 32)
-    assert len(decoded) == 4 * tile
-    seen = {one.sample.path for n in range(200) for one in stock.after(128 * n).renders}
+    sampler = ShardSampler(examples("set")[0], ["0"], 16, tile, max_bytes=0, seed=0)
+    full_decodes, read_image = [], images.read_image
+
+    def counting_read(path, *long_side):
+        if not long_side:
+            full_decodes.append(path)
+        return read_image(path, *long_side)
+
+    monkeypatch.setattr(images, "read_image", counting_read)
+    first = sampler.shard(0).renders
+    assert len(first) == 32 and sampler.shard(127).renders == first
+    greys = {int(load_frame(example, 16).pixels[0, 0, 0]) for example in first}
+    assert len(greys) == (4 if tile else 32)
+    assert len(full_decodes) == 4 * tile
+    seen = {example.sample.path for n in range(200) for example in sampler.shard(128 * n).renders}
     assert len(seen) == 100
-    assert [one.sample for one in stock.after(0).renders] == [one.sample for one in first]
+    again = sampler.shard(0).renders
+    assert [example.sample for example in again] == [example.sample for example in first]

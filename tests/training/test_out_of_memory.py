@@ -10,9 +10,9 @@ from gapkit.runs.devices import in_halves
 from gapkit.training import loop
 
 
-def with_room_for(most, function):
+def with_memory_for(max_batch, function):
     def run(batch, *rest):
-        if len(batch) > most:
+        if len(batch) > max_batch:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return function(batch, *rest)
 
@@ -21,9 +21,9 @@ def with_room_for(most, function):
 
 def test_a_batch_that_does_not_fit_goes_in_parts():
     batch = np.arange(11)
-    assert in_halves(with_room_for(2, torch.from_numpy), batch).tolist() == batch.tolist()
+    assert in_halves(with_memory_for(2, torch.from_numpy), batch).tolist() == batch.tolist()
     with pytest.raises(GapkitError, match="out of device memory"):
-        in_halves(with_room_for(0, torch.from_numpy), batch)
+        in_halves(with_memory_for(0, torch.from_numpy), batch)
 
 
 def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():
@@ -36,15 +36,16 @@ def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():
 
         def batches(self, *_):
             pictures = np.random.default_rng(0).integers(256, size=(3, 5, 4, 4, 3), dtype=np.uint8)
-            return [[Frame(one, None) for one in batch] for batch in pictures]
+            return [[Frame(picture, None) for picture in batch] for batch in pictures]
 
-    def trained(most):
+    def trained(max_batch):
         network = copy.deepcopy(start)
-        network.loss = with_room_for(most, lambda images, _: network.layer(images).square().mean())
+        network.loss = with_memory_for(
+            max_batch, lambda images, _: network.layer(images).square().mean()
+        )
         return next(loop.fit(network, Course(), None)).layer.weight.detach()
 
     start = Network()
     start.layer = torch.nn.Conv2d(3, 1, 1)
-    assert trained(2).allclose(trained(5), atol=1e-4) and not trained(2).allclose(
-        start.layer.weight
-    )
+    assert trained(2).allclose(trained(5), atol=1e-4)
+    assert not trained(2).allclose(start.layer.weight)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from gapkit.models.checkpoint import StoredModel
 from gapkit.models.evaluator import find_evaluator
 
 
-def test_training_on_keeps_the_models_network_size_and_accuracy(run):
+def test_fine_tuning_keeps_the_models_network_size_and_accuracy(run):
     words = ["--pretrained", STORED / "detector", "--steps", 1, "--lr", 1e-6, "--json"]
     shutil.copytree(STORED / "renders", "test")
     trained = json.loads(
@@ -52,7 +53,7 @@ def test_another_network_is_refused():
         )
 
 
-def test_a_model_is_never_tested_on_what_it_learnt_from(blobs):
+def test_a_model_is_never_tested_on_its_training_images(blobs):
     first = gapkit.train(STORED / "renders", STORED / "photos", evaluator=blobs, size=64).model
     assert b"0.png" not in first.read_bytes()
     options = {"evaluator": blobs, "pretrained": first, "test": STORED / "photos"}
@@ -79,11 +80,10 @@ def test_weights_that_leave_part_of_a_backbone_unloaded_are_refused(backbone, la
         gapkit.select(STORED / "photos", shots=1, backbone=backbone, weights=path)
     for name in ["detector"] + ["fpn"] * (backbone != "test_vit"):
         with refusal:
-            list(find_evaluator(f"{name}:{backbone}", path).fit(untrained()))
+            list(find_evaluator(f"{name}:{backbone}", path).fit(zero_step_course()))
 
 
-def untrained():
-
+def zero_step_course():
     return Course(["a", "b"], examples(STORED / "renders")[0], [], None, 64, 0, 2, 1e-3)
 
 
@@ -97,11 +97,9 @@ def test_a_gapkit_model_is_no_embedding_backbone():
     "backbone", ["swin_tiny_patch4_window7_224", "deit_tiny_patch16_224", "eva02_tiny_patch14_224"]
 )
 def test_transformers_detect_at_any_size(backbone):
-    from dataclasses import replace
-
     save_file(timm.create_model(backbone).state_dict(), path := Path("all.safetensors"))
     evaluator = find_evaluator(f"detector:{backbone}", path)
-    [model] = evaluator.fit(replace(untrained(), steps=1))
+    [model] = evaluator.fit(replace(zero_step_course(), steps=1))
     restored = evaluator.restore(evaluator.state(model), ["a", "b"], "cpu")
     assert len(restored.predict(np.zeros((37, 70, 3), np.uint8)))
 
@@ -111,7 +109,7 @@ def test_a_backbone_of_one_size_is_refused_in_one_line(name):
     with pytest.raises(
         GapkitError, match=r"^\w+ cannot take images of any size .* another backbone$"
     ):
-        list(find_evaluator(name).fit(untrained()))
+        list(find_evaluator(name).fit(zero_step_course()))
 
 
 @pytest.mark.parametrize(
@@ -126,17 +124,8 @@ def test_an_ultralytics_that_is_not_safe_is_never_used(version, settings, cause)
     save("ultralytics/__init__.py", f'__version__ = "{version}"\n{on_import}')
     save("ultralytics/utils.py", settings or "")
     torch.save({"ultralytics": 1}, "best.pt")
-    words = [
-        sys.executable,
-        "-m",
-        "gapkit",
-        "predict",
-        "best.pt",
-        STORED / "photos",
-        "--out",
-        "out",
-    ]
-    ended = subprocess.run(words, capture_output=True, text=True)
+    words = ["predict", "best.pt", STORED / "photos", "--out", "out"]
+    ended = subprocess.run([sys.executable, "-m", "gapkit", *words], capture_output=True, text=True)
     assert ended.returncode == 1
     assert cause in ended.stderr.splitlines()[-1]
     assert not Path("imported").exists()

@@ -1,4 +1,4 @@
-"""A one-level detector on any timm backbone, made to learn in few steps."""
+"""A single-level, anchor-free detector on any timm backbone, designed to train in few steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,29 +16,29 @@ from gapkit.models.networks.network import Network, with_outputs
 from gapkit.tasks.metrics import CONFIDENT
 
 STRIDE, WIDTH = 16, 64
-SPREAD = 0.2  # of an object's sides: how far from its centre a cell still answers for it
-BOX_WEIGHT = 2
-FAINTEST, MOST_CANDIDATES, MOST_BOXES = 0.02, 3000, 1000
-SAME_OBJECT, VOTES_FROM = 0.4, 0.6  # overlaps
-# What frees each timm family of transformers from the input size that it was trained at.
+HEATMAP_SIGMA = 0.2  # of the Gaussian at an object's centre, as a fraction of its sides
+BOX_LOSS_WEIGHT = 2
+MIN_SCORE, MAX_CANDIDATES, MAX_BOXES = 0.02, 3000, 1000
+NMS_IOU, VOTING_IOU = 0.4, 0.6
+# The options that let each timm family of transformers take any input size.
 DYNAMIC, WINDOWED = {"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}
 ANY_SIZE = {"vision_transformer": DYNAMIC, "deit": DYNAMIC, "eva": DYNAMIC}
 ANY_SIZE |= {"swin_transformer": WINDOWED, "swin_transformer_v2": WINDOWED}
 
 
-def _layer(inputs: int, side: int) -> list[nn.Module]:
+def _conv_norm(inputs: int, side: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, WIDTH, side, padding=side // 2, bias=False), nn.BatchNorm2d(WIDTH)]
 
 
 def _backbone(name: str, options: dict[str, Any]) -> Any:
-    """Up to its last level at the stride: the rest costs time and finds no more."""
+    """Create the backbone up to its last level at `STRIDE`. Deeper ones add time, not accuracy."""
     family = next((f for f in ANY_SIZE if timm.models.is_model_in_modules(name, [f])), None)
     options = options | (ANY_SIZE[family] if family else {})
     if "dynamic_img_size" in options:  # All of its levels have one stride.
         level = -1
     else:
-        whole: Any = timm.create_model(name, features_only=True)
-        strides = whole.feature_info.reduction()
+        full_model: Any = timm.create_model(name, features_only=True)
+        strides = full_model.feature_info.reduction()
         level = max(sum(stride <= STRIDE for stride in strides) - 1, 0)
     backbone: Any = timm.create_model(name, features_only=True, out_indices=[level], **options)
     if isinstance(getattr(backbone, "blocks", None), nn.Sequential):
@@ -48,8 +48,8 @@ def _backbone(name: str, options: dict[str, Any]) -> Any:
 
 
 def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.ndarray, ...]:
-    """For each cell: its wanted scores, whether they count, its box, and that box's weight."""
-    heat, counts = np.zeros(shape, np.float32), np.ones(shape, np.float32)
+    """Return each cell's target heatmap, loss mask, assigned box and box loss weight."""
+    heatmap, loss_mask = np.zeros(shape, np.float32), np.ones(shape, np.float32)
     corners, weights = np.zeros((4, *shape[1:]), np.float32), np.zeros(shape[1:], np.float32)
     y, x = (np.indices(shape[1:]) + 0.5) * stride
     strongest = np.zeros(shape[1:])
@@ -57,16 +57,18 @@ def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.nd
     for box, sides, category, score in labels:
         if not score:
             left, top, right, bottom = box + np.array([-0.5, -0.5, 0.5, 0.5]) * stride
-            counts[category][(x > left) & (x < right) & (y > top) & (y < bottom)] = 0
+            loss_mask[category][(x > left) & (x < right) & (y > top) & (y < bottom)] = 0
             continue
-        centre, sigma = box[:2] + sides / 2, np.maximum(SPREAD * sides, stride / 3)
-        bump = np.exp(-(((x - centre[0]) / sigma[0]) ** 2 + ((y - centre[1]) / sigma[1]) ** 2) / 2)
-        bump /= bump.max()
-        np.maximum(heat[category], bump, out=heat[category])
-        own = (bump > strongest) & (bump > 0.1)
-        corners[:, own], strongest[own] = box[:, None], bump[own]
-        weights[own] = bump[own] / bump.sum()
-    return heat, np.maximum(counts, heat > 0.1), corners, weights
+        centre, sigma = box[:2] + sides / 2, np.maximum(HEATMAP_SIGMA * sides, stride / 3)
+        gaussian = np.exp(
+            -(((x - centre[0]) / sigma[0]) ** 2 + ((y - centre[1]) / sigma[1]) ** 2) / 2
+        )
+        gaussian /= gaussian.max()
+        np.maximum(heatmap[category], gaussian, out=heatmap[category])
+        assigned = (gaussian > strongest) & (gaussian > 0.1)
+        corners[:, assigned], strongest[assigned] = box[:, None], gaussian[assigned]
+        weights[assigned] = gaussian[assigned] / gaussian.sum()
+    return heatmap, np.maximum(loss_mask, heatmap > 0.1), corners, weights
 
 
 def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,14 +79,14 @@ def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
         return sides[:, 0] * sides[:, 1]
 
     (low, high), (other_low, other_high) = first.split(2, 1), second.split(2, 1)
-    both = area(low.maximum(other_low), high.minimum(other_high))
-    either = area(low, high) + area(other_low, other_high) - both + 1e-6
+    intersection = area(low.maximum(other_low), high.minimum(other_high))
+    union = area(low, high) + area(other_low, other_high) - intersection + 1e-6
     hull = area(low.minimum(other_low), high.maximum(other_high)) + 1e-6
-    return both / either, both / either - (hull - either) / hull
+    return intersection / union, intersection / union - (hull - union) / hull
 
 
 class CentreNet(Network):
-    """`zoom` scales the input, so that objects are of a size that the backbone knows."""
+    """Predicts a centre heatmap and a box per cell. `zoom` scales objects to suit the backbone."""
 
     pretrained_rate = 0.3
 
@@ -100,9 +102,9 @@ class CentreNet(Network):
         out = nn.Conv2d(WIDTH, classes + 4, 1)
         nn.init.normal_(out.weight, std=0.01)
         out.bias = nn.Parameter(torch.tensor([-3.0] * classes + [0.0] * 4))
-        first = _layer(self.backbone.feature_info.channels()[0], 1)
+        first = _conv_norm(self.backbone.feature_info.channels()[0], 1)
         self.head = nn.Sequential(
-            *first, *_layer(WIDTH, 3), nn.ReLU(), *_layer(WIDTH, 3), nn.ReLU(), out
+            *first, *_conv_norm(WIDTH, 3), nn.ReLU(), *_conv_norm(WIDTH, 3), nn.ReLU(), out
         )
 
     def pretrained_part(self) -> nn.Module:
@@ -113,7 +115,7 @@ class CentreNet(Network):
         self.head[-1] = with_outputs(out, [*sources, *range(out.out_channels)[-4:]])
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (B, C, h, w), and the box (B, 4, h, w) that each cell sees."""
+        """Return class logits (B, C, h, w) and each cell's box corners (B, 4, h, w)."""
         grid = [side // self.stride for side in images.shape[2:]]
         sides, images = [side * STRIDE for side in grid], (images - self.mean) / self.std
         images = functional.interpolate(images, sides, mode="bilinear", antialias=self.zoom < 1)
@@ -129,42 +131,46 @@ class CentreNet(Network):
         return out[:, :-4], torch.cat([centres - halves, centres + halves], 1)
 
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
+        """Quality focal loss on the heatmap, plus GIoU loss on the boxes."""
         logits, boxes = self(images)
-        made = [_targets(frame.boxes, logits.shape[1:], self.stride) for frame in frames]
-        heat, counts, corners, weights = map(self.tensor, zip(*made, strict=True))
-        overlap, generalised = _overlaps(boxes, corners)
-        # A cell is to be as sure as its box is good, so that the best box of an object wins.
-        wanted = heat * overlap.detach()[:, None]
-        emphasis = counts * (logits.sigmoid() - wanted).abs()
-        surprise = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
-        finding = (surprise * emphasis).sum() / heat.sum().clamp_min(len(frames))
-        return finding + BOX_WEIGHT * ((1 - generalised) * weights).sum() / weights.sum().clamp_min(
-            1
+        targets = [_targets(frame.boxes, logits.shape[1:], self.stride) for frame in frames]
+        heatmap, loss_mask, corners, weights = map(self.tensor, zip(*targets, strict=True))
+        iou, giou = _overlaps(boxes, corners)
+        # Confidence is trained towards the box's IoU, so that NMS keeps an object's best box.
+        quality = heatmap * iou.detach()[:, None]
+        focal = loss_mask * (logits.sigmoid() - quality).abs()
+        cross_entropy = functional.binary_cross_entropy_with_logits(
+            logits, quality, reduction="none"
         )
+        class_loss = (cross_entropy * focal).sum() / heatmap.sum().clamp_min(len(frames))
+        box_loss = BOX_LOSS_WEIGHT * ((1 - giou) * weights).sum() / weights.sum().clamp_min(1)
+        return class_loss + box_loss
 
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
-        """The mean of the picture's answer and its mirror image's."""
+        """Detect objects, with horizontal-flip test-time augmentation, NMS and box voting."""
         images = self.images([picture], 2 * self.stride)
-        # Apart, as on a CPU the two together outgrow the blocks that the allocator keeps.
+        # Two passes: on a CPU, a batch of both outgrows the blocks that the allocator reuses.
         with self.autocast():
             logits, corners = map(torch.cat, zip(self(images), self(images.flip(3)), strict=True))
         mirrored = corners[1].flip(2)[[2, 1, 0, 3]]
         mirrored[::2] = images.shape[3] - mirrored[::2]
         scores = ((logits[0] + logits[1].flip(2)) / 2).flatten().sigmoid().cpu()
         corners = ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
-        # The limits spare time and drop only faint boxes, however crowded the picture is.
-        faint, confident = (int((scores >= least).sum()) for least in (FAINTEST, CONFIDENT))
-        scores, places = scores.topk(min(faint, max(MOST_CANDIDATES, confident)))
-        classes, corners = places // len(corners), corners[places % len(corners)]
-        kept = batched_nms(corners, scores, classes, SAME_OBJECT)
-        kept = kept[: max(MOST_BOXES, int((scores[kept] >= CONFIDENT).sum()))]
+        # The limits save time, but never drop a confident box, however crowded the image is.
+        candidates, confident = (
+            int((scores >= threshold).sum()) for threshold in (MIN_SCORE, CONFIDENT)
+        )
+        scores, indices = scores.topk(min(candidates, max(MAX_CANDIDATES, confident)))
+        classes, corners = indices // len(corners), corners[indices % len(corners)]
+        kept = batched_nms(corners, scores, classes, NMS_IOU)
+        kept = kept[: max(MAX_BOXES, int((scores[kept] >= CONFIDENT).sum()))]
 
-        def voted(some: Tensor) -> Tensor:
-            """Every cell that sees the same object has a say in its box."""
-            alike = box_iou(corners[some], corners) > VOTES_FROM
-            votes = (alike & (classes[some, None] == classes)) * scores.square()
+        def vote(chunk: Tensor) -> Tensor:
+            """Average each box with the candidates that overlap it, weighted by squared score."""
+            overlapping = box_iou(corners[chunk], corners) > VOTING_IOU
+            votes = (overlapping & (classes[chunk, None] == classes)) * scores.square()
             return votes @ corners / votes.sum(1, keepdim=True).clamp_min(1e-9)
 
-        boxes = torch.cat([voted(some) for some in kept.split(MOST_BOXES)])
+        boxes = torch.cat([vote(chunk) for chunk in kept.split(MAX_BOXES)])
         return Boxes.of(boxes.numpy(), classes[kept].numpy(), scores[kept].numpy())

@@ -17,12 +17,12 @@ from gapkit.runs.devices import fastest_precision, memory_format
 class Network(nn.Module):
     """A model that the loop can train. It takes (B, 3, H, W) from 0 to 1."""
 
-    settings: dict[str, Any]  # what rebuilds it
+    settings: dict[str, Any]  # enough to rebuild it
     mean: Tensor
     std: Tensor
-    keeps_statistics = False  # whether the pretrained part's batch statistics stay as they came
-    is_continued = False  # from a gapkit model, all of whose batch statistics stay
-    pretrained_rate = 1.0  # of the learning rate
+    freeze_backbone_norms = False  # keep the pretrained part's batch norm statistics
+    freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
+    pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
 
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
         raise NotImplementedError
@@ -31,8 +31,8 @@ class Network(nn.Module):
         return nn.Identity()
 
     def start_training(self) -> None:
-        self.train().pretrained_part().train(not self.keeps_statistics)
-        for layer in self.modules() if self.is_continued else []:
+        self.train().pretrained_part().train(not self.freeze_backbone_norms)
+        for layer in self.modules() if self.freeze_all_norms else []:
             if isinstance(layer, nn.BatchNorm2d):
                 layer.eval()
 
@@ -53,7 +53,7 @@ class Network(nn.Module):
         return torch.from_numpy(np.stack(arrays)).to(self.device)
 
     def images(self, pictures: list[np.ndarray], multiple: int = 1) -> Tensor:
-        """A batch, filled out with black to a multiple of pixels."""
+        """Stack pictures into a batch, with each side zero-padded to a multiple of `multiple`."""
         rows, columns = (-side % multiple for side in pictures[0].shape[:2])
         if rows or columns:
             pictures = [np.pad(picture, ((0, rows), (0, columns), (0, 0))) for picture in pictures]
@@ -74,7 +74,7 @@ class Network(nn.Module):
 
 @torch.no_grad()
 def with_outputs(layer: nn.Conv2d, sources: Sequence[int | None]) -> nn.Conv2d:
-    """An output layer whose channels are the `sources` of `layer`. None starts a new class."""
+    """Return an output layer with the channels `sources` of `layer`. None adds an untrained one."""
     shape: Any = layer.kernel_size, layer.stride, layer.padding
     new = nn.Conv2d(layer.in_channels, len(sources), *shape)
     assert new.bias is not None and layer.bias is not None
@@ -87,7 +87,7 @@ def with_outputs(layer: nn.Conv2d, sources: Sequence[int | None]) -> nn.Conv2d:
 
 
 def check_any_size(name: str, create: Callable[[], Network]) -> None:
-    """Refuses a backbone that cannot take crops and whole images of different sizes."""
+    """Refuse a backbone with a fixed input size, as crops and whole images differ in size."""
     try:
         with torch.no_grad(), torch.random.fork_rng([]):
             network = create().eval()

@@ -13,7 +13,7 @@ from gapkit.annotations.frame import Frame
 from gapkit.models.networks.network import Network, with_outputs
 
 SIDE_MULTIPLE = 32
-QUICK_ZOOM = 1.6  # An FPN answers at a quarter of its input's size, too coarse for thin leaves.
+QUICK_ZOOM = 1.6  # An FPN predicts at a quarter resolution, too coarse for thin leaves.
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -21,18 +21,19 @@ def dice_loss(logits: Tensor, classes: Tensor, epsilon: float = 1e-7) -> Tensor:
     """Equation 1 of arXiv 2509.19208. Unlike smp's, it squares the terms of its denominator."""
     predicted = logits.softmax(1) * (classes != IGNORE_INDEX)[:, None]
     true = classes[:, None] == torch.arange(logits.shape[1], device=logits.device)[:, None, None]
-    both, either = ((part).sum((0, 2, 3)) for part in (predicted * true, predicted.square() + true))
-    return 1 - ((2 * both + epsilon) / (either + epsilon)).mean()
+    intersection = (predicted * true).sum((0, 2, 3))
+    total = (predicted.square() + true).sum((0, 2, 3))
+    return 1 - ((2 * intersection + epsilon) / (total + epsilon)).mean()
 
 
 class Segmenter(Network):
     pretrained_rate = 0.3
 
     def __init__(self, model: Any, settings: dict[str, Any], quick: bool = False) -> None:
-        """`quick` helps a short training with cross-entropy, fixed batch statistics, mirroring."""
+        """For short training, `quick` adds cross-entropy, frozen norms, upscaling and flip TTA."""
         super().__init__()
         self.model, self.settings = model, settings
-        self.quick = self.keeps_statistics = quick
+        self.quick = self.freeze_backbone_norms = quick
         config = getattr(getattr(model.encoder, "model", None), "pretrained_cfg", IMAGENET)
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(config[key]).view(3, 1, 1))
@@ -56,10 +57,10 @@ class Segmenter(Network):
         logits, classes = self(images), self.tensor([frame.mask for frame in frames]).long()
         loss = dice_loss(logits, classes)
         if self.quick:
-            surprise = functional.cross_entropy(
+            cross_entropy = functional.cross_entropy(
                 logits, classes, ignore_index=IGNORE_INDEX, reduction="none"
             )
-            loss = loss + surprise.mean()
+            loss = loss + cross_entropy.mean()
         return loss
 
     @torch.inference_mode()

@@ -18,14 +18,16 @@ from gapkit.models.networks.segmenter import Segmenter
 
 ARCHITECTURES = dict(smp.MODEL_ARCHITECTURES_MAPPING) | {"unet++": smp.UnetPlusPlus}
 LAYERS = torch.nn.Module, FeatureInfo
-LAYER_HOMES = ("segmentation_models_pytorch.", "timm.", "torch.nn.", "torchvision.models.")
+LAYER_MODULES = ("segmentation_models_pytorch.", "timm.", "torch.nn.", "torchvision.models.")
 
 
-def _unpickled(path: Path) -> Any:
-    """Tensors, and the layers of the libraries that smp is built on."""
+def _unpickle(path: Path) -> Any:
+    """Load a pickle that holds only tensors, and layers of smp and the libraries it is built on."""
     named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    found = [pkgutil.resolve_name(name) for name in named if name.startswith(LAYER_HOMES)]
-    layers: list = [one for one in found if isinstance(one, type) and issubclass(one, LAYERS)]
+    resolved = [pkgutil.resolve_name(name) for name in named if name.startswith(LAYER_MODULES)]
+    layers: list = [
+        value for value in resolved if isinstance(value, type) and issubclass(value, LAYERS)
+    ]
     if len(layers) < len(named):
         advice = "save the model with save_pretrained(), or only its state_dict()"
         raise BadFile(path, f"loading it could run code; {advice}")
@@ -33,25 +35,27 @@ def _unpickled(path: Path) -> Any:
         return torch.load(path, "cpu", weights_only=True)
 
 
-def _built(config: dict[str, Any], weights: dict[str, torch.Tensor]) -> Any:
+def _build(config: dict[str, Any], weights: dict[str, torch.Tensor]) -> Any:
     if (name := str(config.pop("_model_class")).lower()) not in ARCHITECTURES:
         raise unknown("architecture", name, ARCHITECTURES)
     if config.get("encoder_name", "").startswith("tu-"):
         check_known(config["encoder_name"][3:])
-    # Training wrappers put their own name before each key.
+    # Training wrappers put a prefix before each key.
     head = next(key for key in weights if key.endswith("segmentation_head.0.weight"))
     prefix = head.removesuffix("segmentation_head.0.weight")
-    settled = {"encoder_weights": None, "classes": len(weights[head]), "activation": None}
-    own = {key: value for key, value in config.items() if key.startswith(("encoder_", "decoder_"))}
-    own |= {key: config[key] for key in ("upsampling", "aux_params") if key in config}
-    model = ARCHITECTURES[name](**own | settled)
+    overrides = {"encoder_weights": None, "classes": len(weights[head]), "activation": None}
+    options = {
+        key: value for key, value in config.items() if key.startswith(("encoder_", "decoder_"))
+    }
+    options |= {key: config[key] for key in ("upsampling", "aux_params") if key in config}
+    model = ARCHITECTURES[name](**options | overrides)
     kept = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
     model.load_state_dict(kept)
     return model
 
 
 def _model(path: Path, architecture: str | None) -> Any:
-    saved: Any = _unpickled(path) if zipfile.is_zipfile(path) else load_file(path)
+    saved: Any = _unpickle(path) if zipfile.is_zipfile(path) else load_file(path)
     if isinstance(saved, smp.base.SegmentationModel):
         saved.segmentation_head[-1] = torch.nn.Identity()
         return saved.float()
@@ -59,12 +63,11 @@ def _model(path: Path, architecture: str | None) -> Any:
         saved = saved.get(key, saved)
     if architecture:
         decoder, _, encoder = architecture.partition(":")
-        return _built({"_model_class": decoder, "encoder_name": encoder or "resnet34"}, saved)
+        return _build({"_model_class": decoder, "encoder_name": encoder or "resnet34"}, saved)
     if not (config := path.with_name("config.json")).exists():
-        raise BadFile(
-            path, "it holds weights alone; name the network, as in --evaluator unet:resnet34"
-        )
-    return _built(read_json(config), saved)
+        advice = "name the network, as in --evaluator unet:resnet34"
+        raise BadFile(path, f"it holds only weights; {advice}")
+    return _build(read_json(config), saved)
 
 
 class UsersSegmenter:
@@ -77,5 +80,5 @@ class UsersSegmenter:
 
     def predict(self, picture: np.ndarray) -> np.ndarray:
         scores = self.network.predict(picture)
-        # A model of one class gives the logit of that class.
+        # A binary model outputs a single logit, for the foreground.
         return np.concatenate([np.zeros_like(scores), scores]) if len(scores) == 1 else scores

@@ -27,21 +27,22 @@ from gapkit.runs.cache import folder as cache_folder
 from gapkit.tasks.detection import BOXES
 from gapkit.tasks.segmentation import MASKS
 
-FAINTEST, SAME_OBJECT, MOST_BOXES = 0.005, 0.7, 1000
+MIN_SCORE, NMS_IOU, MAX_BOXES = 0.005, 0.7, 1000
 PADDING_GREY = 114 / 255
-OLDEST_SAFE = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested
+MIN_VERSION = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested
 
 
 @cache
 def _check_ultralytics() -> None:
-    """Its version is read from its source, as importing an old one already goes online."""
+    """Require a safe version. It is read from the source, as importing an old one goes online."""
     if not ((spec := find_spec("ultralytics")) and spec.origin):
         raise GapkitError('YOLO needs an extra: pip install ".[yolo]" in gapkit\'s folder')
-    found = re.search(r"""__version__ = ["'](\d+(\.\d+)*)""", read_text(Path(spec.origin)))
-    if not found or Version(found[1]) < Version(OLDEST_SAFE):
+    version = re.search(r"""__version__ = ["'](\d+(\.\d+)*)""", read_text(Path(spec.origin)))
+    if not version or Version(version[1]) < Version(MIN_VERSION):
+        installed = version[1] if version else "as installed"
         raise GapkitError(
-            f"ultralytics {found[1] if found else 'as installed'} may run code from a checkpoint "
-            f"and go online; upgrade it to {OLDEST_SAFE} or later"
+            f"ultralytics {installed} may run code from a checkpoint "
+            f"and go online; upgrade it to {MIN_VERSION} or later"
         )
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="0", YOLO_VERBOSE="0")
     os.environ.update(ULTRALYTICS_SAFE_LOAD="1", YOLO_CONFIG_DIR=str(cache_folder() / "yolo"))
@@ -54,13 +55,13 @@ def _check_ultralytics() -> None:
 
 
 def _ultralytics(module: str) -> Any:
-    """Offline, which also stops its telemetry, and with no code run from a weights file."""
+    """Import a module of ultralytics, offline (so without telemetry) and with safe loading."""
     _check_ultralytics()
     return import_module(f"ultralytics.{module}")
 
 
 def _weights_file(source: str) -> Path:
-    """A file of the user's, or a published model, which is fetched once."""
+    """Return the user's file, or download a published model once."""
     if (path := Path(source).expanduser()).is_file():
         return path
     downloads, name = _ultralytics("utils.downloads"), f"{source.removesuffix('.pt')}.pt"
@@ -69,7 +70,7 @@ def _weights_file(source: str) -> Path:
     try:
         return Path(downloads.attempt_download_asset(cache_folder() / "yolo" / name)).resolve(True)
     except OSError as error:
-        advice = f"give its file, or train {Path(name).stem}.yaml from nothing"
+        advice = f"give its file, or train {Path(name).stem}.yaml from scratch"
         raise GapkitError(f"cannot fetch the weights {name}; {advice}") from error
 
 
@@ -83,7 +84,7 @@ def _read(path: Path) -> Any:
 
 
 def ignored_pixels(frame: Frame) -> np.ndarray:
-    """(H, W) bool: in a box to ignore, such as a cut object's, and in no other."""
+    """Return an (H, W) mask of the pixels in an ignored box, such as a cut one, and in no other."""
     boxes, shape = frame.boxes, frame.pixels.shape
     return boxes[boxes.scores == 0].fill(shape) & ~boxes[boxes.scores > 0].fill(shape)
 
@@ -94,9 +95,10 @@ class Yolo(Network):
         self.model, self.settings = model, {"yaml": model.yaml}
         self.side_multiple = int(model.stride.max())
         model.args = _ultralytics("cfg").get_cfg()
-        # An untouched model answers in its own classes, of which some may be ours.
-        ours = {name_key(name): index for index, name in enumerate(classes)}
-        self.own = np.array([ours.get(name_key(name), -1) for name in model.names.values()])
+        # A model as published predicts its original classes. Map them by name; -1 drops one.
+        indices = {name_key(name): index for index, name in enumerate(classes)}
+        keys = map(name_key, model.names.values())
+        self.class_map = np.array([indices.get(key, -1) for key in keys])
 
     @classmethod
     def of(cls, yaml: dict | str, classes: list[str]) -> "Yolo":
@@ -113,13 +115,13 @@ class Yolo(Network):
         return cls(model, classes)
 
     @classmethod
-    def start_from(cls, source: str, classes: list[str], untouched: bool) -> "Yolo":
+    def start_from(cls, source: str, classes: list[str], as_published: bool) -> "Yolo":
         if "://" in source:
-            raise GapkitError(f"{source}: give a file or a model's name, not an address")
+            raise GapkitError(f"{source}: give a file or a model's name, not a URL")
         if source.endswith((".yaml", ".yml")):
             return cls.of(source, classes)
         pretrained = _read(_weights_file(source))
-        if untouched:
+        if as_published:
             return cls(pretrained, classes)
         network = cls.of(pretrained.yaml, classes)
         network.model.load(pretrained, verbose=False)
@@ -141,10 +143,10 @@ class Yolo(Network):
         head, count = self.model.model[-1], len(sources)
         head.no += count - head.nc
         head.nc = self.model.yaml["nc"] = count
-        self.model.names, self.own = {n: str(n) for n in range(count)}, np.arange(count)
+        self.model.names, self.class_map = {n: str(n) for n in range(count)}, np.arange(count)
 
     def restored(self, arrays: dict[str, np.ndarray], device: str) -> Self:
-        """The class branches are as wide as in the checkpoint that the model started from."""
+        """Load saved weights, whose class branches are as wide as in the pretrained checkpoint."""
         last = f"model.model.{len(self.model.model) - 1}.cv3.0.2.weight"
         if (width := arrays[last].shape[1]) != self._class_branches()[0][-1].in_channels:
             donor = self.of(self.model.yaml, list(map(str, range(width))))
@@ -154,7 +156,7 @@ class Yolo(Network):
     def to_device(self, device: str) -> Self:
         for layer in self.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 0.1  # Its own 0.03 lags behind in a short training.
+                layer.momentum = 0.1  # The default, 0.03, lags behind in a short training run.
         return super().to_device(device)
 
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
@@ -166,10 +168,10 @@ class Yolo(Network):
                 np.column_stack([[index] * len(boxes), boxes.classes, centres, boxes.sides])
             )
         table = torch.from_numpy(np.concatenate(rows)).to(images)
-        # Its loss has no way to ignore a region, so those are painted grey, as its padding is.
-        hidden = self.tensor([ignored_pixels(frame) for frame in frames])[:, None]
+        # YOLO's loss cannot ignore a region, so such regions are painted grey, like its padding.
+        ignored = self.tensor([ignored_pixels(frame) for frame in frames])[:, None]
         batch = {
-            "img": images.masked_fill(hidden, PADDING_GREY),
+            "img": images.masked_fill(ignored, PADDING_GREY),
             "batch_idx": table[:, 0],
             "cls": table[:, 1:2],
             "bboxes": table[:, 2:],
@@ -179,10 +181,10 @@ class Yolo(Network):
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
         raw = self.model(self.images([picture], self.side_multiple))
-        options = {"max_det": MOST_BOXES, "max_time_img": 60, "end2end": self.model.end2end}
+        options = {"max_det": MAX_BOXES, "max_time_img": 60, "end2end": self.model.end2end}
         suppress = _ultralytics("utils.nms").non_max_suppression
-        rows = suppress(raw, FAINTEST, SAME_OBJECT, nc=len(self.own), **options)[0].cpu().numpy()
-        boxes = Boxes.of(rows[:, :4], self.own[rows[:, 5].astype(int)], rows[:, 4])
+        rows = suppress(raw, MIN_SCORE, NMS_IOU, nc=len(self.class_map), **options)[0].cpu().numpy()
+        boxes = Boxes.of(rows[:, :4], self.class_map[rows[:, 5].astype(int)], rows[:, 4])
         return boxes[boxes.classes >= 0]
 
 
@@ -199,22 +201,22 @@ class UsersYolo:
         self.task = MASKS if self.model.task == "segment" else BOXES
         self.classes = ["background"] * (self.task == MASKS) + list(self.model.names.values())
         self.size = size or int(np.max(network.args["imgsz"]))
-        faintest = confidence if self.task == MASKS else min(confidence, FAINTEST)
+        min_score = confidence if self.task == MASKS else min(confidence, MIN_SCORE)
         self.options = {
             "device": device,
             "imgsz": self.size,
-            "conf": faintest,
+            "conf": min_score,
             "retina_masks": True,
         }
 
     def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
-        [found] = self.model.predict(
+        [result] = self.model.predict(
             np.ascontiguousarray(picture[..., ::-1]), verbose=False, **self.options
         )
-        boxes = found.boxes.cpu().numpy()
+        boxes = result.boxes.cpu().numpy()
         if self.task == BOXES:
             return Boxes.of(boxes.xyxy, boxes.cls, boxes.conf)
         canvas = np.zeros(picture.shape[:2], np.uint8)
         for index in np.argsort(boxes.conf):
-            canvas[found.masks.data[index].cpu().numpy() > 0] = boxes.cls[index] + 1
+            canvas[result.masks.data[index].cpu().numpy() > 0] = boxes.cls[index] + 1
         return canvas
