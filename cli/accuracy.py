@@ -16,11 +16,11 @@ from .options import (
     Json,
     KeepTogether,
     Metadata,
-    Placement,
     Ray,
     Run,
     Seed,
     Size,
+    Tile,
     Weights,
     only_given,
 )
@@ -34,23 +34,23 @@ def _many(metavar: str, text: str) -> Any:
 
 Many = list[str] | None
 Tests = Annotated[Many, _many("DIR", "A folder of test images for each domain.")]
-Validation = Annotated[Many, _many("DIR", "Choose the checkpoint on these; else the last.")]
-Task = Annotated[str | None, Option(help="boxes or masks. Left out: what the labels are.")]
+Validation = Annotated[Many, _many("DIR", "Pick the best checkpoint on these. Default: the last.")]
+Task = Annotated[str | None, Option(help="boxes or masks. Default: as the labels are.")]
 Classes = Annotated[Many, _many("NAME[=OTHER,..]", "Keep, rename or merge classes.")]
 Pretrained = Annotated[str | None, Option(metavar="FILE", help="Local weights to start from.")]
-Steps = Annotated[int | None, Option(help="Training steps. Left out: the evaluator's own.")]
+Steps = Annotated[int | None, Option(help="Training steps. Default: the evaluator's.")]
 BatchSize = Annotated[int | None, Option("--batch-size", "--batch", help="Crops in each step.")]
-Rate = Annotated[float | None, Option("--learning-rate", "--lr", help="At its peak.")]
+Rate = Annotated[float | None, Option("--learning-rate", "--lr", help="The peak learning rate.")]
 
 
 def evaluate(
     folders: Folders = None,
     shots: Annotated[
-        Many, _many("K", "Real images to train on: numbers, 0 or all (1 5 10).")
+        Many, _many("K", "Real images to train on: numbers, 0 or all. Default: 1 5 10.")
     ] = None,
-    episodes: Annotated[int, Option(help="Draws of the shots.")] = 10,
+    episodes: Annotated[int, Option(help="Repeats, each with a new draw of the shots.")] = 10,
     draw: Annotated[str, Option(help="random, or the shots that `select` picks.")] = "random",
-    recipe: Annotated[Many, _many("FILE", "Left out: the last search's, or a new search.")] = None,
+    recipe: Annotated[Many, _many("FILE", "Default: the last search's, or a new search.")] = None,
     test: Tests = None,
     validation: Validation = None,
     folds: Annotated[int | None, Option(help="Cross-validate in this many folds.")] = None,
@@ -58,19 +58,22 @@ def evaluate(
         Many,
         _many(
             "ARM",
-            "real, synthetic, recipe (these three), pseudo-labels, hand-set, all-real, pretrained.",
+            "real, synthetic, recipe, pseudo-labels, hand-set, all-real or pretrained. "
+            "Default: the first three.",
         ),
     ] = None,
     hand_set: Annotated[
-        str | None, Option(metavar="FILE", help="A recipe of your own, as an arm.")
+        str | None, Option(metavar="FILE", help="A hand-written recipe, as an extra arm.")
     ] = None,
     evaluator: Annotated[Many, _many("NAME", f"{EVALUATORS}.")] = None,
     formats: Annotated[Many, _many("FORMAT", "jpg, exr or both.")] = None,
-    renders: Annotated[Many, _many("N", "Numbers of renders to train on (all).")] = None,
-    mixing: Annotated[Many, _many("HOW", "balanced (the default), direct or fine-tune.")] = None,
+    renders: Annotated[Many, _many("N", "Numbers of renders to train on. Default: all.")] = None,
+    mixing: Annotated[
+        Many, _many("HOW", "balanced, direct or fine-tune. Default: balanced.")
+    ] = None,
     metadata: Metadata = None,
     unseen: Annotated[
-        Many, _many("COLUMN[=VALUE,..]", "Test on these apart; never train on them.")
+        Many, _many("COLUMN[=VALUE,..]", "Metadata values to test separately, and never train on.")
     ] = None,
     keep_together: KeepTogether = None,
     task: Task = None,
@@ -80,7 +83,7 @@ def evaluate(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
-    tile: Placement = False,
+    tile: Tile = False,
     seed: Seed = 0,
     out: Run = None,
     backbone: Backbone = None,
@@ -106,7 +109,7 @@ def evaluate(
             metadata=metadata,
             keep_together=keep_together,
         )
-        last = None if recipe else inputs.last_recipe(given, tile, progress)
+        last_recipe = None if recipe else inputs.last_recipe(given, tile, progress)
         run = partial(
             gapkit.evaluate,
             given.synthetic,
@@ -117,7 +120,7 @@ def evaluate(
             test=given.test,
             metadata=given.metadata,
             keep_together=given.keep_together,
-            size=size if recipe or last or hand_set or folders else given.size,
+            size=size if recipe or last_recipe or hand_set or folders else given.size,
             seed=seed,
             backbone=given.backbone,
             weights=given.weights,
@@ -129,14 +132,14 @@ def evaluate(
             **only_given(pretrained=pretrained, batch_size=batch_size, learning_rate=learning_rate),
         )
         try:
-            result = run(recipe=recipe or last)
+            result = run(recipe=recipe or last_recipe)
         except SearchedOn:
-            if not last or given.test:
+            if not last_recipe or given.test:
                 raise
-            searched = gapkit.Recipe.load(last)
+            searched = gapkit.Recipe.load(last_recipe)
             progress.say("That search saw some of these test images, so its recipe is not used")
             result = run(recipe=None, size=searched.size, tile=searched.tile)
-        if not last:
+        if not last_recipe:
             kept = given.metadata if given.keep_together else None
             inputs.remember(replace(given, metadata=kept, recipe=None), progress)
     (console.show_json if as_json else scores.show_evaluation)(result)
@@ -151,7 +154,7 @@ def evaluate(
 def train(
     folders: Folders = None,
     recipe: Annotated[
-        str | None, Option(metavar="FILE", help="Left out: the last search's.")
+        str | None, Option(metavar="FILE", help="Default: the last search's.")
     ] = None,
     test: Tests = None,
     validation: Validation = None,
@@ -159,7 +162,7 @@ def train(
     mixing: Annotated[str, Option(help="balanced, direct or fine-tune.")] = "balanced",
     pseudo_labels: Annotated[
         bool,
-        Option("--pseudo-labels", help="Train twice, the second time on unlabelled images too."),
+        Option("--pseudo-labels", help="Self-train on the unlabelled real images too."),
     ] = False,
     task: Task = None,
     classes: Classes = None,
@@ -168,7 +171,7 @@ def train(
     batch_size: BatchSize = None,
     learning_rate: Rate = None,
     size: Size = None,
-    tile: Placement = False,
+    tile: Tile = False,
     seed: Seed = 0,
     out: Run = None,
     device: Device = "auto",
@@ -203,10 +206,10 @@ def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="From train, ultralytics or smp.")],
     images: Annotated[str, Argument(metavar="IMAGES", help="A folder, or one image.")],
     out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
-    confidence: Annotated[float, Option(help="The least that a box in labels/ has.")] = 0.25,
+    confidence: Annotated[float, Option(help="The minimum confidence of a box in labels/.")] = 0.25,
     size: Annotated[int | None, Option(help="The long side that the model sees.")] = None,
     tile: Annotated[
-        bool | None, Option(help="Use tiles at native resolution. Left out: as it was trained.")
+        bool | None, Option(help="Use tiles at native resolution. Default: as it was trained.")
     ] = None,
     evaluator: Annotated[
         str | None, Option(metavar="NAME", help="For bare smp weights, such as unet:resnet34.")
@@ -229,10 +232,10 @@ def predict(
 
 def compare(
     table: Annotated[str, Argument(metavar="CSV", help="augmentation, format, mean and std.")],
-    episodes: Annotated[int, Option(help="Episodes behind each mean, unless a column says.")] = 10,
+    episodes: Annotated[int, Option(help="Episodes behind each mean, if no column has it.")] = 10,
     as_json: Json = False,
 ) -> None:
-    """Test published means and spreads: augmentation by format."""
+    """Run ANOVA and Welch's tests on published means and standard deviations."""
     from . import console, scores
 
     result = gapkit.compare(table, episodes=episodes)

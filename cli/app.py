@@ -46,7 +46,7 @@ def program(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # Importing torch makes a million objects, and the collector need not keep searching them.
+    # Importing torch makes a million objects, which the garbage collector need not keep scanning.
     gc.set_threshold(100_000)
     try:
         app(prog_name="gapkit")

@@ -21,16 +21,16 @@ from .options import (
     Json,
     KeepTogether,
     Metadata,
-    Placement,
     Ray,
     Run,
     Seed,
     Size,
+    Tile,
     Weights,
     only_given,
 )
 
-TOO_WIDE = 3  # 1 is for bad input, and 2 for a bad command line
+EXIT_GAP_TOO_LARGE = 3  # 1 is for bad input, and 2 for a bad command line
 
 
 def measure(
@@ -47,11 +47,14 @@ def measure(
         Option(metavar="DIR...", help="More folders of renders, to rank beside SYNTH."),
     ] = None,
     max_gap: Annotated[
-        float | None, Option(help=f"Exit with status {TOO_WIDE} if SYNTH's gap is larger.")
+        float | None,
+        Option(help=f"Exit with status {EXIT_GAP_TOO_LARGE} if SYNTH's gap is larger."),
     ] = None,
     size: Size = None,
-    tile: Placement = False,
-    limit: Annotated[int | None, Option(help="Images a folder (512); 0 for all.")] = None,
+    tile: Tile = False,
+    limit: Annotated[
+        int | None, Option(help="Images per folder, or 0 for all. Default: 512.")
+    ] = None,
     seed: Seed = 0,
     backbone: Backbone = None,
     weights: Weights = None,
@@ -80,26 +83,25 @@ def measure(
             progress=progress,
             **only_given(limit=limit),
         )
-        every = {folder: run(folder, *given.real) for folder in [given.synthetic, *(rank or [])]}
-        result, ranked = (
-            every[given.synthetic],
-            dict(sorted(every.items(), key=lambda one: one[1].gap)),
-        )
+        render_folders = [given.synthetic, *(rank or [])]
+        measurements = {folder: run(folder, *given.real) for folder in render_folders}
+        result = measurements[given.synthetic]
+        ranked = dict(sorted(measurements.items(), key=lambda item: item[1].gap))
         inputs.remember(inputs.with_last_split(replace(given, size=result.size)), progress)
     if as_json:
         rows = [
-            {"synthetic": name, "gap": one.gap, "interval": one.interval}
-            for name, one in ranked.items()
+            {"synthetic": name, "gap": measurement.gap, "interval": measurement.interval}
+            for name, measurement in ranked.items()
         ]
         console.show_json(result, **({"ranking": rows} if rank else {}))
     else:
         console.show_measurement(result)
         if rank:
             console.show_ranking(ranked)
-    console.leave_report(result, [*every, *given.real])
+    console.leave_report(result, [*measurements, *given.real])
     if max_gap is not None and result.gap > max_gap:
         typer.echo(f"gapkit: the gap, {result.gap:.3f}, is over --max-gap {max_gap:g}", err=True)
-        raise typer.Exit(TOO_WIDE)
+        raise typer.Exit(EXIT_GAP_TOO_LARGE)
 
 
 def select(
@@ -123,10 +125,10 @@ def select(
 
 def report(
     run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="Left out: the latest.", show_default=False)
+        str | None, Argument(metavar="[RUN]", help="Default: the latest.", show_default=False)
     ] = None,
 ) -> None:
-    """Draw a run's page and figures again."""
+    """Redraw a run's HTML report and figures."""
     typer.echo(gapkit.report(run))
 
 
@@ -134,28 +136,29 @@ def search(
     folders: Folders = None,
     test: Annotated[
         list[str] | None,
-        Option(
-            metavar="DIR...", help="A test folder for each domain. Left out: a fifth is spared."
-        ),
+        Option(metavar="DIR...", help="A test folder for each domain. Default: hold out a fifth."),
     ] = None,
     metadata: Metadata = None,
     keep_together: KeepTogether = None,
     stages: Annotated[
-        list[str] | None, Option(metavar="[NAME...]", help="The families to search; alone, all.")
+        list[str] | None,
+        Option(metavar="[NAME...]", help="Stage families to search. No names means all."),
     ] = None,
-    method: Annotated[str, Option(help="gradient, or the published random search.")] = "gradient",
+    method: Annotated[
+        str, Option(help="gradient, or random for the published search.")
+    ] = "gradient",
     objective: Annotated[
-        str | None, Option(help="accuracy (the default), or gap for a camera alone.")
+        str | None, Option(help="accuracy, or gap to fit only the camera. Default: accuracy.")
     ] = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space.")] = None,
     size: Size = None,
-    tile: Placement = False,
+    tile: Tile = False,
     seed: Seed = 0,
     trials: Annotated[int | None, Option(help="Trials for each family.")] = None,
     rounds: Annotated[int | None, Option(help="Rounds of the gradient fit.")] = None,
     out: Run = None,
     storage: Annotated[
-        str | None, Option(metavar="URL", help="An Optuna database. Left out: the run folder.")
+        str | None, Option(metavar="URL", help="An Optuna database. Default: the run folder.")
     ] = None,
     backbone: Backbone = None,
     weights: Weights = None,
@@ -168,7 +171,7 @@ def search(
 
     names = [name for word in stages or [] for name in word.split(",") if name]
     if not folders and len(paths := [name for name in names if Path(name).is_dir()]) > 1:
-        # `--stages synth real`: the option took the folders for names.
+        # `--stages synth real`: the option consumed the folders as stage names.
         folders, names = paths, [name for name in names if name not in paths]
     with console.working(ray) as progress:
         given = inputs.resolve(
@@ -211,7 +214,7 @@ def apply(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A recipe, or a search's folder.")],
     synthetic: Annotated[str, Argument(metavar="SYNTH", help="The renders.")],
     out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
-    camera: Annotated[str | None, Option(metavar="NAME", help="Use this camera alone.")] = None,
+    camera: Annotated[str | None, Option(metavar="NAME", help="Use only this camera.")] = None,
     copies: Annotated[int, Option(help="Copies of each render.")] = 1,
     file_format: Annotated[str, Option("--format", help="png or jpg.")] = "png",
     seed: Seed = 0,
@@ -219,7 +222,7 @@ def apply(
         str | None,
         Option(metavar="FORMAT", help="yolo, coco, voc or masks. Default: as they came."),
     ] = None,
-    no_labels: Annotated[bool, Option("--no-labels", help="Write the images alone.")] = False,
+    no_labels: Annotated[bool, Option("--no-labels", help="Write only the images.")] = False,
     task: Annotated[str | None, Option(help="With --labels: boxes, or masks for polygons.")] = None,
     device: Device = "auto",
     ray: Ray = None,

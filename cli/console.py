@@ -18,11 +18,11 @@ from gapkit.runs.progress import Progress
 if TYPE_CHECKING:
     from gapkit import Applied, DomainGap, Measurement, SearchResult, Selection
 
-LONGEST_SILENCE_S = 7
+MAX_SILENCE_S = 7
 
 
 class Bars(Progress):
-    """A bar on a terminal. In a log, a line wherever there would be a long silence."""
+    """Progress bars on a terminal. In a log, a heartbeat line after each long silence."""
 
     def __init__(self) -> None:
         self.bar: tqdm | None = None
@@ -47,7 +47,7 @@ class Bars(Progress):
             if (bar := self.bar) is not None and not bar.disable:
                 bar.refresh()
                 self.written = time.monotonic()
-            elif time.monotonic() - self.written > LONGEST_SILENCE_S:
+            elif time.monotonic() - self.written > MAX_SILENCE_S:
                 self.say(f"[{tqdm.format_interval(time.monotonic() - self.started)}] {self.state}")
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class Bars(Progress):
 
 @contextmanager
 def working(ray: str | None = None) -> Iterator[Bars]:
-    """Keeps stdout for the result: some libraries print warnings there."""
+    """Show progress, and redirect stdout to stderr, as some libraries print warnings there."""
     bars, stopped = Bars(), Event()
     Thread(target=bars.keep_alive, args=[stopped], daemon=True).start()
     try:
@@ -70,7 +70,7 @@ def working(ray: str | None = None) -> Iterator[Bars]:
 
 
 def leave_report(result: Any, inputs: Sequence[str] = (), out: str | None = None) -> None:
-    """A result is never lost for want of a place for its page."""
+    """Write the result's report. Failing to is only a warning, as the result still stands."""
     from gapkit.reports.reporting import folder_for, report
 
     try:
@@ -96,13 +96,15 @@ def _headline(result: "Measurement | DomainGap") -> str:
     return f"{result.gap:.2f} (95% interval {_span(result.interval)}; floor {result.floor:.2f})"
 
 
-def _in_words(domain: "DomainGap") -> None:
+def _show_diagnosis(domain: "DomainGap") -> None:
     print(f"  {domain.verdict}")
     for finding in domain.findings:
         print(f"  - {finding}")
     if domain.findings:
         camera, content = (f"{domain.diagnosis[part]:.2f}" for part in ("camera", "content"))
-        print(f"  Of the gap, {camera} is in what a camera sets, and {content} is mostly content.")
+        print(
+            f"  Of the gap, {camera} comes from camera settings, and {content} mostly from content."
+        )
     for advice in domain.diagnosis["advice"]:
         print(f"  - {advice}")
 
@@ -126,7 +128,7 @@ def show_measurement(result: "Measurement") -> None:
         print(f"\nCombined gap {_headline(result)}")
     for folder, domain in result.domains.items():
         print(f"\nGap to {folder}: {_headline(domain)}")
-        _in_words(domain)
+        _show_diagnosis(domain)
 
 
 def show_search(result: "SearchResult") -> None:
@@ -139,8 +141,8 @@ def show_search(result: "SearchResult") -> None:
         rows.append((folder, *gaps, _span(after.interval), floor, str(after.real_images)))
     table(rows)
     for folder, after in result.after.domains.items():
-        print(f"\nWhat is left against {folder}:")
-        _in_words(after)
+        print(f"\nRemaining gap to {folder}:")
+        _show_diagnosis(after)
     print(f"\nRecipe: {result.recipe_path}")
 
 
@@ -150,11 +152,14 @@ def show_applied(result: "Applied") -> None:
 
 
 def show_ranking(ranked: dict[str, "Measurement"]) -> None:
-    print("\nRenders, nearest first")
-    rows = [(name, f"{one.gap:.2f}", _span(one.interval)) for name, one in ranked.items()]
+    print("\nRenders, smallest gap first")
+    rows = [(name, f"{result.gap:.2f}", _span(result.interval)) for name, result in ranked.items()]
     table([("folder", "gap", "95% interval"), *rows])
 
 
 def show_selection(result: "Selection") -> None:
-    print(f"Label these, in this order. Each stands for so many of the {result.candidates} images:")
+    total = result.candidates
+    print(
+        f"Label these, in this order. Beside each is how many of the {total} images it represents:"
+    )
     table([(image["path"], str(image["stands_for"])) for image in result.images])

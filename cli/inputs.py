@@ -1,4 +1,4 @@
-"""A command's folders and settings: those typed, or those that the command before left."""
+"""A command's folders and settings: those given, or else those of the previous command."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -16,17 +16,20 @@ from .options import only_given
 
 
 def _stored() -> dict[Path, Manifest]:
-    found = {}
+    manifests = {}
     for path in (MANIFEST, SINCE_SEARCH):
         with suppress(GapkitError):
-            found[path] = Manifest.load(path)
-    return found
+            manifests[path] = Manifest.load(path)
+    return manifests
 
 
 def resolve(
-    folders: list[str] | None, progress: Progress, *, training: bool = False, **typed: Any
+    folders: list[str] | None, progress: Progress, *, training: bool = False, **options: Any
 ) -> Manifest:
-    """Without `folders`, a training takes the last search's, and other commands the latest."""
+    """Merge the options into a manifest.
+
+    Without `folders`, `train` and `evaluate` use the last search's, and other commands the latest.
+    """
     if folders:
         manifest = Manifest(folders[0], folders[1:], DEFAULT_SIZE, DEFAULT_BACKBONE)
     else:
@@ -35,13 +38,13 @@ def resolve(
         taken = " ".join([manifest.synthetic, *manifest.real])
         taken += f" --test {' '.join(manifest.test)}" if manifest.test else ""
         progress.say(f"Taking {taken} from {path}")
-    if typed.get("backbone"):
+    if options.get("backbone"):
         manifest = replace(manifest, weights=None)
-    return replace(manifest, **only_given(**typed))
+    return replace(manifest, **only_given(**options))
 
 
 def with_last_split(manifest: Manifest) -> Manifest:
-    """Measuring the same folders again forgets neither their split nor their recipe."""
+    """Restore the split and recipe stored for these folders, so that `measure` keeps them."""
     for last in _stored().values():
         if last.has_folders_of(manifest):
             kept = ("test", "recipe", "metadata", "keep_together")
@@ -50,21 +53,24 @@ def with_last_split(manifest: Manifest) -> Manifest:
 
 
 def remember(manifest: Manifest, progress: Progress, *, searched: bool = False) -> None:
-    """Only a search replaces a search's manifest, and a test folder never becomes a real one."""
+    """Save the manifest for the next command.
+
+    Only a search replaces a search's manifest, and a test folder is never saved as a real one.
+    """
     stored = _stored()
-    if not manifest.test and not searched and any(map(manifest.reaches_tests_of, stored.values())):
+    if not manifest.test and not searched and any(map(manifest.overlaps_tests_of, stored.values())):
         return
     after_search = not searched and MANIFEST in stored and stored[MANIFEST].recipe
     try:
         manifest.save(SINCE_SEARCH if after_search else MANIFEST)
         if not after_search:
             SINCE_SEARCH.unlink(missing_ok=True)
-    except (GapkitError, OSError) as error:  # A result is never lost for want of a manifest.
-        progress.say(f"The next command will need its folders named: {error}")
+    except (GapkitError, OSError) as error:  # The result matters more than the manifest.
+        progress.say(f"The next command will need SYNTH and REAL: {error}")
 
 
 def last_recipe(manifest: Manifest, tile: bool, progress: Progress) -> str | None:
-    """That of the last search of these folders, unless tiles are wanted and it saw none."""
+    """Return the last recipe searched on these folders, unless `tile` is set and it is untiled."""
     recipe = with_last_split(manifest).recipe
     if not recipe or (tile and not Recipe.load(recipe).tile):
         return None

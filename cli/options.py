@@ -5,24 +5,24 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-# What the rewritten arguments hold in place of the names after a bare `--stages`.
+# The value that `ManyValues` inserts after a bare `--stages`.
 EVERY_STAGE = "all"
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-Seed = Annotated[int, typer.Option(help="Fixes the result.")]
+Seed = Annotated[int, typer.Option(help="The random seed.")]
 Size = Annotated[
-    int | None, typer.Option(help="The long side in pixels, as the model will see it (416).")
+    int | None, typer.Option(help="The model's input size: the long side in pixels. Default: 416.")
 ]
-Placement = Annotated[
-    bool, typer.Option("--tile", help="Use tiles of --size at native resolution.")
+Tile = Annotated[bool, typer.Option("--tile", help="Use tiles of --size at native resolution.")]
+Backbone = Annotated[
+    str | None, typer.Option(help="The timm model that embeds images. Default: DINOv2-S.")
 ]
-Backbone = Annotated[str | None, typer.Option(help="Any timm model (DINOv2-S).")]
 Weights = Annotated[
     str | None, typer.Option(metavar="FILE", help="Local weights for the backbone.")
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1 or mps.")]
 Ray = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster.")
+    str | None, typer.Option(metavar="ADDRESS", help="Distribute the work over this Ray cluster.")
 ]
 Run = Annotated[str | None, typer.Option(metavar="RUN", help="The run folder.")]
 Metadata = Annotated[
@@ -30,20 +30,20 @@ Metadata = Annotated[
 ]
 KeepTogether = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN...", help="Images alike in these stay on one side of a split."),
+    typer.Option(metavar="COLUMN...", help="Split by groups of these metadata columns."),
 ]
 Folders = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[SYNTH REAL...]",
-        help="The renders, then one folder for each real domain. Left out: those of the last run.",
+        help="The renders, then one folder for each real domain. Default: those of the last run.",
         show_default=False,
     ),
 ]
 
 
 def only_given(**options: Any) -> dict[str, Any]:
-    """Those that were typed. The library knows the defaults."""
+    """Drop the options that were not given, so that the library's defaults apply."""
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -13,31 +13,30 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-PLACES = ("domain", "regime", "task", "metric", "evaluator", "format", "renders", "mixing")
+CONDITION_KEYS = ("domain", "regime", "task", "metric", "evaluator", "format", "renders", "mixing")
 TITLES = {"map50": "mAP50", "map50_95": "mAP50-95", "miou": "mIoU", "pixel_accuracy": "accuracy"}
 
 
-def _points(value: float | None, spread: float | None = None) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{100 * value:.1f}" + (f" ± {100 * spread:.1f}" if spread else "")
-    )
+def _points(value: float | None, std: float | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{100 * value:.1f}" + (f" ± {100 * std:.1f}" if std else "")
 
 
-def _figure(value: float | None) -> str:
+def _number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
 
 
 def _show(title: str, rows: Sequence[Row], keys: Sequence[str], cells: Sequence[Row]) -> None:
-    """A table of each row's `keys`, and then its `cells`."""
-    if rows:
-        print(f"\n{title}")
-        lines = [
-            [*("-" if r.get(k) is None else str(r[k]) for k in keys), *c.values()]
-            for r, c in zip(rows, cells, strict=True)
-        ]
-        table([[*keys, *cells[0]], *lines])
+    """Print a table whose columns are the `keys` of each row, followed by its `cells`."""
+    if not rows:
+        return
+    lines = [[*keys, *cells[0]]]
+    for row, row_cells in zip(rows, cells, strict=True):
+        labels = ["-" if row.get(key) is None else str(row[key]) for key in keys]
+        lines.append([*labels, *row_cells.values()])
+    print(f"\n{title}")
+    table(lines)
 
 
 def _show_results(result: "Evaluation") -> None:
@@ -54,33 +53,35 @@ def _show_results(result: "Evaluation") -> None:
     )
     cells = []
     for rows in groups:
-        own = {
+        row_cells = {
             TITLES.get(row["metric"]) or row["metric"]: _points(row["mean"], row["std"])
             for row in rows
         }
         if 1 < len(result.classes) <= 8:
-            own |= {f"({name})": _points(one["mean"]) for name, one in rows[0]["classes"].items()}
-        cells.append(own)
+            row_cells |= {
+                f"({name})": _points(scores["mean"]) for name, scores in rows[0]["classes"].items()
+            }
+        cells.append(row_cells)
     firsts = [rows[0] for rows in groups]
     episodes = max(row["episodes"] for row in firsts)
     models = ", ".join(result.settings["evaluators"])
     title = f"{models}: mean ± standard deviation over {episodes} episode{'s' * (episodes > 1)}"
-    _show(title, firsts, ["arm", "shots", *varying(firsts, PLACES)], cells)
+    _show(title, firsts, ["arm", "shots", *varying(firsts, CONDITION_KEYS)], cells)
 
 
 def _show_tests(anova: list[Row], welch: list[Row], note: str = "") -> None:
-    keys = varying(anova + welch, (*PLACES, "shots", "k"))
+    keys = varying(anova + welch, (*CONDITION_KEYS, "shots", "k"))
     cells = [
         {
-            "F": _figure(r["f"]),
-            "p": _figure(r["p"]),
-            "partial eta²": _figure(r["partial_eta_squared"]),
+            "F": _number(r["f"]),
+            "p": _number(r["p"]),
+            "partial eta²": _number(r["partial_eta_squared"]),
         }
         for r in anova
     ]
     _show(f"Two-way ANOVA{note}", anova, ["effect", *keys], cells)
     cells = [
-        {name: _figure(row[name]) for name in ("difference", "t", "p_bonferroni")} for row in welch
+        {name: _number(row[name]) for name in ("difference", "t", "p_bonferroni")} for row in welch
     ]
     _show(f"Welch's tests{note}", welch, ["augmentation", "against", *keys], cells)
 
@@ -89,19 +90,15 @@ def show_evaluation(result: "Evaluation") -> None:
     _show_results(result)
     cells = [
         {"score": _points(r["mean"]), "loss %": _points(r["relative_loss"])}
-        | {name: _figure(r[name]) for name in ("gap", "gap_floor", "test_images")}
+        | {name: _number(r[name]) for name in ("gap", "gap_floor", "test_images")}
         for r in result.regimes
     ]
-    keys = ["arm", "shots", *varying(result.regimes, PLACES)]
+    keys = ["arm", "shots", *varying(result.regimes, CONDITION_KEYS)]
     _show("Regimes, against seen genotypes in seen environments", result.regimes, keys, cells)
     unit = "boxes" if any("boxes" in row for row in result.labelled) else "pixels"
     cells = [{name: f"{n:,.0f}" for name, n in row[unit].items()} for row in result.labelled]
-    _show(
-        f"Labelled {unit}, on average",
-        result.labelled,
-        ["shots", *varying(result.labelled, PLACES)],
-        cells,
-    )
+    keys = ["shots", *varying(result.labelled, CONDITION_KEYS)]
+    _show(f"Labelled {unit}, on average", result.labelled, keys, cells)
     if result.anova:
         _show_tests(result.anova, result.welch)
     print("", *result.verdicts, f"\nResults: {result.run}", sep="\n")
@@ -114,9 +111,11 @@ def show_comparison(result: "Comparison") -> None:
 def show_trained(result: "Trained") -> None:
     rows, cells = [], []
     for domain, scores in result.scores.items():
-        each = scores["classes"] if len(result.classes) > 1 else {}
-        for name, own in [("all", scores), *each.items()]:
+        by_class = scores["classes"] if len(result.classes) > 1 else {}
+        for name, metrics in [("all", scores), *by_class.items()]:
             rows.append({"domain": domain, "class": name})
-            cells.append({TITLES.get(k, k): _points(v) for k, v in own.items() if k != "classes"})
+            cells.append(
+                {TITLES.get(k, k): _points(v) for k, v in metrics.items() if k != "classes"}
+            )
     _show("On the test images", rows, ["domain", "class"], cells)
     print(f"\nModel: {result.model}")

@@ -1,4 +1,4 @@
-"""What is compared: arms, numbers of shots, and the variants of each."""
+"""The conditions that are compared: arms, numbers of shots, and the variants of each."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +20,7 @@ Shots = int | str
 
 @dataclass(frozen=True)
 class Condition:
-    """None stands for a variant that makes no difference to the arm."""
+    """One cell of the experiment. A variant that does not apply to the arm is None."""
 
     domain: str
     arm: str
@@ -31,26 +31,26 @@ class Condition:
     mixing: str | None = None
 
     def differences(self, other: "Condition") -> list[str]:
-        pairs = zip(asdict(self).items(), asdict(other).values(), strict=True)
-        return [
-            name for (name, own), theirs in pairs if None not in (own, theirs) and own != theirs
-        ]
+        """Return the names of the fields that are set in both, and differ."""
+        ours, theirs = asdict(self), asdict(other)
+        comparable = (name for name in ours if None not in (ours[name], theirs[name]))
+        return [name for name in comparable if ours[name] != theirs[name]]
 
 
 def varying(rows: Sequence[Mapping], names: Iterable[str]) -> list[str]:
-    """Those of `names` that tell the rows apart."""
+    """Return the columns in `names` that take more than one value."""
     return [name for name in names if len({row.get(name) for row in rows} - {None}) > 1]
 
 
 def listed(values: object) -> list:
-    """One value or several, typed with spaces or with commas, each once."""
-    several = values if isinstance(values, list | tuple | range) else [values]
-    split = (one.split(",") if isinstance(one, str) else [one] for one in several)
+    """Return the distinct items of a value or a sequence, splitting strings at commas."""
+    items = values if isinstance(values, list | tuple | range) else [values]
+    split = (item.split(",") if isinstance(item, str) else [item] for item in items)
     return list(dict.fromkeys(part for parts in split for part in parts if part not in ("", None)))
 
 
 def read_counts(values: object, what: str) -> list[Shots]:
-    """Whole numbers in order, and then `all`."""
+    """Parse whole numbers and `all`, and return them sorted, with `all` last."""
     texts = {str(value).strip().lower() for value in listed(values)}
     if bad := [text for text in texts if text != ALL and not text.isdecimal()]:
         raise GapkitError(f"{what} must be whole numbers from 0, or `all`; got '{bad[0]}'")
@@ -71,15 +71,15 @@ def conditions(
     evaluators: Sequence[str],
     variants: Sequence[tuple[str, int, str]],
 ) -> Iterator[Condition]:
-    """`variants` holds each format, number of renders and mixing. Some conditions come twice."""
+    """Yield the conditions, with repeats. A variant is (format, number of renders, mixing)."""
+    fixed_shots: dict[str, Sequence[Shots]] = {ALL_REAL: [ALL], PRETRAINED: [0]}
     for evaluator, arm in product(evaluators, arms):
-        own: Sequence[Shots] = {ALL_REAL: [ALL], PRETRAINED: [0]}.get(arm, shots)  # type: ignore[assignment]
-        for count in own:
-            plain = Condition(domain, arm, count, evaluator)
+        for count in fixed_shots.get(arm, shots):
+            base = Condition(domain, arm, count, evaluator)
             if arm in WITH_RENDERS:
                 for kind, renders, mixing in variants:
                     yield replace(
-                        plain, format=kind, renders=renders, mixing=mixing if count else None
+                        base, format=kind, renders=renders, mixing=mixing if count else None
                     )
             elif count or arm == PRETRAINED:
-                yield plain
+                yield base

@@ -19,11 +19,11 @@ class Observation(NamedTuple):
 
 
 def anova(observations: Iterable[Observation]) -> list[dict[str, Any]]:
-    """Type II, with partial eta squared. It needs both factors to vary, and every cell filled."""
+    """Run a type II ANOVA with partial eta squared. Both factors must vary, with no empty cell."""
     rows = list(observations)
-    sides = [{row[factor] for row in rows} for factor in (0, 1)]
+    levels = [{row[factor] for row in rows} for factor in (0, 1)]
     cells = {row[:2] for row in rows}
-    if min(map(len, sides)) < 2 or not len(sides[0]) * len(sides[1]) == len(cells) < len(rows):
+    if min(map(len, levels)) < 2 or not len(levels[0]) * len(levels[1]) == len(cells) < len(rows):
         return []
     from statsmodels.formula.api import ols
     from statsmodels.stats.anova import anova_lm
@@ -31,14 +31,14 @@ def anova(observations: Iterable[Observation]) -> list[dict[str, Any]]:
     data = dict(zip(Observation._fields, map(list, zip(*rows, strict=True)), strict=True))
     if np.ptp(data["value"]) == 0:
         return []
-    with warnings.catch_warnings(action="ignore"):  # of cells without any spread
+    with warnings.catch_warnings(action="ignore"):  # about cells with zero variance
         table = anova_lm(ols("value ~ augmentation * format", data).fit(), typ=2)
-    residual, left = table.loc["Residual", ["sum_sq", "df"]]
+    residual, residual_df = table.loc["Residual", ["sum_sq", "df"]]
     return [
         {
             "effect": effect.replace(":", " x "),
             "f": plain_number(row["F"]),
-            "df": [int(row["df"]), int(left)],
+            "df": [int(row["df"]), int(residual_df)],
             "p": plain_number(row["PR(>F)"]),
             "partial_eta_squared": plain_number(row["sum_sq"] / (row["sum_sq"] + residual)),
         }
@@ -47,7 +47,7 @@ def anova(observations: Iterable[Observation]) -> list[dict[str, Any]]:
 
 
 def welch(observations: Iterable[Observation]) -> list[dict[str, Any]]:
-    """Each pair of augmentations, pooled over formats, with Bonferroni's correction."""
+    """Run Welch's t-test on each pair of augmentations, pooled over formats, with Bonferroni."""
     groups = defaultdict(list)
     for row in observations:
         groups[row.augmentation].append(row.value)

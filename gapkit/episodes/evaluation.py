@@ -36,31 +36,35 @@ from gapkit.training.job import TrainingResult
 from gapkit.training.pretrained import Pretrained
 from gapkit.training.settings import TrainingSettings, mixing_named
 
-MOST_EPISODES = 1000
+MAX_EPISODES = 1000
 DRAWS = ("random", "select")
 
 Source = PathLike | Recipe
-Split = dict[str, list[Fold]]  # for each domain as typed
+Split = dict[str, list[Fold]]  # by the domain's folder, as the user gave it
 
 
-def _several(value: Any) -> list:
+def _as_list(value: Any) -> list:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
-def _shots(typed: object, arms: Sequence[str], folds: Split) -> list[Shots]:
-    pools = {name: min(len(fold.pool) for fold in own) for name, own in folds.items()}
+def _shots(requested: object, arms: Sequence[str], folds: Split) -> list[Shots]:
+    pools = {
+        name: min(len(fold.pool) for fold in domain_folds) for name, domain_folds in folds.items()
+    }
     name = min(pools, key=pools.__getitem__)
-    usual: list[Shots] = [k for k in DEFAULT_SHOTS if k <= pools[name]] or [0]
-    wanted = conditions.read_counts(typed, "shots") or usual
+    defaults: list[Shots] = [k for k in DEFAULT_SHOTS if k <= pools[name]] or [0]
+    wanted = conditions.read_counts(requested, "shots") or defaults
     needed = [*wanted, *[ALL] * (conditions.ALL_REAL in arms)]
-    if over := [k for k in needed if (1 if isinstance(k, str) else k) > pools[name]]:
-        left = f"only {pools[name]} labelled images are left to draw from, beside the test images"
-        raise GapkitError(f"{name}: cannot draw {over[0]} shots; {left}")
+    if too_many := [k for k in needed if (1 if isinstance(k, str) else k) > pools[name]]:
+        left = f"only {pools[name]} labelled images are outside the test set"
+        raise GapkitError(f"{name}: cannot draw {too_many[0]} shots; {left}")
     return wanted
 
 
-def _render_counts(typed: object, available: int) -> list[int]:
-    counts = [available if k == ALL else int(k) for k in conditions.read_counts(typed, "renders")]
+def _render_counts(requested: object, available: int) -> list[int]:
+    counts = [
+        available if k == ALL else int(k) for k in conditions.read_counts(requested, "renders")
+    ]
     for count in counts:
         check_between("renders", count, 1, available)
     return counts or [available]
@@ -76,16 +80,16 @@ def _refuse_leaks(
 ) -> None:
     tested: dict[Example, None] = {}
     for domain in data.domains:
-        own = dict.fromkeys(example for fold in split[domain.typed] for example in fold.every_test)
-        chosen_by = data.signatures_of(domain.validation)
-        leaks.refuse_test_copies(data.signatures_of(own), chosen_by, "validation")
-        tested |= own
+        tests = dict.fromkeys(example for fold in split[domain.typed] for example in fold.all_tests)
+        validation = data.signatures_of(domain.validation)
+        leaks.refuse_test_copies(data.signatures_of(tests), validation, "validation")
+        tested |= tests
     leaks.refuse_searched(data.signatures_of(tested), provenance)
     start.check(data.classes, data.signatures_of(tested), progress)
     data.check_renders(tested, size, progress)
 
 
-def _concluded(
+def _summarise(
     plan: Plan,
     done: dict[str, TrainingResult],
     failed: dict[str, str],
@@ -94,11 +98,11 @@ def _concluded(
     run: Path,
 ) -> Evaluation:
     data = plan.data
-    finished = [(one, done[one.key]) for one in plan.episodes if one.key in done]
+    finished = [(episode, done[episode.key]) for episode in plan.episodes if episode.key in done]
     summary = Summary(finished, data.classes)
     observed = list(summary.observations())
     tested = {
-        name: [[example.sample.name for example in fold.every_test] for fold in folds]
+        name: [[example.sample.name for example in fold.all_tests] for fold in folds]
         for name, folds in split.items()
     }
     checkpoint = "best on validation" if data.domains[0].validation else "last"
@@ -108,8 +112,8 @@ def _concluded(
         classes=data.classes,
         settings={
             "evaluators": {
-                label: plan.settings.for_evaluator(found).schedule()
-                for label, found in plan.evaluators.items()
+                label: plan.settings.for_evaluator(evaluator).schedule()
+                for label, evaluator in plan.evaluators.items()
             },
             "seed": plan.settings.seed,
             "tile": plan.settings.tile,
@@ -120,21 +124,21 @@ def _concluded(
         results=list(summary.results()),
         episodes=list(summary.episodes()),
         differences=list(summary.differences()),
-        anova=[where | row for where, own in observed for row in effects.anova(own)],
-        welch=[where | row for where, own in observed for row in effects.welch(own)],
+        anova=[group | row for group, values in observed for row in effects.anova(values)],
+        welch=[group | row for group, values in observed for row in effects.welch(values)],
         regimes=[row | gaps[row["domain"]][row["regime"]] for row in summary.regimes()],
         labelled=list(context.labelled_amounts(plan.episodes, data.classes)),
         verdicts=list(summary.verdicts()),
         failed=[
-            asdict(one.condition) | {"episode": one.number, "error": failed[one.key]}
-            for one in plan.episodes
-            if one.key in failed
+            asdict(episode.condition) | {"episode": episode.number, "error": failed[episode.key]}
+            for episode in plan.episodes
+            if episode.key in failed
         ],
         skipped=data.skipped,
         previews=[
-            (asdict(one.condition), own.preview)
-            for one, own in finished
-            if own.preview and not one.number
+            (asdict(episode.condition), result.preview)
+            for episode, result in finished
+            if result.preview and episode.number == 0
         ],
     )
 
@@ -173,79 +177,140 @@ def evaluate(
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Evaluation:
-    """Train each arm on the same `shots` real images, `episodes` times over, and compare them.
+    """Measure how much the renders and a recipe improve few-shot accuracy on real images.
 
-    Without a recipe, one is searched. The same call again, or a larger one, reuses what is done.
+    Each episode draws k labelled real images, trains every arm on that same draw, and scores it on
+    real test images. The same call again, or a larger one, reuses the finished training runs.
+
+    Args:
+        synthetic: The folder of labelled renders.
+        *real: A folder of real images for each domain.
+        shots: Each k: a number of labelled real images, 0, or `"all"`. By default those of 1, 5
+            and 10 that the labels allow, or else 0.
+        episodes: The number of draws for each k, each with its own training seed.
+        draw: `random`, or `select` for the images that `gapkit.select` picks.
+        recipe: A `Recipe`, its file or a search's run folder; or one each for JPG and EXR renders.
+            By default one is searched for, without the test images.
+        test: A folder of labelled test images for each domain. By default its test subfolders,
+            else the images that a search holds out, else cross-validation folds.
+        validation: A folder for each domain, on which the best of five checkpoints is chosen.
+            By default the last is scored.
+        folds: Cross-validate in this many folds. By default five, and only if there is no test set.
+        arms: What to train, of `real`, `synthetic`, `recipe`, `pseudo-labels`, `hand-set`,
+            `all-real` and `pretrained`. By default the first three.
+        hand_set: A hand-written recipe, which adds the `hand-set` arm. By default that arm uses a
+            generic jitter.
+        evaluator: One or more kinds of model, each as in `train`. By default that of `pretrained`,
+            or else `detector` for boxes and `segmenter` for masks.
+        formats: The render formats to compare, `jpg` and `exr`. By default as the recipes or
+            the renders are.
+        renders: The numbers of renders to compare. By default all of them.
+        mixing: One or more of `balanced`, `direct` and `fine-tune`, as in `train`.
+        metadata: A CSV file with a row for each real image, for `unseen` and `keep_together`.
+        unseen: Metadata values to test on separately and never train on, each as
+            `COLUMN=VALUE,VALUE`, or `COLUMN` for the last quarter of its values.
+        keep_together: Metadata columns. Images that agree in them stay on one side of the split.
+        task: `boxes` or `masks`. By default what the real labels are. An evaluator overrides it.
+        classes: The classes to keep, in order. `NAME=OTHER,OTHER` renames or merges. By default
+            all, as in `train`.
+        pretrained: A gapkit model to fine-tune, or local weights for the evaluator's backbone or
+            YOLO model. By default the published weights are downloaded once.
+        steps: The number of batches in each training run. By default the evaluator's.
+        batch_size: The number of crops in a batch. By default the evaluator's.
+        learning_rate: The peak learning rate. By default the evaluator's.
+        size: The long side in pixels. By default the recipe's, the pretrained model's, or 416.
+        tile: Train on tiles of `size` at native resolution. A recipe for tiles turns it on.
+        seed: Fixes the draws, the training runs and any search.
+        out: The run folder. By default `gapkit-runs/evaluate-ID`.
+        backbone: The timm model that embeds images for a search, `select` or a regime's gap.
+            By default DINOv2-S.
+        weights: Local weights for `backbone`. By default they are downloaded once.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a GPU if there is one.
+        progress: Receives progress and notes.
+
+    Returns:
+        The scores, the paired differences between arms, and a verdict for each k and class.
+        Training runs that failed are listed in its `failed`.
+
+    Raises:
+        GapkitError: If the labels or settings are unusable, no training run succeeds, or a test
+            image was also used for training, validation or the recipe's search.
+
+    Example:
+        >>> quick = {"shots": 1, "episodes": 1, "steps": 2, "arms": ["real", "recipe"]}
+        >>> result = gapkit.evaluate("renders", "photographs", recipe="recipe.yaml", **quick)
+        >>> [(row["arm"], row["against"]) for row in result.differences]
+        [('recipe', 'real')]
     """
     if not real:
         raise GapkitError("give at least one folder of labelled real images after the renders")
-    check_between("episodes", episodes, 1, MOST_EPISODES)
-    check_between("folds", 2 if folds is None else folds, 2, MOST_EPISODES)
+    check_between("episodes", episodes, 1, MAX_EPISODES)
+    check_between("folds", 2 if folds is None else folds, 2, MAX_EPISODES)
     conditions.read_counts(shots, "shots")
     if (draw := draw.lower()) not in DRAWS:
         raise unknown("draw", draw, DRAWS)
     arms = conditions.read_arms([*listed(arms), *[conditions.HAND_SET] * bool(hand_set)])
     mixings = [mixing_named(name) for name in listed(mixing)]
-    sources = _several(recipe)
+    sources = _as_list(recipe)
     given = [Recipe.load(source, progress) for source in sources]
-    by_hand, start = Recipe.load(hand_set) if hand_set else None, Pretrained.of(pretrained)
-    typed = {"steps": steps, "batch_size": batch_size, "learning_rate": learning_rate, "seed": seed}
-    settings = TrainingSettings.resolve([*given, *_several(by_hand)], start, size, tile, **typed)
+    by_hand = Recipe.load(hand_set) if hand_set else None
+    start = Pretrained.of(pretrained)
+    options = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "seed": seed,
+    }
+    settings = TrainingSettings.resolve([*given, *_as_list(by_hand)], start, size, tile, **options)
     size, tile = settings.size, settings.tile
     chosen = [
-        find_evaluator(named, start.weights) for named in _several(evaluator or start.evaluator)
+        find_evaluator(named, start.weights) for named in _as_list(evaluator or start.evaluator)
     ]
-    if len({one.task for one in chosen}) > 1:
+    if len({model.task for model in chosen}) > 1:
         raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
 
-    folders, task = (
-        recipes.render_folders(synthetic, listed(formats), given),
-        chosen[0].task if chosen else task,
-    )
+    folders = recipes.render_folders(synthetic, listed(formats), given)
+    task = chosen[0].task if chosen else task
     data = TrainingData([*folders.values()], real, test, validation, task, classes, progress)
     chosen = chosen or [find_evaluator(data.task.default_evaluator, start.weights)]
     check_outside(as_path(out) if out else RUNS, data.read_only)
     samples = [sample for domain in data.domains for sample in domain.folder.samples]
     table = read_metadata(metadata, samples, unseen=unseen, keep_together=keep_together)
     together = table.keys(samples, keep_together) if table else {}
-    named = regimes(table, samples, _several(unseen)) if table and unseen else {}
+    regime_of = regimes(table, samples, _as_list(unseen)) if table and unseen else {}
     data.check_real(size, progress)
     for hint in [] if tile else tiling_hints(data.pool, data.classes, size):
         progress.say(hint)
     provenance = provenance_of(sources, progress)
-    provenance.searched.extend(provenance_of(_several(hand_set), SILENT).searched)
-    splitter = Splitter(data, size, provenance, together, named, folds, progress)
+    provenance.searched.extend(provenance_of(_as_list(hand_set), SILENT).searched)
+    splitter = Splitter(data, size, provenance, together, regime_of, folds, progress)
     split = {domain.typed: splitter.folds(domain) for domain in data.domains}
-    counts = _shots(shots, arms, split)
+    shot_counts = _shots(shots, arms, split)
     _refuse_leaks(data, split, provenance, start, size, progress)
 
     examples = dict(zip(folders, data.renders, strict=True))
-    numbers = _render_counts(renders, min(map(len, examples.values())))
-    evaluators = {one.label: one for one in chosen}
+    render_counts = _render_counts(renders, min(map(len, examples.values())))
+    evaluators = {model.label: model for model in chosen}
     pools = [data.identity(domain.pool) for domain in data.domains]
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
-    model = {"size": size, "backbone": backbone, "weights": weights, "device": device}
-    recipe_for = recipes.Recipes(
-        folders,
-        given,
-        by_hand,
-        run_folder,
-        model | {"tile": tile, "seed": seed, "progress": progress},
-    )
+    search_options = {"size": size, "backbone": backbone, "weights": weights, "device": device}
+    search_options |= {"tile": tile, "seed": seed, "progress": progress}
+    recipe_for = recipes.Recipes(folders, given, by_hand, run_folder, search_options)
     extractor = FeatureExtractor(size, backbone, weights, device)
 
     @cache
     def selected(fold: Fold, count: int) -> list[Example]:
-        picked, _ = select_among([one.sample for one in fold.pool], count, extractor, progress)
+        candidates = [example.sample for example in fold.pool]
+        picked, _ = select_among(candidates, count, extractor, progress)
         return [example for example in fold.pool if example.sample in picked]
 
     select = selected if draw == "select" else None
     plan = Plan(data, examples, evaluators, settings, recipe_for, device, select)
-    variants = list(product(folders, numbers, mixings))
-    # Episode by episode, so that an interrupted run has whole comparisons.
+    variants = list(product(folders, render_counts, mixings))
+    # Episode by episode, so that an interrupted run has complete pairs to compare.
     for number, domain in product(range(episodes), data.domains):
         fold = split[domain.typed][number % len(split[domain.typed])]
-        wanted = conditions.conditions(domain.typed, arms, counts, [*evaluators], variants)
+        wanted = conditions.conditions(domain.typed, arms, shot_counts, [*evaluators], variants)
         for condition in dict.fromkeys(wanted):
             plan.add(condition, domain, fold, number)
     if not plan.jobs:
@@ -253,12 +318,12 @@ def evaluate(
 
     with open_run(run_folder, fingerprint([*plan.jobs]), progress) as run:
         done, failed = run_jobs(plan.jobs, run_folder / "episodes", progress)
-        gaps = {}
-        if named:
-            gaps = {
-                name: context.regime_gaps(own, extractor, progress) for name, own in split.items()
-            }
-        evaluation = _concluded(plan, done, failed, split, gaps, run_folder)
+        gaps = {
+            name: context.regime_gaps(domain_folds, extractor, progress)
+            for name, domain_folds in split.items()
+            if regime_of
+        }
+        evaluation = _summarise(plan, done, failed, split, gaps, run_folder)
         for name, content in evaluation.files().items():
             run.publish(name, content)
     return evaluation

@@ -1,4 +1,4 @@
-"""Turning conditions into trainings."""
+"""Turning conditions into training jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from gapkit.training.course import Course
 from gapkit.training.job import TrainingJob
 from gapkit.training.settings import TrainingSettings
 
-MOST_UNLABELLED = 64  # that an episode gives pseudo-labels to
+MAX_UNLABELLED = 64  # images that an episode gives pseudo-labels to
 
 
 @dataclass
@@ -33,33 +33,33 @@ class Plan:
     device: str
     select: Callable[[Fold, int], list[Example]] | None = None  # in place of random draws
     episodes: list[Episode] = field(default_factory=list)
-    jobs: dict[str, TrainingJob] = field(default_factory=dict)  # by all that decides their result
-    _searchable: dict[Fold, dict[Sample, ImageSignature]] = field(default_factory=dict)
+    jobs: dict[str, TrainingJob] = field(default_factory=dict)  # by a hash of their inputs
+    _unlabelled_by_fold: dict[Fold, dict[Sample, ImageSignature]] = field(default_factory=dict)
 
     @cached_property
     def _identities(self) -> dict[str | None, str]:
-        found: dict = {kind: self.data.identity(own) for kind, own in self.renders.items()}
-        return found | {label: one.identity() for label, one in self.evaluators.items()}
+        """Content hashes of the renders by format, and of the evaluators by label."""
+        hashes: dict = {kind: self.data.identity(renders) for kind, renders in self.renders.items()}
+        return hashes | {label: model.identity() for label, model in self.evaluators.items()}
 
     def _renders(self, condition: Condition, number: int) -> Sequence[Example]:
         if condition.arm not in WITH_RENDERS:
             return []
-        every = self.renders[str(condition.format)]
-        # Drawn anew in each episode, and apart from the shots.
-        return draw(every, condition.renders or len(every), self.settings.seed + 2**62, number)
+        renders = self.renders[str(condition.format)]
+        # Redrawn in each episode. The seed's offset makes it independent of the shots.
+        return draw(renders, condition.renders or len(renders), self.settings.seed + 2**62, number)
 
     def _unlabelled(
         self, domain: Domain, fold: Fold, drawn: list[Example], size: int
     ) -> dict[Sample, ImageSignature]:
-        """An image whose labels the episode did not draw is as good as unlabelled."""
-        if fold not in self._searchable:
-            spared = fold.every_test + domain.validation
-            samples = fold.searchable.samples
-            self._searchable[fold] = self.data.unlabelled(samples, spared, size, MOST_UNLABELLED)
+        """Return the images to pseudo-label. Labelled ones count too, unless they were drawn."""
+        if fold not in self._unlabelled_by_fold:
+            held_out = fold.all_tests + domain.validation
+            usable = self.data.unlabelled(fold.searchable.samples, held_out, size, MAX_UNLABELLED)
+            self._unlabelled_by_fold[fold] = usable
         shots = {example.sample for example in drawn}
-        return {
-            sample: one for sample, one in self._searchable[fold].items() if sample not in shots
-        }
+        candidates = self._unlabelled_by_fold[fold].items()
+        return {sample: signature for sample, signature in candidates if sample not in shots}
 
     def add(self, condition: Condition, domain: Domain, fold: Fold, number: int) -> None:
         seed = int(np.random.default_rng([self.settings.seed, number, 1]).integers(2**31))
@@ -70,17 +70,17 @@ class Plan:
         drawn = draw(fold.pool, condition.shots, self.settings.seed, number)
         if self.select and 0 < len(drawn) < len(fold.pool):
             drawn = self.select(fold, len(drawn))
-        recipe = (
-            found := self.recipe_for(condition, domain, fold)
-        ) and found.without_labels().for_classes(self.data.labelled)
-        guessing = condition.arm == PSEUDO_LABELS
-        unlabelled = self._unlabelled(domain, fold, drawn, settings.size) if guessing else {}
+        if recipe := self.recipe_for(condition, domain, fold):
+            recipe = recipe.without_labels().for_classes(self.data.labelled)
+        unlabelled = {}
+        if condition.arm == PSEUDO_LABELS:
+            unlabelled = self._unlabelled(domain, fold, drawn, settings.size)
         key = fingerprint(
             [self._identities.get(name) for name in (condition.evaluator, condition.format)],
             list(map(self.data.identity, [drawn, domain.validation, *fold.tests.values()])),
             [
                 *fold.tests,
-                *(one.digest for one in unlabelled.values()),
+                *(signature.digest for signature in unlabelled.values()),
                 *self.data.classes,
                 condition.renders,
             ],

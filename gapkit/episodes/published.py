@@ -1,4 +1,4 @@
-"""The same tests on results from elsewhere: single scores, or published means and spreads."""
+"""ANOVA and Welch's tests on published results: single scores, or means and standard deviations."""
 
 import re
 from collections import defaultdict
@@ -14,38 +14,84 @@ from gapkit.formats.tables import read_table
 from gapkit.formats.text import number, within
 from gapkit.runs.files import PathLike, as_path
 
-APART = ("task", "metric", "evaluator", "regime", "renders", "mixing", "shots", "k")
+GROUP_COLUMNS = ("task", "metric", "evaluator", "regime", "renders", "mixing", "shots", "k")
 
 
 @dataclass(frozen=True)
 class Comparison:
-    simulated: bool  # whether the episodes were made up from means and spreads
+    """The significance tests that `compare` ran.
+
+    Attributes:
+        simulated: Whether the episodes were simulated from means and standard deviations.
+        anova: For each group of rows and each `effect`, its `f`, `df`, `p` and
+            `partial_eta_squared`. Empty unless both the augmentation and the format vary.
+        welch: For each group and each pair (`augmentation`, `against`), its `difference`, `t`,
+            `df`, `p` and `p_bonferroni`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> rows = ["augmentation,value", "none,30", "none,32", "camera,40", "camera,43"]
+        >>> _ = Path("scores.csv").write_text("\\n".join(rows))
+        >>> comparison = gapkit.compare("scores.csv")
+        >>> comparison.simulated, comparison.anova, comparison.welch[0]["difference"]
+        (False, [], 10.5)
+    """
+
+    simulated: bool
     anova: list[dict[str, Any]]
     welch: list[dict[str, Any]]
 
     def to_dict(self) -> dict:
+        """Convert the result for JSON.
+
+        Returns:
+            The fields as `--json` prints them.
+        """
         return asdict(self)
 
 
-def _pseudo_episodes(mean: float, spread: float, count: float) -> list[float]:
-    """With exactly this mean and spread, on which alone the tests depend; so no seed is needed."""
+def _simulated_episodes(mean: float, std: float, count: float) -> list[float]:
+    """Return scores with exactly this mean and std. The tests depend on nothing else."""
     check_between("the number of episodes", count, 2, 10**5)
-    check_between("the spread", spread, 0, 10**9)
+    check_between("the standard deviation", std, 0, 10**9)
     steps = np.linspace(-1, 1, int(count))
-    return (mean + spread * steps / steps.std(ddof=1)).tolist()
+    return (mean + std * steps / steps.std(ddof=1)).tolist()
 
 
 def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
-    """From a CSV file with `augmentation`, `format`, and either `mean` and `std` or `value`.
+    """Test published results for effects of augmentation and format, as `evaluate` tests its own.
 
-    Each task and number of shots is tested apart, and domains are replicates.
+    Each task, metric and number of shots is tested separately. Domains count as replicates.
+
+    Args:
+        table: A CSV file with the columns `augmentation`, optionally `format`, and either `mean`
+            and `std`, or `value` for single scores.
+        episodes: The number of episodes behind each mean, if there is no `episodes` column.
+
+    Returns:
+        A two-way ANOVA, and Welch's t-test for each pair of augmentations.
+
+    Raises:
+        GapkitError: If a column is missing, a number is malformed, or there is nothing to compare.
+
+    Example:
+        >>> from pathlib import Path
+        >>> rows = ["augmentation,format,mean,std", "none,jpg,30,2", "none,exr,31,2"]
+        >>> rows += ["camera,jpg,40,2", "camera,exr,41,2"]
+        >>> _ = Path("published.csv").write_text("\\n".join(rows))
+        >>> [row["effect"] for row in gapkit.compare("published.csv").anova if row["p"] < 0.05]
+        ['augmentation']
     """
     read = read_table(as_path(table))
     augmentation = read.column("augmentation", "arm", "aug", "method")
-    kind, count = read.find("format", "representation"), read.find("episodes", "n")
-    single = None if read.find("mean") else read.find("value", "score", "map50", "miou", "map")
-    middle, spread = single or read.column("mean"), read.find("std", "sd", "stdev", "sigma")
-    apart = {name: column for name in APART if (column := read.find(name))}
+    format_column = read.find("format", "representation")
+    count_column = read.find("episodes", "n")
+    value_column = (
+        None if read.find("mean") else read.find("value", "score", "map50", "miou", "map")
+    )
+    score_column = value_column or read.column("mean")
+    std_column = read.find("std", "sd", "stdev", "sigma")
+    group_columns = {name: column for name in GROUP_COLUMNS if (column := read.find(name))}
     groups: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
     spellings, simulated = dict[str, str](), False
 
@@ -53,25 +99,27 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
         return spellings.setdefault(plain_value(cell.rstrip(".")), cell)
 
     for line, row in read.rows.items():
-        names = [row[augmentation], row[kind] if kind else "any"]
+        names = [row[augmentation], row[format_column] if format_column else "any"]
         if not all(names):
             continue  # A baseline, such as real images alone.
         with within(f"{read.path}: line {line}"):
-            figures = [*re.split(r"±|\+/?-", row[middle]), *([row[spread]] if spread else [])]
-            if len(figures) == 1 and not single:
-                raise GapkitError("a mean needs its spread, in a column `std` or as `35.4 ± 2.8`")
-            values = list(map(number, figures))
+            cells = re.split(r"±|\+/?-", row[score_column])
+            cells += [row[std_column]] if std_column else []
+            if len(cells) == 1 and not value_column:
+                raise GapkitError("a mean needs its std, in a column `std` or as `35.4 ± 2.8`")
+            values = list(map(number, cells))
             if len(values) > 1:
-                drawn = number(row[count]) if count else episodes
-                values, simulated = _pseudo_episodes(values[0], values[1], drawn), True
+                episode_count = number(row[count_column]) if count_column else episodes
+                values, simulated = _simulated_episodes(values[0], values[1], episode_count), True
         first, second = map(first_spelling, names)
-        own = tuple(first_spelling(row[column]) for column in apart.values())
-        groups[own] += [Observation(first, second, value) for value in values]
+        group = tuple(first_spelling(row[column]) for column in group_columns.values())
+        groups[group] += [Observation(first, second, value) for value in values]
     tests: list[list[dict]] = [[], []]
-    for own, observations in groups.items():
-        where = dict(zip(apart, own, strict=True)) | {"simulated": simulated}
+    for group, observations in groups.items():
+        labels = dict(zip(group_columns, group, strict=True)) | {"simulated": simulated}
         for results, test in zip(tests, (anova, welch), strict=True):
-            results += [where | row for row in test(observations)]
+            results += [labels | row for row in test(observations)]
     if not any(tests):
-        raise BadFile(read.path, "nothing to compare: it needs two augmentations, with a spread")
+        cause = "it needs two augmentations, each with a std or several scores"
+        raise BadFile(read.path, f"nothing to compare: {cause}")
     return Comparison(simulated, *tests)

@@ -17,8 +17,9 @@ from gapkit.formats import names
 from gapkit.runs.files import PathLike
 from gapkit.searches.search import search
 
+# Whether each format holds linear light.
 FORMATS = {"jpg": False, "jpeg": False, "png": False, "8bit": False, "exr": True, "linear": True}
-# What a person might set by eye, without looking at any photograph.
+# The default of the hand-set arm: a generic augmentation, not tuned to any real images.
 JITTER = {
     "exposure": {"stops": [-1, 1]},
     "channel_gains": {"red": [0.85, 1.15], "blue": [0.85, 1.15]},
@@ -34,53 +35,49 @@ def format_of(linear: bool) -> str:
     return "exr" if linear else "jpg"
 
 
-def _twins(folder: Dataset, linear: bool) -> Dataset:
-    """The same renders in the other format: in their folder, or in the one that holds it."""
-    places = [folder.root, *[folder.root.parent] * names.only_images(folder.root.name)]
-    for found in (Dataset.open(place, prefer_linear=linear) for place in places):
-        if own := [sample for sample in found.samples if sample.linear == linear]:
-            return replace(found, samples=own)
+def _renders_in_format(folder: Dataset, linear: bool) -> Dataset:
+    """Find the renders in one format, in their folder or else its parent."""
+    roots = [folder.root, *[folder.root.parent] * names.only_images(folder.root.name)]
+    for dataset in (Dataset.open(root, prefer_linear=linear) for root in roots):
+        if samples := [sample for sample in dataset.samples if sample.linear == linear]:
+            return replace(dataset, samples=samples)
     raise GapkitError(f"{folder.root}: no {format_of(linear).upper()} renders in it or beside it")
 
 
 def render_folders(
     synthetic: PathLike, formats: Sequence[str], recipes: Sequence[Recipe]
 ) -> dict[str, Dataset]:
+    """Return the renders in each format asked for, or else in the recipes' formats."""
     if bad := [name for name in formats if name.lower() not in FORMATS]:
         raise unknown("format", bad[0], ["jpg", "exr"])
     kinds = [recipe.linear for recipe in recipes]
     if len(set(kinds)) < len(kinds):
         raise GapkitError("give one recipe, or one for the JPG renders and one for the EXR")
-    if not formats and len(kinds) < 2:
-        folder = (
-            recipes[0].renders(synthetic)
-            if recipes
-            else Dataset.open(synthetic, prefer_linear=True)
-        )
+    if not formats and len(recipes) == 1:
+        folder = recipes[0].renders(synthetic)
+        return {format_of(folder.linear): folder}
+    folder = Dataset.open(synthetic, prefer_linear=True)
+    if not formats and not recipes:
         return {format_of(folder.linear): folder}
     wanted = sorted({FORMATS[name.lower()] for name in formats} or kinds)
-    return {
-        format_of(linear): _twins(Dataset.open(synthetic, prefer_linear=True), linear)
-        for linear in wanted
-    }
+    return {format_of(linear): _renders_in_format(folder, linear) for linear in wanted}
 
 
 def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
-    """Made to fit the format: linear light needs an exposure before anything else."""
+    """Adapt a recipe, or `JITTER`, to the renders' format. Linear light needs auto-exposure."""
     recipe = written or Recipe({"jitter": Camera.from_dict({"stages": JITTER})}, size)
     if recipe.linear == linear:
         return recipe
+
+    def adapted(camera: Camera) -> Camera:
+        if linear:
+            return replace(camera, stages={"auto_exposure": Stage(), **camera.stages})
+        stages = {name: stage for name, stage in camera.stages.items() if name != "auto_exposure"}
+        return replace(camera, stages=stages)
+
     cameras = recipe.cameras or {"plain": plain_camera(False)}
-    first = {"auto_exposure": Stage()} if linear else {}
-    fitted = {
-        name: replace(
-            camera,
-            stages=first
-            | {k: v for k, v in camera.stages.items() if linear or k != "auto_exposure"},
-        )
-        for name, camera in cameras.items()
-    }
-    return replace(recipe, cameras=fitted, linear=linear)
+    cameras = {name: adapted(camera) for name, camera in cameras.items()}
+    return replace(recipe, cameras=cameras, linear=linear)
 
 
 @dataclass
@@ -92,19 +89,19 @@ class Recipes:
     by_hand: Recipe | None
     run: Path
     search_options: dict[str, Any]
-    _found: dict[tuple[Fold, str], Recipe] = field(default_factory=dict)
+    _searched_recipes: dict[tuple[Fold, str], Recipe] = field(default_factory=dict)
 
     def _searched(self, domain: Domain, fold: Fold, kind: str) -> Recipe:
-        if (fold, kind) not in self._found:
-            tests = [example.sample for example in fold.every_test]
+        if (fold, kind) not in self._searched_recipes:
+            tests = [example.sample for example in fold.all_tests]
             out = self.run / "searches" / f"{domain.name}-{kind}-{fold.number + 1}"
             self.search_options["progress"].say(f"Searching for a recipe, in {out}")
-            spared = replace(domain.folder, samples=tests)
-            found = search(
-                self.folders[kind], fold.searchable, test=[spared], out=out, **self.search_options
+            held_out = replace(domain.folder, samples=tests)
+            result = search(
+                self.folders[kind], fold.searchable, test=[held_out], out=out, **self.search_options
             )
-            self._found[fold, kind] = found.recipe
-        return self._found[fold, kind]
+            self._searched_recipes[fold, kind] = result.recipe
+        return self._searched_recipes[fold, kind]
 
     def __call__(self, condition: Condition, domain: Domain, fold: Fold) -> Recipe | None:
         if condition.arm not in (HAND_SET, *WITH_RECIPE):
@@ -113,6 +110,6 @@ class Recipes:
         if condition.arm == HAND_SET:
             recipe = hand_set(self.by_hand, linear, self.search_options["size"])
         else:
-            fitting = [one for one in self.given if one.linear == linear]
-            recipe = fitting[0] if fitting else self._searched(domain, fold, kind)
+            matching = [recipe for recipe in self.given if recipe.linear == linear]
+            recipe = matching[0] if matching else self._searched(domain, fold, kind)
         return recipe.for_domain(domain.name, domain.folder.root)

@@ -1,4 +1,4 @@
-"""Running many trainings side by side, and keeping each as it ends."""
+"""Running training jobs in parallel, and saving each result as it finishes."""
 
 import io
 import json
@@ -23,21 +23,21 @@ from gapkit.tasks.metrics import Score
 from gapkit.training.job import TrainingJob, TrainingResult
 
 VERSION = 1
-BYTES_A_WORKER = 2 * 2**30
-GPU_BYTES_A_WORKER = 4 * 2**30
+RAM_BYTES_PER_JOB = 2 * 2**30
+GPU_BYTES_PER_JOB = 4 * 2**30
 TIMED_SECONDS = 3
-HOPELESS_AFTER = 6  # failures, with nothing finished
+MAX_FAILURES_PER_WORKER = 6  # the run stops at this many, if no job has succeeded
 
 
-def _save(path: Path, outcome: TrainingResult) -> None:
+def _save(path: Path, result: TrainingResult) -> None:
     arrays = {
         f"{test}/{part}/{name}": values
-        for test, score in outcome.scores.items()
+        for test, score in result.scores.items()
         for part in ("by_class", "evidence")
         for name, values in getattr(score, part).items()
     }
-    arrays["preview"] = np.frombuffer(outcome.preview, np.uint8)
-    facts = json.dumps({"version": VERSION} | outcome.facts)
+    arrays["preview"] = np.frombuffer(result.preview, np.uint8)
+    facts = json.dumps({"version": VERSION} | result.facts)
     np.savez_compressed(content := io.BytesIO(), allow_pickle=False, facts=facts, **arrays)
     atomic_write(path, content.getvalue())
 
@@ -52,27 +52,25 @@ def _load(path: Path) -> TrainingResult | None:
             test, part, name = key.split("/")
             getattr(scores.setdefault(test, Score({}, {})), part)[name] = file[key]
         preview = file["preview"].tobytes() if "preview" in file else b""
-        return (
-            TrainingResult(scores, facts, None, preview)
-            if facts.pop("version") == VERSION
-            else None
-        )
+        if facts.pop("version") == VERSION:
+            return TrainingResult(scores, facts, None, preview)
     return None
 
 
 def finished(keys: Iterable[str], folder: Path) -> dict[str, TrainingResult]:
-    return {key: outcome for key in keys if (outcome := _load(folder / f"{key}.npz"))}
+    """Load the stored results of those jobs that have one."""
+    return {key: result for key in keys if (result := _load(folder / f"{key}.npz"))}
 
 
-def _room_on_gpu(name: str, _: Progress) -> int:
-    """How many trainings the device has memory for; 0 for a CPU."""
+def _gpu_capacity(name: str, _: Progress) -> int:
+    """Return how many jobs fit in the device's memory at once, or 0 for a CPU."""
     import torch
 
     from gapkit.runs.devices import pick_device
 
     if (device := pick_device(name)).type != "cuda":
         return int(device.type != "cpu")
-    return max(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_A_WORKER, 1)
+    return max(torch.cuda.mem_get_info(device)[0] // GPU_BYTES_PER_JOB, 1)
 
 
 def duration(seconds: float) -> str:
@@ -81,53 +79,53 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 
-class _Estimate(Progress):
-    """Times the first steps of a training, and says once how long all of them will take."""
+class _TimeEstimate(Progress):
+    """Times a job's first steps, and announces the total time. All jobs share the lock."""
 
-    def __init__(self, steps: float, progress: Progress, unsaid: Lock) -> None:
-        self.steps, self.progress, self.unsaid = steps, progress, unsaid
+    def __init__(self, steps: float, progress: Progress, announced: Lock) -> None:
+        self.steps, self.progress, self.announced = steps, progress, announced
         self.first: tuple[float, int] | None = None
 
     def advance(self, task: str, done: int, total: int) -> None:
-        if task == "training" and done > min(
-            total // 3, 8
-        ):  # The first steps decode pictures and choose kernels.
+        # The first steps are slower, as they decode images and select kernels.
+        if task == "training" and done > min(total // 3, 8):
             self.first = self.first or (time.monotonic(), done)
             elapsed, timed = time.monotonic() - self.first[0], done - self.first[1]
             if timed and (elapsed > TIMED_SECONDS or done == total):
-                self.conclude(1.15 * elapsed / timed * self.steps)
+                self.announce(1.15 * elapsed / timed * self.steps)
 
-    def conclude(self, seconds: float) -> None:
-        if self.unsaid.acquire(blocking=False):
+    def announce(self, seconds: float) -> None:
+        if self.announced.acquire(blocking=False):  # Never released, so it is said once.
             self.progress.say(f"Estimated time: {duration(seconds)}")
 
 
-def _attempts(
-    jobs: Mapping[str, TrainingJob], most: int, progress: Progress, unsaid: Lock
+def _run_locally(
+    jobs: Mapping[str, TrainingJob], max_parallel: int, progress: Progress, announced: Lock
 ) -> Iterator[tuple[str, TrainingResult | Exception] | None]:
-    """In the order in which they end, and None at least once a second."""
+    """Yield each job's key and result as it finishes, and None at least once a second."""
     with ExitStack() as stack:
         first, cores = stack.enter_context(ChildProcess()), worker_count()
         device = next(iter(jobs.values())).course.device
-        on_gpu = 0 if device == "cpu" else first.call(_room_on_gpu, device, progress=SILENT)
-        room = psutil.virtual_memory().available // BYTES_A_WORKER
-        # On a GPU, each training has a second core to prepare its batches.
-        count = max(1, min(most, len(jobs), room, min(on_gpu, cores // 2) if on_gpu else cores))
+        gpu_capacity = 0 if device == "cpu" else first.call(_gpu_capacity, device, progress=SILENT)
+        ram_capacity = psutil.virtual_memory().available // RAM_BYTES_PER_JOB
+        # On a GPU, each job needs a second core to prepare its batches.
+        device_capacity = min(gpu_capacity, cores // 2) if gpu_capacity else cores
+        count = max(1, min(max_parallel, len(jobs), ram_capacity, device_capacity))
         children = [first, *(stack.enter_context(ChildProcess()) for _ in range(count - 1))]
         steps = sum(job.course.steps * (1 + bool(job.unlabelled)) for job in jobs.values()) / count
 
         def run(child: ChildProcess, key: str) -> TrainingResult:
-            estimate = _Estimate(steps, progress, unsaid)
-            course = replace(jobs[key].course, loaders=cores // count - 1 if on_gpu else 0)
+            estimate = _TimeEstimate(steps, progress, announced)
+            course = replace(jobs[key].course, loaders=cores // count - 1 if gpu_capacity else 0)
             # One thread each, so that no result depends on the number of cores.
             result = child.call(replace(jobs[key], course=course, threads=1).run, progress=estimate)
-            estimate.conclude(result.facts["seconds"] * len(jobs) / count)
+            estimate.announce(result.facts["seconds"] * len(jobs) / count)
             return result
 
         yield from process_map(run, jobs, children)
 
 
-def _on_cluster(
+def _run_on_cluster(
     jobs: Mapping[str, TrainingJob], *_: object
 ) -> Iterator[tuple[str, TrainingResult | Exception]]:
     def attempt(key: str) -> tuple[str, TrainingResult | Exception]:
@@ -142,30 +140,34 @@ def _on_cluster(
 def run_jobs(
     jobs: Mapping[str, TrainingJob], folder: Path, progress: Progress
 ) -> tuple[dict[str, TrainingResult], dict[str, str]]:
-    """What finished, now or before, and why each of the rest failed."""
+    """Run the jobs that have no stored result. Return all results, and each failure's message."""
     done = finished(jobs, folder)
     todo = {key: job for key, job in jobs.items() if key not in done}
     progress.say(f"{len(jobs)} trainings" + f", of which {len(done)} are already done" * bool(done))
     failed: dict[str, str] = {}
-    unsaid, total, crashed = Lock(), len(todo), dict[str, TrainingJob]()
-    # What ran out of memory beside others gets another try alone.
-    for some, most in ((todo, worker_count()), (crashed, 1)):
-        attempts = _on_cluster if on_cluster() else _attempts
-        for attempt in attempts(some, most, progress, unsaid) if some else []:
+    announced, total, crashed = Lock(), len(todo), dict[str, TrainingJob]()
+
+    def advance() -> None:
+        progress.advance("trainings", total - len(jobs) + len(done) + len(failed), total)
+
+    # A job that crashed may have run out of memory beside the others, so it is retried alone.
+    for queue, max_parallel in ((todo, worker_count()), (crashed, 1)):
+        run = _run_on_cluster if on_cluster() else _run_locally
+        for attempt in run(queue, max_parallel, progress, announced) if queue else []:
             if attempt is None:
-                progress.advance("trainings", total - len(jobs) + len(done) + len(failed), total)
+                advance()
                 continue
             key, result = attempt
             if isinstance(result, TrainingResult):
                 _save(folder / f"{key}.npz", result)
                 done[key] = result
-            elif isinstance(result, Crashed) and some is todo:
+            elif isinstance(result, Crashed) and queue is todo:
                 crashed[key] = jobs[key]
                 continue
             else:
                 kind = "" if isinstance(result, GapkitError) else f"{type(result).__name__}: "
                 failed[key] = f"{kind}{result}"
-                if not done and len(failed) >= min(HOPELESS_AFTER * worker_count(), total):
+                if not done and len(failed) >= min(MAX_FAILURES_PER_WORKER * worker_count(), total):
                     raise GapkitError(failed[key]) from result
-            progress.advance("trainings", total - len(jobs) + len(done) + len(failed), total)
+            advance()
     return done, failed

@@ -1,4 +1,4 @@
-"""The page of `evaluate`."""
+"""The HTML report of `evaluate`."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,27 +10,27 @@ from gapkit.episodes.results import Evaluation, Row
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, encoded
 
 METRICS = {"map50": "AP50", "miou": "mIoU"}
-MOST_ROWS = 60
+MAX_ROWS = 60
 
 
 def _label(row: Row, names: Sequence[str]) -> str:
     return ", ".join(str(row[name]) for name in names if row[name] is not None)
 
 
-def _against_shots(rows: Sequence[Row]) -> Iterator[Section]:
-    places, lines = varying(rows, ["domain", "regime"]), ["arm", *varying(rows, VARIANTS)]
+def _accuracy_curves(rows: Sequence[Row]) -> Iterator[Section]:
+    panel_keys, series_keys = varying(rows, ["domain", "regime"]), ["arm", *varying(rows, VARIANTS)]
     shots = sorted({row["shots"] for row in rows}, key=lambda k: (k == ALL, 0 if k == ALL else k))
     panels: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for row in sorted(rows, key=lambda row: shots.index(row["shots"])):
         count = row["episodes"]
-        reach = float(stdtrit(count - 1, 0.975)) * row["std"] / count**0.5 if count > 1 else 0
-        point = shots.index(row["shots"]), 100 * row["mean"], 100 * reach
-        panels[_label(row, places)][_label(row, lines)].append(point)
-    for where, series in panels.items():
+        half_width = float(stdtrit(count - 1, 0.975)) * row["std"] / count**0.5 if count > 1 else 0
+        point = shots.index(row["shots"]), 100 * row["mean"], 100 * half_width
+        panels[_label(row, panel_keys)][_label(row, series_keys)].append(point)
+    for panel, series in panels.items():
         data = {"ticks": list(map(str, shots)), "series": dict(series)}
         data |= {"x": "labelled real images", "y": METRICS[rows[0]["metric"]]}
-        text = "Means over the episodes, with 95% intervals. Arms are compared in pairs below."
-        yield Section(f"Accuracy against shots{f': {where}' * bool(where)}", text, "curves", data)
+        text = "Means over the episodes, with 95% intervals. Paired comparisons are below."
+        yield Section(f"Accuracy against shots{f': {panel}' * bool(panel)}", text, "curves", data)
 
 
 def _differences(result: Evaluation) -> Iterator[Section]:
@@ -38,13 +38,13 @@ def _differences(result: Evaluation) -> Iterator[Section]:
     extra = varying(rows, ["domain", "regime"])
     listed = [
         [
-            f"{_label(row, extra)} k = {row['shots']}: {row[row['factor']]} less {row['against']}",
+            f"{_label(row, extra)} k = {row['shots']}: {row[row['factor']]} minus {row['against']}",
             *(100 * value for value in (row["difference"], *row["interval"])),
         ]
-        for row in rows[:MOST_ROWS]
+        for row in rows[:MAX_ROWS]
     ]
     if listed:
-        text = "Paired by episode, with 95% intervals. One that spans 0 shows no difference."
+        text = "Paired by episode, with 95% intervals. An interval that spans 0 is not significant."
         yield Section(
             "Effect sizes", text, "intervals", {"rows": listed, "x": "points", "zero": True}
         )
@@ -60,13 +60,16 @@ def _differences(result: Evaluation) -> Iterator[Section]:
 
 def of_evaluation(result: Evaluation) -> Page:
     rows = [row for row in result.results if row["metric"] in METRICS and row["mean"] is not None]
-    sections = [*_against_shots(rows), *_differences(result)]
+    sections = [*_accuracy_curves(rows), *_differences(result)]
     previews: dict[str, list] = defaultdict(list)
-    where = [row for row, _ in result.previews]
-    places, lines = varying(where, ["domain"]), ["arm", *varying(where, VARIANTS)]
-    for row, content in result.previews[:MOST_ROWS]:
-        shown = {"jpeg": encoded(content), "caption": _label(row, lines)}
-        previews[f"k = {row['shots']} {_label(row, places)}"].append(shown)
+    conditions = [row for row, _ in result.previews]
+    panel_keys, series_keys = (
+        varying(conditions, ["domain"]),
+        ["arm", *varying(conditions, VARIANTS)],
+    )
+    for row, content in result.previews[:MAX_ROWS]:
+        picture = {"jpeg": encoded(content), "caption": _label(row, series_keys)}
+        previews[f"k = {row['shots']} {_label(row, panel_keys)}"].append(picture)
     if previews:
         text = "One test image in the first episode. The labels are outlined in white."
         sections.append(Section("Predictions", text, PICTURES, {"rows": dict(previews)}))
@@ -77,6 +80,6 @@ def of_evaluation(result: Evaluation) -> Page:
         data = {"series": dict(series), "x": "gap from the training images", "y": "accuracy"}
         text = "A point for each arm and number of shots."
         sections.append(Section("Gap against accuracy", text, "scatter", data))
-    verdict = result.verdicts or ["No arm has another to be compared with."]
+    verdict = result.verdicts or ["There are no two arms to compare."]
     failed = [f"{len(result.failed)} trainings failed."] * bool(result.failed)
     return Page("How many real labels the renders save", [*verdict, *failed], sections)

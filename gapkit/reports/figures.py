@@ -1,4 +1,4 @@
-"""The kinds of figure. Each draws plain data, as a stored report holds it."""
+"""The figures of reports. Each is drawn from the plain data in `report.json`."""
 
 import io
 import warnings
@@ -25,11 +25,11 @@ STYLE: dict[Any, Any] = {
     "axes.prop_cycle": matplotlib.cycler(color=COLOURS),  # type: ignore[attr-defined]
     "legend.frameon": False,
 }
-LONGEST_LABEL = 48
+MAX_LABEL_LENGTH = 48
 
 
 def _short(label: str) -> str:
-    return label if len(label) <= LONGEST_LABEL else f"…{label[1 - LONGEST_LABEL :]}"
+    return label if len(label) <= MAX_LABEL_LENGTH else f"…{label[1 - MAX_LABEL_LENGTH :]}"
 
 
 def _legend(figure: Figure, handles: Sequence[Any], labels: Any) -> None:
@@ -50,18 +50,18 @@ def radar(figure: Figure, terms: Sequence[str], series: Series) -> None:
 
 def distributions(figure: Figure, panels: Mapping[str, Series]) -> None:
     figure.set_size_inches(11, 2.4)
-    every = figure.subplots(1, len(panels), squeeze=False)[0]
-    for axes, (title, series) in zip(every, panels.items(), strict=True):
+    all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
         edges = np.histogram_bin_edges(np.concatenate(list(series.values())), 16)
-        shares = (np.histogram(values, edges)[0] / len(values) for values in series.values())
-        shapes = [axes.stairs(one, edges, fill=True, alpha=0.5) for one in shares]
+        histograms = (np.histogram(values, edges)[0] / len(values) for values in series.values())
+        shapes = [axes.stairs(histogram, edges, fill=True, alpha=0.5) for histogram in histograms]
         axes.set(title=title, yticks=[])
         axes.locator_params("x", nbins=3)
     _legend(figure, shapes, series)
 
 
 def scatter(figure: Figure, series: Series, x: str = "", y: str = "") -> None:
-    """Without labels, the axes have no unit."""
+    """Plot points. Without axis labels, the ticks are hidden too."""
     axes = figure.add_subplot(xlabel=x, ylabel=y)
     marks = [
         axes.plot(*np.transpose(points), "o", ms=5, alpha=0.7)[0] for points in series.values()
@@ -72,19 +72,19 @@ def scatter(figure: Figure, series: Series, x: str = "", y: str = "") -> None:
 
 
 def curves(figure: Figure, ticks: Sequence[str], series: Series, x: str, y: str) -> None:
-    """Each point is a tick's place, a value, and the half width of its interval."""
+    """Plot lines with error bars. A point is (tick index, value, half-width of its interval)."""
     axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
     for number, points in enumerate(series.values()):
-        places, values, reaches = np.transpose(points)
-        aside = 0.04 * (number - (len(series) - 1) / 2)
-        marks.append(axes.errorbar(places + aside, values, reaches, marker="o", ms=4))
+        positions, values, half_widths = np.transpose(points)
+        offset = 0.04 * (number - (len(series) - 1) / 2)
+        marks.append(axes.errorbar(positions + offset, values, half_widths, marker="o", ms=4))
     tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if max(map(len, ticks)) > 4 else {}
     axes.set_xticks(range(len(ticks)), ticks, **tilt)
     _legend(figure, marks, series)
 
 
 def intervals(figure: Figure, rows: Sequence[Sequence], x: str, zero: bool = False) -> None:
-    """Each row is a label, a value, and the ends of its interval."""
+    """Draw a forest plot. A row is (label, value, lower bound, upper bound)."""
     figure.set_size_inches(9, 1 + 0.28 * len(rows))
     axes, (labels, values, lows, highs) = figure.add_subplot(xlabel=x), zip(*rows, strict=True)
     axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
@@ -98,8 +98,8 @@ def intervals(figure: Figure, rows: Sequence[Sequence], x: str, zero: bool = Fal
 KINDS = {kind.__name__: kind for kind in (radar, distributions, scatter, curves, intervals)}
 
 
-def drawn(kind: str, data: Mapping[str, Any]) -> dict[str, bytes]:
-    """The figure's file in each format."""
+def figure_files(kind: str, data: Mapping[str, Any]) -> dict[str, bytes]:
+    """Draw a figure, and return the bytes of its SVG and PNG files by suffix."""
     if kind not in KINDS:
         raise unknown("figure", kind, KINDS)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""What a page holds, and its files. It is stored as data, so that it can be drawn again."""
+"""A report's content and its files. The content is stored as JSON, so that it can be redrawn."""
 
 import base64
 import json
@@ -18,18 +18,19 @@ from gapkit.runs.files import atomic_write
 
 VERSION = 1
 DATA, HTML, FIGURES = "report.json", "report.html", "figures"
-MARK = '<meta name="generator" content="gapkit'
+GENERATOR_TAG = '<meta name="generator" content="gapkit'
 TABLE, PICTURES = "table", "pictures"  # every other kind of section is a figure
-THUMBNAIL_PX, QUALITY = 240, 82
+THUMBNAIL_PX, JPEG_QUALITY = 240, 82
 
 
 def encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def picture(pixels: np.ndarray, caption: str, most_px: int = THUMBNAIL_PX) -> dict[str, str]:
-    size = working_size(size_of(pixels), min(most_px, max(size_of(pixels))))
-    content = jpeg_bytes(np.ascontiguousarray(resize(pixels, size)), QUALITY)
+def picture(pixels: np.ndarray, caption: str, max_px: int = THUMBNAIL_PX) -> dict[str, str]:
+    """Return a captioned JPEG thumbnail, with a long side of at most `max_px`."""
+    size = working_size(size_of(pixels), min(max_px, max(size_of(pixels))))
+    content = jpeg_bytes(np.ascontiguousarray(resize(pixels, size)), JPEG_QUALITY)
     return {"jpeg": encoded(content), "caption": caption}
 
 
@@ -65,23 +66,24 @@ class Page:
     def write(self, folder: Path) -> Path:
         from jinja2 import Environment
 
-        from gapkit.reports.figures import drawn
+        from gapkit.reports.figures import figure_files
 
-        if (page := folder / HTML).exists() and MARK.encode() not in page.read_bytes():
-            raise BadFile(page, "it is not gapkit's, so it stays as it is")
-        if (folder / DATA).exists() and not (folder / DATA).read_bytes().startswith(b'{"version"'):
-            raise BadFile(folder / DATA, "it is not gapkit's, so it stays as it is")
+        page, data = folder / HTML, folder / DATA
+        refusal = "it is not gapkit's, so it will not be overwritten"
+        if page.exists() and GENERATOR_TAG.encode() not in page.read_bytes():
+            raise BadFile(page, refusal)
+        if data.exists() and not data.read_bytes().startswith(b'{"version"'):
+            raise BadFile(data, refusal)
         figures = {}
         for number, section in enumerate(self.sections, 1):
             if section.kind not in (TABLE, PICTURES):
-                formats = drawn(section.kind, section.data)
+                formats = figure_files(section.kind, section.data)
                 for suffix, content in formats.items():
                     atomic_write(folder / FIGURES / f"{number:02}-{section.kind}.{suffix}", content)
                 figures[number] = encoded(formats["svg"])
-        template = files(__package__).joinpath("page.html").read_text("utf-8")
-        shown = Environment(autoescape=True).from_string(template)
-        # A file's name need not be valid Unicode.
-        text = shown.render(page=self, figures=figures, version=__version__)
-        atomic_write(page, text.encode(errors="replace"))
-        atomic_write(folder / DATA, json.dumps({"version": VERSION} | asdict(self)))
+        source = files(__package__).joinpath("page.html").read_text("utf-8")
+        template = Environment(autoescape=True).from_string(source)
+        text = template.render(page=self, figures=figures, version=__version__)
+        atomic_write(page, text.encode(errors="replace"))  # File names need not be valid Unicode.
+        atomic_write(data, json.dumps({"version": VERSION} | asdict(self)))
         return page

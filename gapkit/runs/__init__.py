@@ -1,1 +1,1 @@
-"""Run folders, the cache, devices and the executor."""
+"""Run folders, the cache, devices, and parallel and distributed execution."""

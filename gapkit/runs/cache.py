@@ -1,4 +1,4 @@
-"""Results kept between runs, one file each, so that runs can share the folder."""
+"""The on-disk cache. Each entry is one file, so concurrent runs can share the folder."""
 
 import hashlib
 import io
@@ -14,74 +14,74 @@ from platformdirs import user_cache_path
 from gapkit.runs.files import atomic_write
 
 CHECKSUM_BYTES = 32
-TRIMS = 16  # while a store's worth is written
+EVICTION_CHECKS = 16  # per `max_bytes` written
 
 
 def folder() -> Path:
     return Path(os.environ.get("GAPKIT_CACHE") or user_cache_path("gapkit"))
 
 
-def _entry(key: str, place: Path | None) -> Path:
-    return (place or folder() / key[:2]) / key
+def _entry(key: str, directory: Path | None) -> Path:
+    return (directory or folder() / key[:2]) / key
 
 
-def fetch(key: str, place: Path | None = None) -> bytes | None:
-    """What was stored under `key`, unless it is missing or damaged."""
+def fetch(key: str, directory: Path | None = None) -> bytes | None:
+    """Return the bytes stored under `key`, or None if they are missing or corrupt."""
     with suppress(OSError):
-        stored = _entry(key, place).read_bytes()
+        stored = _entry(key, directory).read_bytes()
         checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
         if hashlib.sha256(content).digest() == checksum:
             return content
     return None
 
 
-def store(key: str, content: bytes, place: Path | None = None) -> None:
-    # A full or read-only cache costs time, never a result.
+def store(key: str, content: bytes, directory: Path | None = None) -> None:
+    # A full or read-only cache must not fail the run.
     with suppress(OSError):
-        atomic_write(_entry(key, place), hashlib.sha256(content).digest() + content)
+        atomic_write(_entry(key, directory), hashlib.sha256(content).digest() + content)
 
 
-def fetch_array(key: str, place: Path | None = None) -> np.ndarray | None:
-    return np.load(io.BytesIO(stored)) if (stored := fetch(key, place)) else None
+def fetch_array(key: str, directory: Path | None = None) -> np.ndarray | None:
+    return np.load(io.BytesIO(stored)) if (stored := fetch(key, directory)) else None
 
 
-def store_array(key: str, values: np.ndarray, place: Path | None = None) -> None:
+def store_array(key: str, values: np.ndarray, directory: Path | None = None) -> None:
     np.save(content := io.BytesIO(), values)
-    store(key, content.getvalue(), place)
+    store(key, content.getvalue(), directory)
 
 
 @dataclass
 class Store:
-    """Arrays that show a user's pictures: for that user's eyes alone, and only the last used."""
+    """An LRU cache of image arrays. Only its owner can read it, as it shows their images."""
 
     name: str
-    most_bytes: int
-    _until_trim: int = 0
+    max_bytes: int
+    _bytes_until_check: int = 0
 
-    def _trim(self, place: Path) -> None:
-        states = []
-        for entry in place.iterdir():
-            with suppress(OSError):  # Another run may be trimming too.
-                states.append((entry.stat(), entry))
-        room = self.most_bytes
-        for state, entry in sorted(states, key=lambda one: -one[0].st_mtime_ns):
-            if (room := room - state.st_size) < 0:
+    def _evict(self, directory: Path) -> None:
+        entries = []
+        for entry in directory.iterdir():
+            with suppress(OSError):  # Another run may be evicting too.
+                entries.append((entry.stat(), entry))
+        free_bytes = self.max_bytes
+        for stat, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime_ns):
+            if (free_bytes := free_bytes - stat.st_size) < 0:
                 entry.unlink(missing_ok=True)
-        self._until_trim = self.most_bytes // TRIMS
+        self._bytes_until_check = self.max_bytes // EVICTION_CHECKS
 
-    def get(self, key: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-        place = folder() / self.name
-        if (values := fetch_array(key, place)) is not None:
+    def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        directory = folder() / self.name
+        if (values := fetch_array(key, directory)) is not None:
             with suppress(OSError):
-                os.utime(place / key)
+                os.utime(directory / key)
             return values
-        values = make()
+        values = compute()
         with suppress(OSError):
-            place.mkdir(0o700, parents=True, exist_ok=True)
-            store_array(key, values, place)
-            self._until_trim -= values.nbytes
-            if self._until_trim < 0:
-                self._trim(place)
+            directory.mkdir(0o700, parents=True, exist_ok=True)
+            store_array(key, values, directory)
+            self._bytes_until_check -= values.nbytes
+            if self._bytes_until_check < 0:
+                self._evict(directory)
         return values
 
 

@@ -1,4 +1,4 @@
-"""Work that may leave this machine: on its threads by default, and on Ray inside `cluster`."""
+"""Distributed work: on local threads by default, and on Ray inside `cluster`."""
 
 import hashlib
 import logging
@@ -17,18 +17,34 @@ from gapkit.runs.parallel import chunks, parallel_map
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-RETRIES, TASKS_A_GPU = 3, 4
-PASSED_ON = ("GAPKIT_CACHE", "HF_")  # the starts of environment variables
+RETRIES, TASKS_PER_GPU = 3, 4
+FORWARDED_ENV_PREFIXES = ("GAPKIT_CACHE", "HF_")
 
-_connected: list[Any] = []  # Ray, while there is a cluster
-_unpacked: dict[str, Callable] = {}  # in a worker: the last function, with all that it has loaded
+_connected: list[Any] = []  # the `ray` module, while inside `cluster`
+_unpickled: dict[str, Callable] = {}  # in a Ray worker: the last function, with its loaded models
 
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[None]:
-    """Calls inside it spread their work over the Ray cluster at `address`, if there is one.
+    """Distribute the gapkit calls inside this context over a Ray cluster.
 
-    Every node needs gapkit, and must see the inputs and outputs at the same paths.
+    It applies to `measure`, `select`, `search`, `apply`, `evaluate` and `align`. Every node needs
+    the same gapkit, and must see the working folder, inputs and outputs at the same paths.
+
+    Args:
+        address: The head node, as `HOST:PORT`. With None, the work stays on this machine.
+
+    Yields:
+        Nothing. On exit it disconnects, unless Ray was already connected.
+
+    Raises:
+        GapkitError: If Ray is not installed, or no cluster answers.
+
+    Example:
+        >>> address = None  # on a cluster, such as "head:6379"
+        >>> with gapkit.cluster(address):
+        ...     gapkit.apply("recipe.yaml", "renders", "distributed").images
+        12
     """
     if not address:
         yield
@@ -38,7 +54,7 @@ def cluster(address: str | None) -> Iterator[None]:
         import ray
     except ModuleNotFoundError as error:
         raise GapkitError('Ray needs an extra: pip install ".[ray]" in gapkit\'s folder') from error
-    if ours := not ray.is_initialized():
+    if owns_connection := not ray.is_initialized():
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RuntimeError) as error:
@@ -49,7 +65,7 @@ def cluster(address: str | None) -> Iterator[None]:
         yield
     finally:
         _connected.pop()
-        if ours:
+        if owns_connection:
             ray.shutdown()
 
 
@@ -57,31 +73,30 @@ def on_cluster() -> bool:
     return bool(_connected)
 
 
-def _task(key: str, packed: bytes, place: tuple[Path, dict[str, str]], items: list) -> Any:
-    """An error comes back as a value, so that the caller raises it as it was."""
+def _task(key: str, pickled: bytes, context: tuple[Path, dict[str, str]], items: list) -> Any:
+    """Run in a Ray worker. An error is returned, so that the caller can raise it unwrapped."""
+    folder, environment = context
     try:
-        if not place[0].is_dir():
-            raise GapkitError(f"a node does not see {place[0]}; run from a shared file system")
-        os.chdir(place[0])
-        os.environ.update(place[1], GAPKIT_WORKERS="1")
-        if key not in _unpacked:
-            _unpacked.clear()
-            _unpacked[key] = pickle.loads(packed)
-        return list(map(_unpacked[key], items))
+        if not folder.is_dir():
+            raise GapkitError(f"a node does not see {folder}; run from a shared file system")
+        os.chdir(folder)
+        os.environ.update(environment, GAPKIT_WORKERS="1")
+        if key not in _unpickled:
+            _unpickled.clear()
+            _unpickled[key] = pickle.loads(pickled)
+        return list(map(_unpickled[key], items))
     except (GapkitError, OSError) as error:
         return error
 
 
-def _remotely(function: Callable, items: Iterable, batch: int, device: str) -> Iterator:
-    [*_, ray], environment = (
-        _connected,
-        {k: v for k, v in os.environ.items() if k.startswith(PASSED_ON)},
-    )
-    resources, packed = ray.cluster_resources(), ray.cloudpickle.dumps(function)
-    gpus = 1 / TASKS_A_GPU if device != "cpu" and resources.get("GPU") else 0
+def _ray_map(function: Callable, items: Iterable, batch: int, device: str) -> Iterator:
+    ray = _connected[-1]
+    environment = {k: v for k, v in os.environ.items() if k.startswith(FORWARDED_ENV_PREFIXES)}
+    resources, pickled = ray.cluster_resources(), ray.cloudpickle.dumps(function)
+    gpus = 1 / TASKS_PER_GPU if device != "cpu" and resources.get("GPU") else 0
     task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=RETRIES, max_calls=0)(_task)
-    shared = hashlib.sha256(packed).hexdigest(), ray.put(packed), (Path.cwd(), environment)
-    submitted = (task.remote(*shared, some) for some in chunks(items, batch))
+    shared = hashlib.sha256(pickled).hexdigest(), ray.put(pickled), (Path.cwd(), environment)
+    submitted = (task.remote(*shared, chunk) for chunk in chunks(items, batch))
     pending = deque(islice(submitted, 3 * max(int(resources.get("CPU", 1)), 1)))
     try:
         while pending:
@@ -91,18 +106,16 @@ def _remotely(function: Callable, items: Iterable, batch: int, device: str) -> I
             pending.extend(islice(submitted, 1))
             yield from results
     except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
-        raise GapkitError(
-            "a task killed its Ray worker on every try, perhaps for memory"
-        ) from error
+        raise GapkitError("a Ray worker died on every retry, possibly out of memory") from error
     finally:
-        for unwanted in pending:
-            ray.cancel(unwanted, force=True)
+        for future in pending:
+            ray.cancel(future, force=True)
 
 
 def distributed_map(
     function: Callable[[Item], Result], items: Iterable[Item], batch: int = 1, device: str = "cpu"
 ) -> Iterator[Result]:
-    """Results in order. A task has `batch` items, and is run again if its worker dies."""
-    return (
-        _remotely(function, items, batch, device) if _connected else parallel_map(function, items)
-    )
+    """Map in order, on Ray or else on threads. A Ray task has `batch` items, and is retried."""
+    if on_cluster():
+        return _ray_map(function, items, batch, device)
+    return parallel_map(function, items)

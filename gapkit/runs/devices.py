@@ -28,7 +28,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def fastest_precision(device: torch.device) -> str:
-    """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    """Choose bfloat16 only with hardware support: emulated, it is slower than float32."""
     if chosen := os.environ.get("GAPKIT_PRECISION", "").lower():
         if chosen not in PRECISIONS:
             raise unknown("GAPKIT_PRECISION", chosen, PRECISIONS)
@@ -41,7 +41,7 @@ def fastest_precision(device: torch.device) -> str:
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    """Channels last is faster on CPUs and CUDA. MPS has had wrong gradients and updates in it."""
+    """Choose channels-last on CPU and CUDA, where it is faster. On MPS it has had gradient bugs."""
     return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
 
 
@@ -50,12 +50,12 @@ def has_fused_optimiser(device: torch.device) -> bool:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS raises a plain RuntimeError."""
+    """Check the message too, as MPS raises a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
 def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray) -> torch.Tensor:
-    """The batch at once, or in as many parts as the device has memory for."""
+    """Apply `function` to a batch, halving it recursively when the device runs out of memory."""
     try:
         return function(batch)
     except RuntimeError as error:
@@ -63,12 +63,12 @@ def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray)
             raise
         if len(batch) == 1:
             raise GapkitError("out of device memory for one image; try --device cpu") from None
-    # Outside the handler, whose traceback would keep the memory.
+    # Outside the handler, whose traceback would keep the tensors alive.
     return torch.cat([in_halves(function, half) for half in np.array_split(batch, 2)])
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each image-sized block back to the system, which halves the camera's speed."""
+    """Stop glibc returning each image-sized block to the OS, which halves augmentation speed."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for setting, megabytes in ((trim_threshold, 256), (top_pad, 64), (mmap_threshold, 32)):
@@ -77,7 +77,7 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def one_thread_a_worker(device: torch.device) -> Iterator[None]:
-    """Whole images on each core beat one image split over all, and sum in a fixed order.
+    """Limit torch to one thread per worker: faster than intra-op threads, and deterministic.
 
     MPS has one command buffer, which threads cannot share, so its work stays on this thread.
     """
@@ -92,12 +92,12 @@ def one_thread_a_worker(device: torch.device) -> Iterator[None]:
 
 
 def prepare_to_train(device: str, threads: int | None) -> torch.device:
-    """Settings that last, so they are for a child process."""
+    """Change process-wide settings for training, and pick the device. For child processes only."""
     import cv2
 
     _keep_freed_memory()
     cv2.setNumThreads(0)
     torch.set_num_threads(threads or torch.get_num_threads())
-    # Vanishing gradients would otherwise take the processor's slow path.
+    # Vanishing gradients become denormal floats, which are slow on CPUs.
     torch.set_flush_denormal(True)
     return pick_device(device)

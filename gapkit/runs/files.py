@@ -1,4 +1,4 @@
-"""Writing files whole, and never into the user's input."""
+"""Atomic writes, content hashes, and checks that keep output out of the input folders."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from gapkit.errors import BadFile, GapkitError
 
 PathLike = str | os.PathLike[str]
 
-SETTLED_S = 3
+MIN_CACHED_AGE_S = 3  # a newer file could change again without changing its timestamps
 
 
 def as_path(path: PathLike) -> Path:
@@ -23,7 +23,7 @@ def as_path(path: PathLike) -> Path:
 
 
 def atomic_write(path: Path, content: bytes | str | Iterator[str]) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Write through a temporary file, so that readers never see a partial one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
@@ -37,7 +37,7 @@ def atomic_write(path: Path, content: bytes | str | Iterator[str]) -> None:
 
 
 def once(record: Path, compute: Callable[[], Any]) -> Any:
-    """A result that JSON can hold, computed unless an interrupted run left it in `record`."""
+    """Compute a JSON value and save it in `record`, or load it if an earlier run did."""
     if not record.exists():
         atomic_write(record, json.dumps(compute()))
     return json.loads(record.read_bytes())
@@ -48,27 +48,27 @@ def _digest(path: Path, *_: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-_remembered_digest = lru_cache(2**15)(_digest)
+_cached_digest = lru_cache(2**15)(_digest)
 
 
 def file_digest(path: Path) -> str:
-    """Read once in a process, unless the file is so new that its clock might miss a change."""
+    """Return a hash of a file's content, cached within the process unless the file is very new."""
     try:
         state = path.stat()
-        settled = time.time() - state.st_ctime > SETTLED_S
-        marks = state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
-        return (_remembered_digest if settled else _digest)(path, *marks)
+        cacheable = time.time() - state.st_ctime > MIN_CACHED_AGE_S
+        cache_key = state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+        return (_cached_digest if cacheable else _digest)(path, *cache_key)
     except OSError as error:
         raise BadFile(path, error.strerror) from error
 
 
 def file_states(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
-    """What changes when a file does, without reading it."""
+    """Return each file's path, size and modification time, to detect changes without reading."""
     return [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
 
 
-def _values(part: Any) -> Any:
-    """Never a `repr`, which changes with a class's name and abridges arrays."""
+def _json_value(part: Any) -> Any:
+    """Convert for hashing. Never use `repr`: it includes class names and truncates arrays."""
     if isinstance(part, os.PathLike):
         return os.fspath(part)
     if is_dataclass(part):
@@ -79,12 +79,12 @@ def _values(part: Any) -> Any:
 
 
 def fingerprint(*parts: object) -> str:
-    """A hash of JSON values, paths, arrays, and the field values of dataclasses."""
-    return hashlib.sha256(json.dumps(parts, default=_values).encode()).hexdigest()[:32]
+    """Hash JSON values, paths, arrays, and the field values of dataclasses."""
+    return hashlib.sha256(json.dumps(parts, default=_json_value).encode()).hexdigest()[:32]
 
 
 def enclosing(path: Path, folders: Iterable[Path]) -> Path | None:
-    """The first of `folders` that holds `path`."""
+    """Return the first of `folders` that contains `path`, or None."""
     return next((f for f in folders if path.resolve().is_relative_to(f.resolve())), None)
 
 

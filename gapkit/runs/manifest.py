@@ -1,4 +1,4 @@
-"""What one command leaves under the working folder for the next."""
+"""The folders and settings of the last command, which the next one uses as its defaults."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -8,8 +8,9 @@ from gapkit.errors import BadFile, GapkitError
 from gapkit.runs.files import as_path, atomic_write, enclosing
 
 RUNS = Path("gapkit-runs")
-MANIFEST = RUNS / "manifest.json"  # the last search's, or before any search the last command's
-SINCE_SEARCH = RUNS / "since-search.json"  # the last command's, where a search holds the manifest
+# Any command writes `MANIFEST` until a search has. Other commands then write `SINCE_SEARCH`.
+MANIFEST = RUNS / "manifest.json"
+SINCE_SEARCH = RUNS / "since-search.json"
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class Manifest:
             raise GapkitError(f"the working folder lies inside the input folder {folder}")
         atomic_write(path, json.dumps(asdict(self), indent=2))
 
-    def has_folders_of(self, other: "Manifest") -> bool:
-        ours, theirs = (
-            [as_path(f).resolve() for f in (m.synthetic, *m.real)] for m in (self, other)
-        )
-        return ours == theirs
+    def _resolved_folders(self) -> list[Path]:
+        return [as_path(folder).resolve() for folder in (self.synthetic, *self.real)]
 
-    def reaches_tests_of(self, other: "Manifest") -> bool:
+    def has_folders_of(self, other: "Manifest") -> bool:
+        return self._resolved_folders() == other._resolved_folders()
+
+    def overlaps_tests_of(self, other: "Manifest") -> bool:
         """Whether a real folder holds, or lies in, one of the other's test folders."""
         real, tests = list(map(as_path, self.real)), list(map(as_path, other.test))
         return any(enclosing(f, tests) for f in real) or any(enclosing(f, real) for f in tests)

@@ -1,4 +1,4 @@
-"""Output folders: one process at a time, resumable, and safe for what a person put there."""
+"""Output folders that are locked, resumable, and never overwrite a user's files."""
 
 import json
 import shutil
@@ -41,18 +41,18 @@ class Run:
     state: Path
     progress: Progress
 
-    def _is_foreign(self, path: Path, name: str, content: bytes) -> bool:
-        """Whether overwriting `path` would lose something of which no study holds a copy."""
+    def _would_lose(self, path: Path, name: str, content: bytes) -> bool:
+        """Whether overwriting `path` would lose content that has no copy in `studies/`."""
         if not path.exists() or (present := path.read_bytes()) == content:
             return False
         return all(copy.read_bytes() != present for copy in self.state.parent.glob(f"*/{name}"))
 
     def publish(self, name: str, result: str | bytes) -> Path:
-        """Write a result under its name. A file that would be lost by that is renamed first."""
+        """Write a result. An existing file with no copy in `studies/` is renamed first."""
         content, path = result.encode() if isinstance(result, str) else result, self.folder / name
-        foreign = self._is_foreign(path, name, content)
+        keep_old = self._would_lose(path, name, content)
         atomic_write(self.state / name, content)
-        if foreign:
+        if keep_old:
             names = (path.with_stem(f"{path.stem}-old-{number}") for number in count(1))
             kept = path.rename(next(name for name in names if not name.exists()))
             self.progress.say(f"The earlier {path} is now {kept.name}")
@@ -60,9 +60,9 @@ class Run:
         return path
 
     def publish_editable(self, name: str, text: str) -> Path:
-        """Write a file that people edit: under its name, or beside it if that one was edited."""
+        """Write a file that users edit. If the existing one was edited, use a numbered name."""
         path, numbers = self.folder / name, count(2)
-        while self._is_foreign(path, name, text.encode()):
+        while self._would_lose(path, name, text.encode()):
             path = (self.folder / name).with_stem(f"{Path(name).stem}-{next(numbers)}")
         atomic_write(self.state / name, text)
         atomic_write(path, text)
@@ -79,15 +79,15 @@ def open_run(folder: Path, job: str, progress: Progress) -> Iterator[Run]:
 
 @contextmanager
 def _staged(out: Path, job: str) -> Iterator[Path]:
-    """A hidden folder that becomes `out` once whole. A rerun of the job finds what it holds."""
+    """Yield a hidden folder that becomes `out` on success. A rerun of the job resumes in it."""
     # A folder that already exists may be a mount or someone's working folder: fill it in place.
     in_place = out.exists()
-    holder = (out if in_place else out.parent) / f".{out.name}.gapkit-partial"
+    staging = (out if in_place else out.parent) / f".{out.name}.gapkit-partial"
     if in_place and any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise GapkitError(f"{out} already holds files; choose a new or empty folder")
-    stage = holder / job
-    with locked(holder, out):
-        for abandoned in set(holder.iterdir()) - {stage, holder / LOCK}:
+    stage = staging / job
+    with locked(staging, out):
+        for abandoned in set(staging.iterdir()) - {stage, staging / LOCK}:
             shutil.rmtree(abandoned)
         for draft in stage.rglob(".*.draft"):
             draft.unlink()
@@ -101,7 +101,7 @@ def _staged(out: Path, job: str) -> Iterator[Path]:
                 stage.rename(out)
         finally:
             if not stage.exists():
-                shutil.rmtree(holder, ignore_errors=True)
+                shutil.rmtree(staging, ignore_errors=True)
 
 
 def _receipt(out: Path, job: str) -> dict | None:
@@ -117,10 +117,10 @@ def write_output(
     write: Callable[[Path], dict],
     is_whole: Callable[[dict], bool] = lambda facts: True,
 ) -> dict:
-    """Have `write` fill a hidden folder, which becomes `out` once it is whole, and give its facts.
+    """Have `write` fill a hidden folder, move that to `out`, and return what `write` returned.
 
-    A job that was interrupted finds its files in that folder. One that is done is not run again,
-    provided that `is_whole` still holds for the facts in its receipt.
+    An interrupted job finds its files in that folder. A finished job is not run again, provided
+    that `is_whole` accepts the facts stored in its receipt.
     """
     if (facts := _receipt(out, job)) is not None and is_whole(facts):
         return facts

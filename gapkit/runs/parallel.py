@@ -42,7 +42,7 @@ def serial() -> Iterator[None]:
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, workers: int = 0
 ) -> Iterator[Result]:
-    """Results in order. Work starts at once, and stays a bounded way ahead of the reader."""
+    """Map on threads, in order. Work starts at once, and runs a bounded number of items ahead."""
     if _serial.get():
         return map(function, items)
     workers, remaining = workers or worker_count(), iter(items)
@@ -60,12 +60,12 @@ def parallel_map(
         finally:
             pool.shutdown(cancel_futures=True)
 
-    next(started := results())  # Once begun, a generator that is dropped cancels its work.
+    next(started := results())  # Primed, so that dropping it runs `finally` and cancels.
     return started
 
 
 def catch_bad_file(function: Callable[[Item], Result]) -> Callable[[Item], Result | BadFile]:
-    """Hand back a bad file's error as its result, so that it costs no other file its work."""
+    """Wrap `function` to return a `BadFile` error, so that one bad file does not stop a map."""
 
     def attempt(item: Item) -> Result | BadFile:
         try:
@@ -86,7 +86,7 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 def prefetch(
     function: Callable[[int], Result], steps: range, workers: int, fork: bool
 ) -> Iterator[Result]:
-    """Results in order, made ahead by threads or, as a GPU outruns those, by forked processes."""
+    """Map in order, ahead of the consumer. `fork` uses processes, as a GPU outruns threads."""
     if not workers:
         return map(function, steps)
     if not fork or sys.platform != "linux":

@@ -41,7 +41,7 @@ def test_the_commands_follow_one_another(run, scenes, small):
 
 def test_folders_may_follow_stages(run, scenes, small):
     _, out, _ = run("search", "--stages", "exposure", *scenes, *small, "--rounds", 1, "--json")
-    assert [one["stage"] for one in json.loads(out)["stages"]] == ["start", "fit", "exposure"]
+    assert [row["stage"] for row in json.loads(out)["stages"]] == ["start", "fit", "exposure"]
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,9 @@ def test_weights_that_cannot_be_fetched_are_one_line(scenes, tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     ended = subprocess.run([*PROGRAM, "measure", *scenes], env=offline, capture_output=True)
     assert ended.returncode == 1
-    [line] = ended.stderr.decode().splitlines()
-    assert line.startswith("gapkit: cannot fetch the weights")
+    *summaries, error = ended.stderr.decode().splitlines()
+    assert all(line.startswith((*map(str, scenes), " ")) for line in summaries)
+    assert error.startswith("gapkit: cannot fetch the weights")
 
 
 def test_nothing_is_written_when_run_from_inside_an_input(

@@ -22,14 +22,14 @@ def series(overlaps):
 
 @pytest.mark.parametrize(("of_episodes", "of_images"), [(0.05, 0), (0, 0.05)])
 def test_intervals_allow_for_episodes_and_for_images(of_episodes, of_images):
-    rng, alarms, found = np.random.default_rng(0), 0, 0
+    rng, false_positives, true_positives = np.random.default_rng(0), 0, 0
     for _ in range(100):
         shared = rng.uniform(0.2, 0.6, (4, 20))
-        own = shared + rng.normal(0, of_episodes, (4, 1)) + rng.normal(0, of_images, 20)
-        alarms += paired_difference(series(own), series(shared), 0).detectable
-        found += paired_difference(series(own + 0.2), series(shared), 0).detectable
-    assert 1 <= alarms <= 11
-    assert found >= 95
+        treated = shared + rng.normal(0, of_episodes, (4, 1)) + rng.normal(0, of_images, 20)
+        false_positives += paired_difference(series(treated), series(shared), 0).detectable
+        true_positives += paired_difference(series(treated + 0.2), series(shared), 0).detectable
+    assert 1 <= false_positives <= 11
+    assert true_positives >= 95
 
 
 def test_one_episode_gives_no_verdict():
@@ -39,8 +39,8 @@ def test_one_episode_gives_no_verdict():
 
 def test_labels_are_matched_on_the_curve_and_never_beyond_it():
     curve = {1: 0.2, 10: 0.4, 40: 0.5}
-    worth = [verdicts.worth(score, curve) for score in (0.1, 0.2, 0.3, 0.45, 0.6)]
-    assert worth == ["fewer than 1", "about 1", "about 3", "about 20", "more than 40"]
+    matches = [verdicts.equivalent_labels(score, curve) for score in (0.1, 0.2, 0.3, 0.45, 0.6)]
+    assert matches == ["fewer than 1", "about 1", "about 3", "about 20", "more than 40"]
 
 
 CELLS = np.random.default_rng(0).normal(0, 1, (3, 2, 6)) + np.arange(3)[:, None, None]

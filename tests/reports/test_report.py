@@ -42,27 +42,15 @@ def test_the_area_of_a_square():
 
 def test_measure_and_search_leave_pages_where_names_stay_text(scenes, run, small, opened):
     shutil.copytree(scenes[1], NAME)
-    _, _, said = run("measure", scenes[0], NAME, scenes[1], "--limit", 10, *small)
-    text = opened(page := Path(said.split("Report: ")[1].strip()))
+    _, _, stderr = run("measure", scenes[0], NAME, scenes[1], "--limit", 10, *small)
+    text = opened(page := Path(stderr.split("Report: ")[1].strip()))
     assert f"{NAME}: the gap is" in text and "covered worst" in text
     assert {path.suffix for path in (page.parent / "figures").iterdir()} == {".svg", ".png"}
     first = page.read_bytes()
     page.unlink()
     assert Path(run("report")[1].strip()).read_bytes() == first
-    run(
-        "search",
-        scenes[0],
-        NAME,
-        "--objective",
-        "gap",
-        "--rounds",
-        1,
-        "--trials",
-        0,
-        "--out",
-        "run",
-        *small,
-    )
+    options = "--objective", "gap", "--rounds", 1, "--trials", 0
+    run("search", scenes[0], NAME, *options, "--out", "run", *small)
     assert all(
         words in opened("run/report.html") for words in ("through the recipe", "Loss by stage")
     )
@@ -80,17 +68,8 @@ def test_the_thermal_commands_leave_pages(run, opened):
     save("plots.csv", f"file,plot\n{NAME},{NAME}")
     run("thermal", "align", "rgb", "thermal", "--masks", "masks", "--out", "out")
     assert f"{NAME}: confidence" in opened("out/report.html")
-    run(
-        "thermal",
-        "temperature",
-        "thermal",
-        "--masks",
-        "out",
-        "--metadata",
-        "plots.csv",
-        "--out",
-        "t.csv",
-    )
+    options = "--masks", "out", "--metadata", "plots.csv", "--out", "t.csv"
+    run("thermal", "temperature", "thermal", *options)
     assert "plant: 25" in opened("t-report/report.html")
 
 
@@ -102,5 +81,5 @@ def test_nobody_elses_page_is_replaced_and_none_goes_into_an_input(
     with pytest.raises(GapkitError, match="not gapkit's"):
         gapkit.report(result, "mine")
     monkeypatch.chdir(shutil.copytree(scenes[1], "real"))
-    code, _, said = run("measure", scenes[0], ".", "--limit", 4, *small)
-    assert not code and "No report" in said and not Path("gapkit-runs").exists()
+    code, _, stderr = run("measure", scenes[0], ".", "--limit", 4, *small)
+    assert not code and "No report" in stderr and not Path("gapkit-runs").exists()

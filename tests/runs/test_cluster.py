@@ -57,10 +57,8 @@ def test_both_nodes_work_and_errors_come_back_as_they_were(on_ray):
         raise BadFile(Path("a.png"), "no good")
 
     with on_ray():
-        assert (
-            list(distributed_map(node, range(4))) == [0, 1, 2, 3]
-            and len(list(Path().glob("*.node"))) == 2
-        )
+        assert list(distributed_map(node, range(4))) == [0, 1, 2, 3]
+        assert len(list(Path().glob("*.node"))) == 2
         with pytest.raises(BadFile, match=r"^a\.png: no good$"):
             list(distributed_map(refuse, [0]))
 
@@ -93,7 +91,9 @@ def test_a_killed_worker_changes_nothing(on_ray, scenes):
         while not list(Path().glob(".spread*/*/images/*.png")):
             time.sleep(0.01)
         busy = [
-            one for one in psutil.Process().children(True) if one.name().startswith("ray::_task")
+            child
+            for child in psutil.Process().children(True)
+            if child.name().startswith("ray::_task")
         ]
         killed.extend(busy[:1])
         busy[0].kill()
@@ -107,10 +107,8 @@ def test_a_killed_worker_changes_nothing(on_ray, scenes):
 
 @pytest.fixture
 def postgres():
-    if not (
-        found := shutil.which("pg_ctl")
-        or next(Path("/usr/lib").glob("postgresql/*/bin/pg_ctl"), None)
-    ):
+    debian_installs = Path("/usr/lib").glob("postgresql/*/bin/pg_ctl")
+    if not (pg_ctl := shutil.which("pg_ctl") or next(debian_installs, None)):
         pytest.skip("PostgreSQL is not installed")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -120,7 +118,7 @@ def postgres():
             shutil.chown(folder, user)
 
         def control(*words):
-            command = [found, "-D", f"{folder}/data", "-s", *words]
+            command = [pg_ctl, "-D", f"{folder}/data", "-s", *words]
             subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
 
         control("init", "-o", "-U gapkit -A trust --no-sync")

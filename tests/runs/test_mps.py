@@ -1,4 +1,4 @@
-"""Apple's GPU has limits of its own. They are imposed here on the meta device."""
+"""The limits of Apple's MPS backend, emulated on the meta device."""
 
 import re
 import threading
@@ -23,6 +23,7 @@ from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.devices import in_halves, one_thread_a_worker
 from gapkit.runs.parallel import parallel_map, serial
 from gapkit.thermal.translation import fid, training
+from gapkit.training.loop import fit
 
 META = torch.device("meta")
 aten = torch.ops.aten
@@ -52,7 +53,7 @@ class LikeMps(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        on_device = any(getattr(one, "is_meta", False) for one in tree_leaves(args))
+        on_device = any(getattr(leaf, "is_meta", False) for leaf in tree_leaves(args))
         assert not kwargs.get("non_blocking"), "it may read an array that is already freed"
         if on_device and operator is aten._local_scalar_dense.default:
             return True if args[0].dtype == torch.bool else 1
@@ -60,8 +61,8 @@ class LikeMps(TorchDispatchMode):
             return torch.ones(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
         assert not (on_device and operator.name().removeprefix("aten::") in self.missing), operator
         result = operator(*args, **kwargs)
-        for one in tree_leaves(result):
-            assert not (getattr(one, "is_meta", False) and one.dtype == torch.float64), operator
+        for leaf in tree_leaves(result):
+            assert not (getattr(leaf, "is_meta", False) and leaf.dtype == torch.float64), operator
         return result
 
 
@@ -83,12 +84,9 @@ def test_a_training_step(name, masked):
     [renders] = examples(STORED / "renders" if name == "detector" else masked[1])
     evaluator = find_evaluator(f"{name}:test_efficientnet", weights("test_efficientnet"))
     [model] = evaluator.fit(Course(["a", "b"], renders, [], None, 64, 0, 2, 1e-3))
-    from gapkit.training.loop import fit
-
+    course = Course(["a", "b"], renders, [], None, 64, 1, 2, 1e-3, device="meta")
     with LikeMps():
-        [model] = fit(
-            model, Course(["a", "b"], renders, [], None, 64, 1, 2, 1e-3, device="meta"), (64, 64)
-        )
+        [model] = fit(model, course, (64, 64))
     assert all(weight.is_meta and weight.is_contiguous() for weight in model.parameters())
 
 
@@ -98,17 +96,14 @@ def test_embeddings_statistics_and_the_camera(tiny):
         assert backbone.embed([texture()]).shape == (1, 64)
         assert picture_statistics(texture(), META).shape == (5,)
         light = torch.ones(2, 3, 32, 32, device=META, requires_grad=True)
-        apply_camera_batch(
-            light, Recipe.load(STORED / "recipes/1.yaml").cameras["field"], KeyedRandom("ab")
-        ).sum().backward()
+        camera = Recipe.load(STORED / "recipes/1.yaml").cameras["field"]
+        apply_camera_batch(light, camera, KeyedRandom("ab")).sum().backward()
     assert light.grad.shape == light.shape
 
 
 def test_the_translator_and_its_fid():
-    scorer, frames = (
-        fid.Scorer("test_resnet", weights("test_resnet"), META),
-        [texture(64, 64)[..., 0]],
-    )
+    scorer = fid.Scorer("test_resnet", weights("test_resnet"), META)
+    frames = [texture(64, 64)[..., 0]]
     with LikeMps(), serial():
         assert [level.dtype for level in scorer.features(frames)] == [np.float64] * 2
         training.train([texture(64, 64)], frames, 1, 0, META, Path("saved"), Progress())
