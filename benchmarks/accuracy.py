@@ -28,6 +28,7 @@ from gapkit.episodes.recipes import hand_set
 from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.progress import SILENT
 from gapkit.training.job import TrainingJob
+from gapkit.training.settings import TrainingSettings
 
 SIZE, SHOTS = 416, (0, 1, 5)
 PUBLISHED = {"histogram matching": "histogram", "Fourier adaptation": "fourier"}
@@ -35,42 +36,44 @@ PUBLISHED |= {"the published search": "search"}
 
 
 def without(part: str, camera, linear: bool):
+    """Remove the camera's stages, or the scene stage named `part`."""
     if part == "camera":
         return replace(camera, stages=plain_camera(linear).stages)
-    removed = {"scale": None} if part == "scale" else {"objects": {}}
-    return replace(camera, **{name: replace(one, **removed) for name, one in camera.scenes.items()})
+    scenes = {
+        name: replace(scene, stages={k: v for k, v in scene.stages.items() if k[0] != part})
+        for name, scene in camera.scenes.items()
+    }
+    return replace(camera, **scenes)
 
 
 @dataclass(frozen=True)
 class Ablated(TrainingJob):
-    """The part goes after the scene has been fitted to the episode's labels."""
+    """Removes one part of the recipe, after its scene is fitted to the episode's labels."""
 
     part: str = ""
 
     def prepared(self, course):
         recipe = (course := super().prepared(course)).recipe
-        less = recipe.with_cameras(lambda camera: without(self.part, camera, recipe.linear))
-        return replace(course, recipe=less)
+        ablated = recipe.with_cameras(lambda camera: without(self.part, camera, recipe.linear))
+        return replace(course, recipe=ablated)
 
 
 class Bench:
     """One domain's labelled images, and the trainings that are planned on them."""
 
     def __init__(self, domain: str, renders: dict[str, Path], device: str) -> None:
-        real, folders = (
-            DOMAINS[domain][1],
-            [Dataset.open(one, prefer_linear=True) for one in renders.values()],
-        )
-        self.data = data = TrainingData(folders, [real / "train"], real / "valid", (), None, ())
+        real = DOMAINS[domain][1]
+        folders = [Dataset.open(folder, prefer_linear=True) for folder in renders.values()]
+        data = TrainingData(folders, [real / "train"], real / "valid", (), None, (), SILENT)
+        self.data = data
         data.check_real(SIZE, SILENT)
         [self.domain] = data.domains
         data.check_renders(self.domain.test, SIZE, SILENT)
         self.fold = Fold(self.domain.pool, {"": self.domain.test}, self.domain.folder)
         model = find_evaluator(data.task.default_evaluator)
-        names = ("steps", "batch_size", "learning_rate")
-        schedule = {"size": SIZE} | {name: getattr(model, name) for name in names}
+        settings = TrainingSettings(SIZE, False, None, None, None, seed=0).for_evaluator(model)
         examples = dict(zip(renders, data.renders, strict=True))
-        self.plan = Plan(data, examples, {"": model}, {"": schedule}, None, 0, device)
+        self.plan = Plan(data, examples, {"": model}, settings, lambda *_: None, device)
 
     def job(
         self, arm: str, shots, seed: int, recipe=None, renders="own"
@@ -94,16 +97,13 @@ def planned(domain: str, seeds: int, work: Path, device: str):
         jitter = hand_set(None, recipe.linear, SIZE)
         arms["generic jitter"] = bench.job("recipe", shots, seed, jitter)
         arms |= {name: bench.job("synthetic", shots, seed, None, name) for name in methods}
-        arms["gapkit"] = key, whole = bench.job("recipe", shots, seed, recipe)
+        arms["gapkit"] = key, full_job = bench.job("recipe", shots, seed, recipe)
+        # Without labels, no objects are fitted, and there may be no scale either.
+        label_free = {name for scene in recipe.without_labels().scenes for name, _ in scene.stages}
         for part in ("camera", "scale", "objects"):
-            # Without labels, no objects are fitted, and there may be no scale either.
-            idle = (
-                not shots
-                and part != "camera"
-                and not any(getattr(s, part) for s in recipe.without_labels().scenes)
-            )
-            less = f"{key}-{part}", Ablated(**vars(whole), part=part)
-            arms[f"gapkit less its {part}"] = (key, whole) if idle else less
+            has_no_effect = not shots and part not in {"camera", *label_free}
+            ablated = f"{key}-{part}", Ablated(**vars(full_job), part=part)
+            arms[f"gapkit less its {part}"] = (key, full_job) if has_no_effect else ablated
         if bench.data.task.name == "boxes" and shots < 5:
             arms["gapkit with pseudo-labels"] = bench.job("pseudo-labels", shots, seed, recipe)
         for name, job in arms.items():
@@ -124,7 +124,7 @@ def print_table(domain: str, rows: list, done: dict) -> None:
                 f"{np.mean(points):.1f} ± {np.std(points, ddof=len(keys) > 1):.1f}" if keys else ""
             )
             if keys and "miou" in scores[0].by_class:
-                cell += f" ({100 * np.mean([one.by_class['miou'][-1] for one in scores]):.0f})"
+                cell += f" ({100 * np.mean([score.by_class['miou'][-1] for score in scores]):.0f})"
             planned_here = len({row[3] for row in rows if row[:2] == (name, shots)})
             cells.append(cell + f" [{len(keys)} seeds]" * (len(keys) < planned_here))
         print(f"| {name} | {' | '.join(cells)} |")
@@ -138,13 +138,11 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--report", action="store_true")
     arguments = parser.parse_args()
-    work, settings = (
-        arguments.work.resolve(),
-        (arguments.seeds, arguments.work.resolve(), arguments.device),
-    )
+    work = arguments.work.resolve()
+    settings = arguments.seeds, work, arguments.device
     plans = {domain: list(planned(domain, *settings)) for domain in arguments.domains}
-    every = sorted((row for rows in plans.values() for row in rows), key=lambda row: row[2])
-    jobs = {key: job for *_, key, job in every}
+    by_seed = sorted((row for rows in plans.values() for row in rows), key=lambda row: row[2])
+    jobs = {key: job for *_, key, job in by_seed}
     if not arguments.report:
         _, failed = runner.run_jobs(jobs, work / "episodes", Bars())
         print(*failed.values(), sep="\n")

@@ -53,7 +53,9 @@ def main() -> None:
     for shots in DEFAULT_SHOTS:
         for label, (result, episodes) in runs.items():
             if episodes:
-                cells = " | ".join(f"{100 * one:.1f}" for one in scores(result, shots, episodes))
+                cells = " | ".join(
+                    f"{100 * score:.1f}" for score in scores(result, shots, episodes)
+                )
                 print(f"| {shots} | {label} | {cells} |")
 
 

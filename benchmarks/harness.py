@@ -1,4 +1,4 @@
-"""What the benchmarks share: where the data lies, timed commands and a resumable record."""
+"""What the benchmarks share: data paths, timed commands and cached results."""
 
 import json
 import os

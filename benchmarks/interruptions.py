@@ -19,8 +19,8 @@ from gapkit.demo import make_scenes
 
 BLOBS = f"{Path(__file__).resolve().parents[1] / 'examples/blobs.py'}:Blobs"
 PLANTS = SHARED / "data/plants_rgbt"
-LARGEST_FILE = 700  # bytes: a write past it fails, as on a full disk
-# Results, without what holds times or the state from which to resume.
+MAX_FILE_BYTES = 700  # a write past it fails, as on a full disk
+# The result files to compare. Those with timings or resume state would differ.
 COMPARED = (
     ".png",
     ".jpg",
@@ -62,14 +62,16 @@ def start(words: list, folder: Path, full: bool = False) -> subprocess.Popen:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        preexec_fn=lambda: full and resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_FILE,) * 2),
+        preexec_fn=lambda: (
+            full and resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES,) * 2)
+        ),
     )
 
 
 def finished(words: list, folder: Path) -> dict:
-    said = (process := start(words, folder)).communicate()[0]
+    output = (process := start(words, folder)).communicate()[0]
     if process.returncode:
-        raise SystemExit(said)
+        raise SystemExit(output)
     files = (path for path in folder.rglob("*") if path.name.endswith(COMPARED))
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
@@ -79,16 +81,16 @@ def main() -> None:
     random.seed(int(sys.argv[2]) if sys.argv[2:] else 0)
     for name, words in commands(work).items():
         shutil.rmtree(work / name, ignore_errors=True)
-        began, whole = time.perf_counter(), finished(words, work / name / "whole")
+        began, uninterrupted = time.perf_counter(), finished(words, work / name / "whole")
         moment = random.uniform(0.4, 0.9) * (time.perf_counter() - began)
         killed = start(words, broken := work / name / "broken")
         time.sleep(moment)
         killed.kill()
         killed.communicate()
-        said = start(words, broken, full=True).communicate()[0].strip().splitlines()
-        result = {"killed": killed.returncode < 0, "files": len(whole)}
-        result |= {"same": finished(words, broken) == whole, "on a full disk": said[-1]}
-        print(name, json.dumps(result | {"traceback": any("Traceback" in one for one in said)}))
+        output = start(words, broken, full=True).communicate()[0].strip().splitlines()
+        result = {"killed": killed.returncode < 0, "files": len(uninterrupted)}
+        result |= {"same": finished(words, broken) == uninterrupted, "on a full disk": output[-1]}
+        print(name, json.dumps(result | {"traceback": any("Traceback" in line for line in output)}))
 
 
 if __name__ == "__main__":

@@ -78,12 +78,12 @@ def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict
     }
 
 
-def run(name: str, arguments: list, options: dict, place: Path, api: bool) -> dict:
+def run(name: str, arguments: list, options: dict, folder: Path, api: bool) -> dict:
     words = [word for key, value in options.items() for word in (f"--{key}", value)]
     call = [sys.executable, "-c", CALL, json.dumps([name, arguments, options], default=str)]
-    shutil.rmtree(place, ignore_errors=True)
-    result = timed(call if api else [*GAPKIT, name, *arguments, *words], place, place / "cache")
-    shutil.rmtree(place)
+    shutil.rmtree(folder, ignore_errors=True)
+    result = timed(call if api else [*GAPKIT, name, *arguments, *words], folder, folder / "cache")
+    shutil.rmtree(folder)
     return result | ({"seconds": float(result["output"])} if api else {})
 
 
@@ -96,18 +96,20 @@ def main() -> None:
     parser.add_argument("--api", action="store_true")
     args = parser.parse_args()
     work = args.work.resolve()
-    found, model = Recipe.load(searched("day", work)), work / "model"
+    searched_recipe, model = Recipe.load(searched("day", work)), work / "model"
     training = [*GAPKIT, "train", DOMAINS["day"][0], DOMAINS["day"][1] / "train", "--steps", 300]
     once(work / "model.json", partial(timed, [*training, "--out", model], work))
     for count, kind in product(args.images, args.kinds):
-        place, (size, suffix) = work / "sizes" / f"{kind}-{count}", KINDS[kind]
-        once(place / "made.json", partial(make, place / "renders", count, size, suffix))
-        hand_set(found, suffix == "exr", found.size).save(recipe := place / "recipe.yaml")
-        for name, call in calls(place / "renders", recipe, model).items():
+        folder, (size, suffix) = work / "sizes" / f"{kind}-{count}", KINDS[kind]
+        once(folder / "made.json", partial(make, folder / "renders", count, size, suffix))
+        hand_set(searched_recipe, suffix == "exr", searched_recipe.size).save(
+            recipe := folder / "recipe.yaml"
+        )
+        for name, call in calls(folder / "renders", recipe, model).items():
             if name in (args.commands or [name]):
-                record = place / f"{name}{'-api' * args.api}.json"
-                own = once(record, partial(run, name, *call, place / "scratch", args.api))
-                figures = f"{own['seconds']:.1f} s, {own['peak_mb'] / 1024:.1f} GB"
+                record = folder / f"{name}{'-api' * args.api}.json"
+                timing = once(record, partial(run, name, *call, folder / "scratch", args.api))
+                figures = f"{timing['seconds']:.1f} s, {timing['peak_mb'] / 1024:.1f} GB"
                 print(f"{name}, {count} {kind}: {figures}", flush=True)
 
 
