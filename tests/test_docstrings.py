@@ -39,7 +39,7 @@ def test_its_parameters_and_result_are_documented(name):
         wanted = []
     else:
         wanted = list(inspect.signature(public).parameters)
-    assert [word for word in wanted if not re.search(rf"(?m)^ +\*?{word}:", text)] == []
+    assert [word for word in wanted if not re.search(rf"(?m)^ +\**{word}:", text)] == []
     assert inspect.isclass(public) or re.search("Returns:|Yields:", text)
     assert ">>> " in text
 

@@ -53,7 +53,7 @@ class RecipeModule(nn.Module):
             keys = [random_key() for _ in images]
             cameras, srgb = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
             for camera in {id(camera): camera for camera in cameras}.values():
-                indices = [n for n, drawn in enumerate(cameras) if drawn == camera]
+                indices = [n for n, drawn in enumerate(cameras) if drawn is camera]
                 random = KeyedRandom([keys[n] for n in indices])
                 srgb[indices] = apply_camera_batch(light[indices], camera, random)
         return srgb

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gapkit.errors import BadFile
+from gapkit.formats.text import read_json
+from gapkit.runs.files import PathLike, as_path
 
 VERSION = 1
 
@@ -72,31 +74,30 @@ class Alignment:
         return json.dumps({"version": VERSION} | stored)
 
     @classmethod
-    def load(cls, out: Path) -> "Alignment":
+    def load(cls, out: PathLike) -> "Alignment":
         """Read the result of an earlier `align`.
 
         Args:
-            out: The folder that it wrote, as a `Path`.
+            out: The folder that it wrote.
 
         Returns:
             The result that `align` returned.
 
         Raises:
-            GapkitError: If `alignment.json` is damaged, or of another format version.
-            OSError: If the folder has no `alignment.json`.
+            GapkitError: If `alignment.json` is missing, damaged, or of another format version.
 
         Example:
             >>> aligned = gapkit.align("rgb", "thermal", "aligned", masks="masks")
             >>> gapkit.Alignment.load(aligned.out) == aligned
             True
         """
+        stored = read_json((out := as_path(out)) / cls.FILE)
         try:
-            stored = json.loads((out / cls.FILE).read_bytes())
             if (version := stored.pop("version")) != VERSION:
                 raise BadFile(out / cls.FILE, f"version {version}; this gapkit reads {VERSION}")
             classes = {int(number): name for number, name in stored.pop("classes").items()}
             return cls(out, classes=classes, **stored)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise BadFile(out / cls.FILE, "not an alignment, or a damaged one") from error
 
 

@@ -162,7 +162,7 @@ class Streams:
 
     def __getstate__(self) -> dict:
         """Leave out the image cache: another process reads the images for itself."""
-        return {name: value for name, value in vars(self).items() if name != "photograph"}
+        return {name: value for name, value in vars(self).items() if name != "read_rgb"}
 
     def readable_rgb(self, rgb_indices: Sequence[int]) -> dict[int, Pyramid]:
         """Load these RGB frames, leaving out those that cannot be read."""

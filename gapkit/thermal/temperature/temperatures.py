@@ -239,7 +239,7 @@ def temperature(
         calibration: In place of `scale` and `offset`, a CSV table of two or more targets, with
             `temperature` and either `counts` or `frame`, `x`, `y` and an optional `radius`.
         progress: Receives progress and notes.
-        settings: Keywords that override the settings in FLIR files: `emissivity` (0.1 to 1),
+        **settings: Keywords that override the settings in FLIR files: `emissivity` (0.1 to 1),
             `reflected` and `air` (°C), `humidity` (percent) and `distance` (metres).
 
     Returns:
