@@ -41,7 +41,7 @@ def timed(command: list, work: Path, cache: Path | None = None) -> dict:
     return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "output": output}
 
 
-def referee(synthetic: Path, real: Path, work: Path) -> dict:
+def reference_gap(synthetic: Path, real: Path, work: Path) -> dict:
     """The independent scorer's terms for one folder against one domain."""
     report = json.loads(timed([*yardstick("score.py"), synthetic, real], work)["output"])
     return report["domains"][str(real)]

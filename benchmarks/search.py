@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from harness import GAPKIT, GRAPES, PEANUT, once, referee, timed, yardstick
+from harness import GAPKIT, GRAPES, PEANUT, once, reference_gap, timed, yardstick
 
 # The renders for gapkit, the 8-bit renders for the baseline, and the real domain.
 CASES = {
@@ -28,8 +28,8 @@ def baseline(case: str, work: Path) -> dict:
     run = timed(command, work)
     valid = real / "valid/images"
     return run | {
-        "before": referee(renders, valid, work),
-        "after": referee(work / "applied", valid, work),
+        "before": reference_gap(renders, valid, work),
+        "after": reference_gap(work / "applied", valid, work),
     }
 
 
@@ -42,7 +42,7 @@ def search(cases: list[str], seed: int, whole: bool, work: Path) -> dict:
     for case in cases:
         camera = ["--camera", case] if len(cases) > 1 else []
         timed([*GAPKIT, "apply", "run/recipe.yaml", renders, "--out", case, *camera], work)
-        run[case] = referee(work / case / "images", CASES[case][2] / "valid/images", work)
+        run[case] = reference_gap(work / case / "images", CASES[case][2] / "valid/images", work)
     return run
 
 

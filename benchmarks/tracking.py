@@ -32,7 +32,7 @@ from gapkit.features.extractor import FeatureExtractor, ImageView
 from gapkit.features.feature_set import DEFAULT_BACKBONE, Features
 from gapkit.features.patches import Patches, PatchFeatures
 from gapkit.gap.distances import raw_terms, units
-from gapkit.runs.devices import one_thread_a_worker
+from gapkit.runs.devices import one_thread_per_worker
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT
 from gapkit.searches.linear_probe import detect_objects, detected_colour, probe_scores
@@ -79,7 +79,7 @@ def terms_of(bench: Bench, found: Recipe, recipes: list[Recipe], device: str) ->
     views = [ImageView.plain(example.sample) for example in spaced(pool, 40)]
     real = extractor.features(views, SILENT)
     side = size_stats([load_frame(example, SIZE) for example in five], classes[0]).side
-    with one_thread_a_worker(extractor.device):
+    with one_thread_per_worker(extractor.device):
         patch_features, rows = PatchFeatures(compositor, pool, extractor, 0), []
         labelled = patch_features.photographs(five, on_objects=True)
         [searched_camera] = found.without_labels().for_classes(data.labelled).cameras.values()

@@ -9,7 +9,7 @@ from dataclasses import fields, is_dataclass
 
 import pytest
 from helpers import STORED, save
-from thermal_scenes import shoot
+from thermal_scenes import write_frame_pair
 
 import gapkit
 from gapkit.demo import make_scenes
@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
         shutil.copytree(STORED / "detector", "model")
         save("recipe.yaml", (STORED / "recipes/2.yaml").read_text().replace("size: 32", "size: 64"))
         for number in range(6):
-            shoot(number, f"{number}")
+            write_frame_pair(number, f"{number}")
     return folder
 
 

@@ -42,7 +42,7 @@ def save_image(path, values):
     Image.fromarray(values).save(path)
 
 
-def shoot(seed, rgb_name, thermal_name=None, matrix=None, blank=False):
+def write_frame_pair(seed, rgb_name, thermal_name=None, matrix=None, blank=False):
     """Write a frame to each of `rgb/`, `thermal/` and `masks/`. A `blank` thermal one is noise."""
     rgb, celsius, mask = field(seed)
     celsius = thermal_view(celsius, rig() if matrix is None else matrix)

@@ -113,11 +113,11 @@ class _Job:
         return written
 
     def run(self, renders: list[Sample], progress: Progress) -> dict:
-        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.runs.devices import one_thread_per_worker, pick_device
 
         written, skipped = list[Written](), []
         batch = 1 if self.recipe.tile else max(16 // self.copies, 1)
-        with one_thread_a_worker(pick_device(self.device)):
+        with one_thread_per_worker(pick_device(self.device)):
             results = distributed_map(
                 catch_bad_file(self.write_render), renders, batch, self.device
             )

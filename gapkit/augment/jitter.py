@@ -69,7 +69,7 @@ def _hsv(
     return cv2.cvtColor(_apply_lut(hsv, levels), cv2.COLOR_HSV2RGB)
 
 
-def usual(frame: Frame, size: Size, rng: Generator) -> Frame:
+def standard(frame: Frame, size: Size, rng: Generator) -> Frame:
     """A random horizontal flip, a zoom of 0.7 to 1.4, and HSV jitter."""
     frame = warp(frame, _crop_matrix(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
     saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)

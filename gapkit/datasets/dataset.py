@@ -108,7 +108,7 @@ class Dataset:
         return [self.root, *self.files.label_folders]
 
     @property
-    def own_tests(self) -> list[Sample]:
+    def test_samples(self) -> list[Sample]:
         """Those in its val and test splits, unless there are no others."""
         tests = [sample for sample in self.samples if sample.is_test]
         return tests if len(tests) < len(self.samples) else []

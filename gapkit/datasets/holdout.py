@@ -1,4 +1,4 @@
-"""What a search may look at, and what it holds out."""
+"""The images that a search uses, and those that it holds out."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from gapkit.datasets.frames import load_frame
 from gapkit.datasets.images import load_image
 from gapkit.datasets.metadata import Key
 from gapkit.datasets.sampling import shuffled
-from gapkit.datasets.tiles import one_tile_each, some_tiles
+from gapkit.datasets.tiles import one_tile_each, sample_tiles
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import upright_size
@@ -25,16 +25,16 @@ from gapkit.runs.files import file_digest
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import Progress
 
-# Pictures stay in memory, so a folder gives at most this many, and fewer at a large size.
-FEWEST_PICTURES, MOST_PICTURES, MOST_PIXELS = 24, 400, 2**26
+# Images stay in memory, so a folder gives at most this many, and fewer at a large size.
+MIN_IMAGES, MAX_IMAGES, MAX_PIXELS = 24, 400, 2**26
 HELD_OUT_RENDERS, TILES = 32, 96
 
 Read = TypeVar("Read")
-Spared = tuple[Sample, bytes]  # a held-out image, known only by its perceptual hash
+HeldOut = tuple[Sample, bytes]  # a held-out image, known only by its perceptual hash
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class LoadedImage:
     sample: Sample
     pixels: np.ndarray
 
@@ -51,42 +51,42 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Split:
-    searched: list[Picture]
+class SearchSplit:
+    searched: list[LoadedImage]
     held_out: list[Sample]
 
-    def bare(self) -> list[Example]:
+    def unlabelled(self) -> list[Example]:
         """The searched images, without their labels."""
-        samples = [picture.sample for picture in self.searched]
+        samples = [image.sample for image in self.searched]
         return [Example.unlabelled(sample, upright_size(sample.path)) for sample in samples]
 
-    def tiles(self, side: int) -> "Split":
-        """Some tiles of each side's images, so that no image has tiles on both."""
-        examples = searched_tiles(self.bare(), side)
-        tiles = [Picture(one.sample, load_frame(one, side).pixels) for one in examples]
-        return Split(tiles, one_tile_each(self.held_out, side, 0))
+    def tiles(self, side: int) -> "SearchSplit":
+        """A sample of tiles from each side's images, so that no image has tiles on both."""
+        examples = searched_tiles(self.unlabelled(), side)
+        tiles = [LoadedImage(tile.sample, load_frame(tile, side).pixels) for tile in examples]
+        return SearchSplit(tiles, one_tile_each(self.held_out, side, 0))
 
 
 def searched_tiles(examples: Sequence[Example], side: int) -> list[Example]:
-    return some_tiles(examples, side, TILES, np.random.default_rng(0))
+    return sample_tiles(examples, side, TILES, np.random.default_rng(0))
 
 
-def hashes_of(pictures: Sequence[Picture]) -> list[bytes]:
-    return [picture.signature.hash for picture in pictures]
+def hashes_of(images: Sequence[LoadedImage]) -> list[bytes]:
+    return [image.signature.hash for image in images]
 
 
-def _without(pictures: Sequence[Picture], hashes: Sequence[bytes]) -> list[Picture]:
-    copies = dict(duplicates.near_duplicates(hashes_of(pictures), hashes))
-    return [picture for row, picture in enumerate(pictures) if row not in copies]
+def _without(images: Sequence[LoadedImage], hashes: Sequence[bytes]) -> list[LoadedImage]:
+    copies = dict(duplicates.near_duplicates(hashes_of(images), hashes))
+    return [image for row, image in enumerate(images) if row not in copies]
 
 
-class Reader:
+class SplitReader:
     """Reads folders at the working size, and keeps a line for each file that it had to skip."""
 
     def __init__(self, size: int, progress: Progress, together: Mapping[Sample, Key]) -> None:
         """Samples with the same key in `together` stay on one side of a split."""
         self.size, self.progress, self.together = size, progress, together
-        self.most = max(FEWEST_PICTURES, min(MOST_PICTURES, MOST_PIXELS // size**2))
+        self.limit = max(MIN_IMAGES, min(MAX_IMAGES, MAX_PIXELS // size**2))
         self.skipped: list[str] = []
 
     def _read(self, folder: Dataset, read: Callable[[Sample], Read]) -> list[Read]:
@@ -100,56 +100,61 @@ class Reader:
             self.progress.say(f"skipped {line}")
         return [result for result in found if not isinstance(result, BadFile)]
 
-    def _picture(self, sample: Sample) -> Picture:
-        return Picture(sample, load_image(sample, self.size))
+    def _load(self, sample: Sample) -> LoadedImage:
+        return LoadedImage(sample, load_image(sample, self.size))
 
-    def _spared(self, sample: Sample) -> Spared:
-        return sample, self._picture(sample).signature.hash
+    def _held_out(self, sample: Sample) -> HeldOut:
+        return sample, self._load(sample).signature.hash
 
-    def renders(self, folder: Dataset) -> Split:
-        # Linear pictures take four times the memory.
-        drawn = shuffled(folder.samples, 0)[: self.most // 2 if folder.linear else self.most]
-        pictures = self._read(replace(folder, samples=drawn), self._picture)
-        count = min(HELD_OUT_RENDERS, len(pictures) // 4)
-        held, rest = pictures[:count], pictures[count:]
-        return Split(rest, [picture.sample for picture in _without(held, hashes_of(rest))])
+    def renders(self, folder: Dataset) -> SearchSplit:
+        # Linear images take four times the memory.
+        drawn = shuffled(folder.samples, 0)[: self.limit // 2 if folder.linear else self.limit]
+        images = self._read(replace(folder, samples=drawn), self._load)
+        count = min(HELD_OUT_RENDERS, len(images) // 4)
+        held, rest = images[:count], images[count:]
+        return SearchSplit(rest, [image.sample for image in _without(held, hashes_of(rest))])
 
-    def _pictures(self, folder: Dataset, with_labels: set[str]) -> list[Picture]:
+    def _load_sample(self, folder: Dataset, with_labels: set[str]) -> list[LoadedImage]:
         """In name order. Labelled images get up to half of the places, as tests come from them."""
         drawn = shuffled(folder.samples, 0)
-        labelled = [sample for sample in drawn if sample.name in with_labels][: self.most // 2]
-        chosen = list(dict.fromkeys(labelled + drawn))[: self.most]
+        labelled = [sample for sample in drawn if sample.name in with_labels][: self.limit // 2]
+        chosen = list(dict.fromkeys(labelled + drawn))[: self.limit]
         chosen.sort(key=lambda sample: natural_order(sample.name))
-        return self._read(replace(folder, samples=chosen), self._picture)
+        return self._read(replace(folder, samples=chosen), self._load)
 
-    def _domain(self, folder: Dataset, test: Dataset | None) -> tuple[list[Picture], list[Spared]]:
-        """A domain's pictures, and what it holds out."""
-        if own_tests := folder.own_tests:
-            count = len(own_tests)
-            self.progress.say(f"{folder.root}: sparing the {count} images in its test folders")
+    def _domain(
+        self, folder: Dataset, test: Dataset | None
+    ) -> tuple[list[LoadedImage], list[HeldOut]]:
+        """A domain's images, and what it holds out."""
+        if test_samples := folder.test_samples:
+            count = len(test_samples)
+            self.progress.say(f"{folder.root}: holding out the {count} images in its test folders")
             rest = [sample for sample in folder.samples if not sample.is_test]
-            folder, test = replace(folder, samples=rest), test or replace(folder, samples=own_tests)
-        pictures = self._pictures(folder, labelled := folder.labelled())
+            folder, test = (
+                replace(folder, samples=rest),
+                test or replace(folder, samples=test_samples),
+            )
+        images = self._load_sample(folder, labelled := folder.labelled())
         if test:
-            return pictures, self._read(test, self._spared)
-        names = [one.sample.name for one in pictures]
-        keys = [self.together[one.sample] for one in pictures if self.together]
-        groups = splits.scene_groups(
-            names, hashes_of(pictures), (p.thumbnail for p in pictures), keys
+            return images, self._read(test, self._held_out)
+        names = [image.sample.name for image in images]
+        keys = [self.together[image.sample] for image in images if self.together]
+        groups = splits.scene_groups(names, hashes_of(images), (p.thumbnail for p in images), keys)
+        is_held_out = splits.hold_out(
+            groups, np.isin(names, [*labelled]), at_least_one_group=bool(keys)
         )
-        aside = splits.hold_out(groups, np.isin(names, [*labelled]), at_any_share=bool(keys))
-        return pictures, [(one.sample, one.signature.hash) for one in compress(pictures, aside)]
+        return images, [(p.sample, p.signature.hash) for p in compress(images, is_held_out)]
 
-    def domains(self, real: Sequence[Dataset], test: Sequence[Dataset]) -> list[Split]:
-        """No domain searches on a picture that any domain holds out, under whatever name."""
-        read = [self._domain(folder, own) for folder, own in zip_longest(real, test)]
-        spared = [pair for _, held in read for pair in held]
+    def domains(self, real: Sequence[Dataset], test: Sequence[Dataset]) -> list[SearchSplit]:
+        """No domain searches on a image that any domain holds out, under whatever name."""
+        read = [self._domain(folder, given) for folder, given in zip_longest(real, test)]
+        all_held_out = [pair for _, held in read for pair in held]
         result = []
-        for folder, (pictures, held) in zip(real, read, strict=True):
-            clear = _without(pictures, [code for _, code in spared])
-            if not clear:
+        for folder, (images, held) in zip(real, read, strict=True):
+            searched = _without(images, [image_hash for _, image_hash in all_held_out])
+            if not searched:
                 raise GapkitError(f"{folder.root}: every image is a test image too")
-            if (copies := len(pictures) - len(clear)) and test:
+            if (copies := len(images) - len(searched)) and test:
                 self.progress.say(f"{folder.root}: left out {copies} images that are test images")
-            result.append(Split(clear, [sample for sample, _ in held]))
+            result.append(SearchSplit(searched, [sample for sample, _ in held]))
         return result

@@ -13,6 +13,6 @@ def shuffled(items: Sequence[Item], seed: int) -> list[Item]:
     return [items[index] for index in np.random.default_rng(seed).permutation(len(items))]
 
 
-def spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
-    """An even selection, which meets every date and plot."""
-    return items[:: math.ceil(len(items) / most) or 1]
+def spaced(items: Sequence[Item], limit: int) -> Sequence[Item]:
+    """At most `limit` evenly spaced items, so that every date and plot is covered."""
+    return items[:: math.ceil(len(items) / limit) or 1]

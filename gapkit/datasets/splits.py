@@ -53,10 +53,12 @@ def scene_groups(
     return np.array([numbers.setdefault(linked[run], len(numbers)) for run in runs.tolist()])
 
 
-def hold_out(groups: np.ndarray, labelled: np.ndarray, at_any_share: bool = False) -> np.ndarray:
+def hold_out(
+    groups: np.ndarray, labelled: np.ndarray, at_least_one_group: bool = False
+) -> np.ndarray:
     """Which images to set aside: whole groups, with a fair share of the labelled images.
 
-    Nothing is random, so that every search on a folder spares the same images.
+    Nothing is random, so that every search on a folder holds out the same images.
     With `at_any_share`, the smallest group goes where every group is too large.
     """
     held = np.zeros(len(groups), bool)
@@ -76,7 +78,7 @@ def hold_out(groups: np.ndarray, labelled: np.ndarray, at_any_share: bool = Fals
             if needed and fits and not spends_scarce_labels:
                 held |= members
         if (
-            at_any_share
+            at_least_one_group
             and not (held & pool).any()
             and len(candidates := np.unique(groups[pool])) > 1
         ):

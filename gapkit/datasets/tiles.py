@@ -39,20 +39,20 @@ def one_tile_each(samples: Sequence[Sample], side: int, seed: int) -> list[Sampl
     return chosen
 
 
-def some_tiles(
+def sample_tiles(
     examples: Sequence[Example],
     side: int,
-    most: int,
+    limit: int,
     rng: np.random.Generator,
-    least_each: int = 1,
+    min_per_image: int = 1,
     workers: int = 0,
 ) -> list[Example]:
     """About `most`, spread over the images. They come loaded, with each image decoded once."""
-    each, groups = max(least_each, math.ceil(most / max(len(examples), 1))), []
+    each, groups = max(min_per_image, math.ceil(limit / max(len(examples), 1))), []
     for example in (examples[index] for index in rng.permutation(len(examples))):
         places: Sequence[Window | None] = windows(example.size, side) or [None]
         groups.append([tile_of(example, places[n]) for n in rng.permutation(len(places))[:each]])
-        if (most := most - len(groups[-1])) <= 0:
+        if (limit := limit - len(groups[-1])) <= 0:
             break
 
     def loaded(tiles: list[Example]) -> list[Example]:

@@ -20,7 +20,7 @@ from gapkit.tasks.detection import BOXES
 
 @dataclass(frozen=True)
 class Domain:
-    typed: str
+    argument: str  # its folder, as the user gave it
     name: str
     folder: Dataset  # without its test and validation images
     pool: list[Example]
@@ -29,11 +29,11 @@ class Domain:
 
 
 def _domain(
-    typed: str, name: str, folders: dict[str, Dataset], read: dict[str, list[Example]]
+    argument: str, name: str, folders: dict[str, Dataset], read: dict[str, list[Example]]
 ) -> Domain:
     """Subfolders that are named as test folders, or given as such, are not trained on."""
     folder = folders["pool"]
-    excluded, labelled = {sample.path for sample in folder.own_tests}, read.get("pool", [])
+    excluded, labelled = {sample.path for sample in folder.test_samples}, read.get("pool", [])
     held_out = [example for example in labelled if example.sample.path in excluded]
     for other in folders.values():
         if enclosing(other.root, [folder.root]) and len(other.samples) < len(folder.samples):
@@ -42,7 +42,7 @@ def _domain(
     pool = [example for example in labelled if example.sample.path not in excluded]
     kept = replace(folder, samples=[s for s in folder.samples if s.path not in excluded])
     test, validation = read.get("test", declared or held_out), read.get("validation", [])
-    return Domain(typed, name, kept, pool, test, validation)
+    return Domain(argument, name, kept, pool, test, validation)
 
 
 class TrainingData:
@@ -82,12 +82,12 @@ class TrainingData:
         self.renders = next(examples := iter(labelled.examples))
         self.domains = [
             _domain(
-                os.fspath(typed),
+                os.fspath(argument),
                 name,
                 group,
                 dict(zip(read, next(examples), strict=True)) if read else {},
             )
-            for typed, name, group, read in zip(
+            for argument, name, group, read in zip(
                 real, domain_names, groups, with_labels, strict=True
             )
         ]
@@ -140,12 +140,12 @@ class TrainingData:
         )
 
     def unlabelled(
-        self, samples: Sequence[Sample], tests: Iterable[Example], size: int, most: int
+        self, samples: Sequence[Sample], tests: Iterable[Example], size: int, limit: int
     ) -> dict[Sample, ImageSignature]:
         """Those that may get pseudo-labels: readable, and no test image."""
         if self.task.name != BOXES:
             raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
-        chosen = {sample.path: sample for sample in spaced(samples, most)}
+        chosen = {sample.path: sample for sample in spaced(samples, limit)}
         found = [read for read in signatures(chosen, size) if isinstance(read, ImageSignature)]
         copies = {copy.path for _, copy in leaks.test_copies(self.signatures_of(tests), found)}
         return {chosen[image.path]: image for image in found if image.path not in copies}

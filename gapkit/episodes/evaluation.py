@@ -27,7 +27,7 @@ from gapkit.features.extractor import FeatureExtractor
 from gapkit.features.feature_set import DEFAULT_BACKBONE
 from gapkit.gap.diagnosis import tiling_hints
 from gapkit.gap.selection import select_among
-from gapkit.models.evaluator import Evaluator, find_evaluator
+from gapkit.models.evaluator import Evaluator, find_evaluator, task_of_evaluators
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import open_run
@@ -80,7 +80,9 @@ def _refuse_leaks(
 ) -> None:
     tested: dict[Example, None] = {}
     for domain in data.domains:
-        tests = dict.fromkeys(example for fold in split[domain.typed] for example in fold.all_tests)
+        tests = dict.fromkeys(
+            example for fold in split[domain.argument] for example in fold.all_tests
+        )
         validation = data.signatures_of(domain.validation)
         leaks.refuse_test_copies(data.signatures_of(tests), validation, "validation")
         tested |= tests
@@ -210,7 +212,7 @@ def evaluate(
         unseen: Metadata values to test on separately and never train on, each as
             `COLUMN=VALUE,VALUE`, or `COLUMN` for the last quarter of its values.
         keep_together: Metadata columns. Images that agree in them stay on one side of the split.
-        task: `boxes` or `masks`. By default what the real labels are. An evaluator overrides it.
+        task: `boxes` or `masks`. By default the evaluator's, or else what the real labels are.
         classes: The classes to keep, in order. `NAME=OTHER,OTHER` renames or merges. By default
             all, as in `train`.
         pretrained: A gapkit model to fine-tune, or local weights for the evaluator's backbone or
@@ -266,11 +268,9 @@ def evaluate(
     chosen = [
         find_evaluator(named, start.weights) for named in _as_list(evaluator or start.evaluator)
     ]
-    if len({model.task for model in chosen}) > 1:
-        raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
+    task = task_of_evaluators(chosen, task)
 
     folders = recipes.render_folders(synthetic, listed(formats), given)
-    task = chosen[0].task if chosen else task
     data = TrainingData([*folders.values()], real, test, validation, task, classes, progress)
     chosen = chosen or [find_evaluator(data.task.default_evaluator, start.weights)]
     check_outside(as_path(out) if out else RUNS, data.read_only)
@@ -284,7 +284,7 @@ def evaluate(
     provenance = provenance_of(sources, progress)
     provenance.searched.extend(provenance_of(_as_list(hand_set), SILENT).searched)
     splitter = Splitter(data, size, provenance, together, regime_of, folds, progress)
-    split = {domain.typed: splitter.folds(domain) for domain in data.domains}
+    split = {domain.argument: splitter.folds(domain) for domain in data.domains}
     shot_counts = _shots(shots, arms, split)
     _refuse_leaks(data, split, provenance, start, size, progress)
 
@@ -309,8 +309,8 @@ def evaluate(
     variants = list(product(folders, render_counts, mixings))
     # Episode by episode, so that an interrupted run has complete pairs to compare.
     for number, domain in product(range(episodes), data.domains):
-        fold = split[domain.typed][number % len(split[domain.typed])]
-        wanted = conditions.conditions(domain.typed, arms, shot_counts, [*evaluators], variants)
+        fold = split[domain.argument][number % len(split[domain.argument])]
+        wanted = conditions.conditions(domain.argument, arms, shot_counts, [*evaluators], variants)
         for condition in dict.fromkeys(wanted):
             plan.add(condition, domain, fold, number)
     if not plan.jobs:

@@ -11,7 +11,7 @@ from gapkit.datasets import leaks, splits
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import file_thumbnail
 from gapkit.datasets.examples import Example
-from gapkit.datasets.holdout import Reader
+from gapkit.datasets.holdout import SplitReader
 from gapkit.datasets.metadata import Key
 from gapkit.datasets.provenance import Provenance
 from gapkit.datasets.training_data import Domain, TrainingData
@@ -60,7 +60,7 @@ class Splitter:
 
     def _computed_hold_out(self, folder: Dataset, examples: list[Example]) -> list[bool | None]:
         """Return whether a new search would hold out each image, or None if it would skip it."""
-        [split] = Reader(self.size, self.progress, self.together).domains([folder], [])
+        [split] = SplitReader(self.size, self.progress, self.together).domains([folder], [])
         held_out = {image.sample: False for image in split.searched}
         held_out |= dict.fromkeys(split.held_out, True)
         return [held_out.get(example.sample) for example in examples]
@@ -111,10 +111,10 @@ class Splitter:
                 pool, test = self._hold_out_split(seen, self._computed_hold_out(folder, seen))
             if pool and len(test) >= MIN_TEST_IMAGES:
                 self.progress.say(
-                    f"{domain.typed}: testing on {len(test)} of its {len(seen)} labelled images"
+                    f"{domain.argument}: testing on {len(test)} of its {len(seen)} labelled images"
                 )
                 return [(pool, test)]
-        return self._cross_validation(domain.typed, seen)
+        return self._cross_validation(domain.argument, seen)
 
     def _fold(self, folder: Dataset, pool: list[Example], tests: dict[str, list[Example]]) -> Fold:
         """Drop copies of test images from the pool. In gapkit's own split they are no error."""
@@ -132,18 +132,18 @@ class Splitter:
         if domain.test:
             if self.regimes or self.together or self.count:
                 options = "--unseen, --keep-together and --folds make their own split"
-                raise GapkitError(f"{domain.typed} has a test folder, but {options}")
+                raise GapkitError(f"{domain.argument} has a test folder, but {options}")
             return [Fold(ordered, {NO_REGIME: domain.test}, domain.folder)]
         if not ordered:
             raise GapkitError(
-                f"{domain.typed}: no labels found to test on; label some images, or give --test"
+                f"{domain.argument}: no labels found to test on; label some images, or give --test"
             )
         by_regime: dict[str, list[Example]] = {}
         for example in ordered:
             by_regime.setdefault(self.regimes.get(example.sample, NO_REGIME), []).append(example)
         name = SEEN if self.regimes else NO_REGIME
         if name not in by_regime:
-            raise GapkitError(f"{domain.typed}: every labelled image is unseen")
+            raise GapkitError(f"{domain.argument}: every labelled image is unseen")
         seen = [
             sample
             for sample in domain.folder.samples

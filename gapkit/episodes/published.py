@@ -22,7 +22,7 @@ class Comparison:
     """The significance tests that `compare` ran.
 
     Attributes:
-        simulated: Whether the episodes were simulated from means and standard deviations.
+        simulated: Whether any episodes were simulated from means and standard deviations.
         anova: For each group of rows and each `effect`, its `f`, `df`, `p` and
             `partial_eta_squared`. Empty unless both the augmentation and the format vary.
         welch: For each group and each pair (`augmentation`, `against`), its `difference`, `t`,
@@ -93,7 +93,7 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
     std_column = read.find("std", "sd", "stdev", "sigma")
     group_columns = {name: column for name in GROUP_COLUMNS if (column := read.find(name))}
     groups: dict[tuple[str, ...], list[Observation]] = defaultdict(list)
-    spellings, simulated = dict[str, str](), False
+    spellings, simulated = dict[str, str](), set[tuple[str, ...]]()
 
     def first_spelling(cell: str) -> str:
         return spellings.setdefault(plain_value(cell.rstrip(".")), cell)
@@ -102,6 +102,7 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
         names = [row[augmentation], row[format_column] if format_column else "any"]
         if not all(names):
             continue  # A baseline, such as real images alone.
+        group = tuple(first_spelling(row[column]) for column in group_columns.values())
         with within(f"{read.path}: line {line}"):
             cells = re.split(r"±|\+/?-", row[score_column])
             cells += [row[std_column]] if std_column else []
@@ -110,16 +111,16 @@ def compare(table: PathLike, *, episodes: int = 10) -> Comparison:
             values = list(map(number, cells))
             if len(values) > 1:
                 episode_count = number(row[count_column]) if count_column else episodes
-                values, simulated = _simulated_episodes(values[0], values[1], episode_count), True
+                values = _simulated_episodes(values[0], values[1], episode_count)
+                simulated.add(group)
         first, second = map(first_spelling, names)
-        group = tuple(first_spelling(row[column]) for column in group_columns.values())
         groups[group] += [Observation(first, second, value) for value in values]
     tests: list[list[dict]] = [[], []]
     for group, observations in groups.items():
-        labels = dict(zip(group_columns, group, strict=True)) | {"simulated": simulated}
+        labels = dict(zip(group_columns, group, strict=True)) | {"simulated": group in simulated}
         for results, test in zip(tests, (anova, welch), strict=True):
             results += [labels | row for row in test(observations)]
     if not any(tests):
         cause = "it needs two augmentations, each with a std or several scores"
         raise BadFile(read.path, f"nothing to compare: {cause}")
-    return Comparison(simulated, *tests)
+    return Comparison(bool(simulated), *tests)

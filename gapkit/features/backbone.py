@@ -13,7 +13,7 @@ from timm.models import VisionTransformer
 
 from gapkit.features.pretrained import load_pretrained
 from gapkit.formats.images.resizing import resize
-from gapkit.runs.devices import fastest_precision, in_halves
+from gapkit.runs.devices import fastest_precision, split_on_out_of_memory
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
 PATCHES_PX = 196
@@ -64,7 +64,9 @@ class Backbone:
             by_size[self.input_size(*picture.shape[:2])].append(index)
         for size, indices in by_size.items():
             batch = np.stack([resize(pictures[index], size) for index in indices])
-            embeddings = in_halves(lambda part: self.model(self._normalised(part)), batch)
+            embeddings = split_on_out_of_memory(
+                lambda part: self.model(self._normalised(part)), batch
+            )
             rows.update(zip(indices, embeddings.float().cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])
 
@@ -75,7 +77,7 @@ class Backbone:
         batch = np.stack([resize(picture, size) for picture in pictures])
         options = {"indices": [-2], "norm": True, "stop_early": True, "intermediates_only": True}
         levels = partial(self.model.forward_intermediates, **options)
-        grids = in_halves(lambda part: levels(self._normalised(part))[0], batch)
+        grids = split_on_out_of_memory(lambda part: levels(self._normalised(part))[0], batch)
         return grids.float().permute(0, 2, 3, 1).cpu().numpy()
 
     def _normalised(self, batch: np.ndarray) -> torch.Tensor:

@@ -239,9 +239,9 @@ class FeatureExtractor:
             if remembered and remembered != precision == cache.fetch(self._precision_key):
                 # The hardware has changed, so the cache hits above are at the wrong precision.
                 return self.extract(views, progress)
-            from gapkit.runs.devices import one_thread_a_worker
+            from gapkit.runs.devices import one_thread_per_worker
 
-            with one_thread_a_worker(self.device):
+            with one_thread_per_worker(self.device):
                 pairs = zip(range(len(wanted)), pictures, strict=False)
                 batches = distributed_map(
                     compute, chunks(pairs, self.batch_size), 4, self.device_name

@@ -22,7 +22,7 @@ class Features:
     statistics: np.ndarray  # (n, 5), in 8-bit levels
     embeddings: np.ndarray  # (m, d)
     images: int  # fewer than the rows, where crops stand in for images
-    shots: Sequence["ImageView"] = ()  # the view of each image
+    views: Sequence["ImageView"] = ()  # the view of each image
 
     @classmethod
     def from_rows(cls, rows: Sequence[np.ndarray], views: Sequence["ImageView"] = ()) -> "Features":
@@ -32,9 +32,9 @@ class Features:
 
     def only(self, wanted: Callable[["ImageView"], bool]) -> "Features":
         """Select the images for which `wanted` is true, and drop any crops of them."""
-        kept = [index for index, view in enumerate(self.shots) if wanted(view)]
+        kept = [index for index, view in enumerate(self.views) if wanted(view)]
         rows = np.array(kept, int) * (len(self.embeddings) // self.images)
-        views = [self.shots[index] for index in kept]
+        views = [self.views[index] for index in kept]
         return Features(self.statistics[rows], self.embeddings[rows], len(kept), views)
 
 

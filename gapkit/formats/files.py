@@ -22,7 +22,7 @@ from gapkit.formats.images.reading import holds_linear
 from gapkit.formats.pairing import Pairing
 from gapkit.formats.text import read_text
 from gapkit.runs.files import PathLike, as_path
-from gapkit.runs.outputs import RECEIPT
+from gapkit.runs.outputs import OUTPUT_RECORD
 
 NO_IMAGE = "no image has its name"
 
@@ -102,7 +102,7 @@ class DatasetFiles:
         others = [*inside, *(NamedFile.under(base, path) for path in beside)]
         rest = {file.path: file for file in others if file.path not in linear}
         files = cls(root, base, label_folders, images, rest)
-        files.claimed |= {root / RECEIPT, base / RECEIPT}
+        files.claimed |= {root / OUTPUT_RECORD, base / OUTPUT_RECORD}
         files.passed_over |= dict.fromkeys(outputs, "the output of a program, not its input")
         repeated = sorted(linear.keys() - {file.path for file in kept})
         files.passed_over |= dict.fromkeys(repeated, "the same render in another format")

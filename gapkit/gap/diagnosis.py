@@ -72,7 +72,7 @@ def _compare_class(
     findings = [
         _excess(figures["scale"], MIN_RATIO, "large", "small"),
         _excess(figures["tallness"], MIN_RATIO, "tall", "wide"),
-        _excess(figures["count"], MIN_COUNT_RATIO, *task_of(real[0].labels).too_many_and_few),
+        _excess(figures["count"], MIN_COUNT_RATIO, *task_of(real[0].labels).excess_and_lack_words),
     ]
     rendered_colour = ColourStats.of(renders, category)
     if rendered_colour and (real_colour := ColourStats.of(real, category)):

@@ -130,7 +130,7 @@ def select(
     check_size(size)
     dataset = Dataset.open(real)
     dataset.describe(progress)
-    tests = set(dataset.own_tests)
+    tests = set(dataset.test_samples)
     samples = [sample for sample in dataset.samples if sample not in tests]
     extractor = FeatureExtractor(size, backbone, weights, device)
     chosen, bad = select_among(samples, shots, extractor, progress)

@@ -192,7 +192,7 @@ class Segmenter(_SmpEvaluator):
     steps, final_steps, learning_rate = 200, 900, 5e-3
 
     def _crop(self, course: "Course") -> tuple[int, jitter.Jitter]:
-        return min(_round_up(course.size), 96), jitter.usual
+        return min(_round_up(course.size), 96), jitter.standard
 
 
 class Yolo(_TorchEvaluator):

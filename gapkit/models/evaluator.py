@@ -2,7 +2,7 @@
 
 import runpy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -16,6 +16,7 @@ from gapkit.annotations.boxes import Boxes
 from gapkit.errors import GapkitError, unknown
 from gapkit.runs.files import file_digest, fingerprint
 from gapkit.tasks.detection import BOXES
+from gapkit.tasks.registry import find_task
 
 if TYPE_CHECKING:
     from gapkit.training.course import Course
@@ -163,3 +164,12 @@ def find_evaluator(named: "str | Evaluator", weights: Path | None = None) -> Eva
     if name.lower() not in points:
         raise unknown("evaluator", name, points)
     return points[name.lower()].load()(variant, weights)
+
+
+def task_of_evaluators(evaluators: Sequence[Evaluator], task: str | None) -> str | None:
+    """Return the task that the evaluators share, or without any, the one that was asked for."""
+    if len(tasks := {evaluator.task for evaluator in evaluators}) > 1:
+        raise GapkitError("evaluators for boxes and for masks cannot be compared in one run")
+    if task and tasks - {find_task(task).name}:
+        raise GapkitError(f"the task is {task}, but {evaluators[0].name} predicts {tasks.pop()}")
+    return next(iter(tasks), task)

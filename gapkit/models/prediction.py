@@ -30,7 +30,7 @@ from gapkit.runs.outputs import count_files, write_output
 from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.processes import ChildProcess
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.tasks.metrics import CONFIDENT
+from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 from gapkit.tasks.registry import find_task
 
 MAX_DEFAULT_SIZE = 2048  # for a model whose training size is unknown
@@ -98,13 +98,13 @@ class _PredictionJob:
 
     def run(self, stage: Path, progress: Progress) -> dict:
         from gapkit.models.networks.network import Network
-        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.runs.devices import one_thread_per_worker, pick_device
 
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
         write = catch_bad_file(partial(self._write, loaded, stage))
         track = partial(progress.track, "predicting", total=len(self.samples))
         if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
-            with one_thread_a_worker(loaded.model.device):
+            with one_thread_per_worker(loaded.model.device):
                 results = list(track(parallel_map(write, self.samples)))
         else:  # Other models may not be thread-safe.
             results = list(track(map(write, self.samples)))
@@ -133,7 +133,7 @@ def predict(
     images: PathLike,
     out: PathLike,
     *,
-    confidence: float = CONFIDENT,
+    confidence: float = CONFIDENCE_THRESHOLD,
     size: int | None = None,
     tile: bool | None = None,
     evaluator: str | Evaluator | None = None,

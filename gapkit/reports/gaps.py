@@ -53,7 +53,7 @@ def _worst_covered(renders: Features, real: Features) -> list[ImageView]:
     """The real images, from the furthest from its nearest render to the closest."""
     keys, queries = renders.embeddings[:2048], real.embeddings
     nearest = (np.square(keys).sum(1) - 2 * queries @ keys.T).min(1) + np.square(queries).sum(1)
-    return [real.shots[n] for n in np.argsort(-nearest)]
+    return [real.views[n] for n in np.argsort(-nearest)]
 
 
 def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[Section]:
@@ -64,7 +64,7 @@ def _sections(gaps: Mapping[str, DomainGap], size: int, where: str) -> Iterator[
     # The photographs come first, so that they have one colour in every figure.
     sets = {REAL: real} | render_sets
     shown = render_sets | {REAL: last.examples if last.examples.images else real}
-    rows = {name: _thumbnails(features.shots, size) for name, features in shown.items()}
+    rows = {name: _thumbnails(features.views, size) for name, features in shown.items()}
     yield Section(f"Side by side{where}", "A sample of each set.", PICTURES, {"rows": rows})
     terms = {"floor": last.term_floors} | {name: gap.terms for name, gap in gaps.items()}
     radii = {name: [values[term] for term in TERMS] for name, values in terms.items()}

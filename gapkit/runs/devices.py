@@ -54,7 +54,9 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
-def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray) -> torch.Tensor:
+def split_on_out_of_memory(
+    function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray
+) -> torch.Tensor:
     """Apply `function` to a batch, halving it recursively when the device runs out of memory."""
     try:
         return function(batch)
@@ -64,7 +66,7 @@ def in_halves(function: Callable[[np.ndarray], torch.Tensor], batch: np.ndarray)
         if len(batch) == 1:
             raise GapkitError("out of device memory for one image; try --device cpu") from None
     # Outside the handler, whose traceback would keep the tensors alive.
-    return torch.cat([in_halves(function, half) for half in np.array_split(batch, 2)])
+    return torch.cat([split_on_out_of_memory(function, half) for half in np.array_split(batch, 2)])
 
 
 def _keep_freed_memory() -> None:
@@ -76,7 +78,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def one_thread_a_worker(device: torch.device) -> Iterator[None]:
+def one_thread_per_worker(device: torch.device) -> Iterator[None]:
     """Limit torch to one thread per worker: faster than intra-op threads, and deterministic.
 
     MPS has one command buffer, which threads cannot share, so its work stays on this thread.

@@ -16,7 +16,7 @@ from gapkit.runs.progress import Progress
 
 LOCK = ".gapkit-lock"
 # Marks a folder as gapkit's output, so that it is never read back as part of an input.
-RECEIPT = "gapkit.json"
+OUTPUT_RECORD = "gapkit.json"
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def _staged(out: Path, job: str) -> Iterator[Path]:
         try:
             yield stage
             if in_place:
-                for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == RECEIPT):
+                for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == OUTPUT_RECORD):
                     entry.rename(out / entry.name)
                 stage.rmdir()
             else:
@@ -106,7 +106,7 @@ def _staged(out: Path, job: str) -> Iterator[Path]:
 
 def _receipt(out: Path, job: str) -> dict | None:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if (receipt := json.loads((out / RECEIPT).read_bytes())).pop("job") == job:
+        if (receipt := json.loads((out / OUTPUT_RECORD).read_bytes())).pop("job") == job:
             return receipt
     return None
 
@@ -126,7 +126,7 @@ def write_output(
         return facts
     with _staged(out, job) as stage:
         facts = write(stage)
-        atomic_write(stage / RECEIPT, json.dumps({"job": job} | facts, indent=2))
+        atomic_write(stage / OUTPUT_RECORD, json.dumps({"job": job} | facts, indent=2))
     return facts
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import Example, read_examples
-from gapkit.datasets.holdout import Split, searched_tiles
+from gapkit.datasets.holdout import SearchSplit, searched_tiles
 from gapkit.errors import GapkitError
 from gapkit.runs.files import fingerprint
 from gapkit.runs.progress import Progress
@@ -23,8 +23,8 @@ class SearchData:
     @classmethod
     def of(
         cls,
-        renders: tuple[Dataset, Split],
-        real: tuple[Dataset, Split],
+        renders: tuple[Dataset, SearchSplit],
+        real: tuple[Dataset, SearchSplit],
         size: int,
         progress: Progress,
     ) -> "SearchData":
@@ -42,8 +42,8 @@ class SearchData:
                 continue
             compositor = SceneCompositor(found.examples[0][0], found.classes, size)
             labelled = found.examples[1][0] if len(datasets) > 1 else []
-            return cls(compositor, real[1].bare(), labelled, found.aliases)
-        return cls(SceneCompositor(renders[1].bare(), [], size), real[1].bare(), [], {})
+            return cls(compositor, real[1].unlabelled(), labelled, found.aliases)
+        return cls(SceneCompositor(renders[1].unlabelled(), [], size), real[1].unlabelled(), [], {})
 
     def tiles(self) -> "SearchData":
         cut = partial(searched_tiles, side=self.compositor.size)

@@ -6,7 +6,7 @@ from pathlib import Path
 from gapkit.augment.camera.camera import TONE_MAPPING
 from gapkit.augment.recipe import Recipe
 from gapkit.datasets.dataset import Dataset
-from gapkit.datasets.holdout import Split
+from gapkit.datasets.holdout import SearchSplit
 from gapkit.datasets.sampling import shuffled
 from gapkit.features.extractor import FeatureExtractor, ImageView
 from gapkit.features.feature_set import Features
@@ -17,7 +17,7 @@ from gapkit.runs.progress import Progress
 MAX_REPORTED = 64
 
 
-def _reported(split: Split) -> list[Sample]:
+def _reported(split: SearchSplit) -> list[Sample]:
     samples = split.held_out or [picture.sample for picture in split.searched]
     return shuffled(samples, 0)[:MAX_REPORTED]
 
@@ -25,8 +25,8 @@ def _reported(split: Split) -> list[Sample]:
 def before_and_after(
     recipe: Recipe,
     dataset: Dataset,
-    renders: Split,
-    domains: dict[str, tuple[str, Split]],
+    renders: SearchSplit,
+    domains: dict[str, tuple[str, SearchSplit]],
     searched: dict[str, Features],
     extractor: FeatureExtractor,
     seed: int,

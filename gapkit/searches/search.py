@@ -9,7 +9,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.datasets import provenance
 from gapkit.datasets.dataset import Dataset, open_domains, open_tests
 from gapkit.datasets.frames import forget_frames
-from gapkit.datasets.holdout import Reader, Split
+from gapkit.datasets.holdout import SearchSplit, SplitReader
 from gapkit.datasets.metadata import read_metadata
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.features.extractor import FeatureExtractor
@@ -39,7 +39,7 @@ def _digests(samples: Sequence[Sample]) -> dict[str, str]:
     return dict(zip(map(str, paths), parallel_map(file_digest, paths), strict=True))
 
 
-def _record(split: Split) -> dict[str, dict[str, str]]:
+def _record(split: SearchSplit) -> dict[str, dict[str, str]]:
     searched = [picture.sample for picture in split.searched]
     return {"searched": _digests(searched), "held_out": _digests(split.held_out)}
 
@@ -140,7 +140,7 @@ def search(
 
     samples = [sample for domain in domains.values() for sample in domain.samples]
     table = read_metadata(metadata, samples, keep_together=keep_together)
-    reader = Reader(size, progress, table.keys(samples, keep_together) if table else {})
+    reader = SplitReader(size, progress, table.keys(samples, keep_together) if table else {})
     renders, splits = reader.renders(render_set), reader.domains(list(domains.values()), tests)
     extractor = FeatureExtractor(size, backbone, weights, device)
     records = [_record(split) for split in (renders, *splits)]
@@ -158,14 +158,14 @@ def search(
         renders, splits = renders.tiles(size), [split.tiles(size) for split in splits]
         search_data = {name: data.tiles() for name, data in search_data.items()}
 
-    from gapkit.runs.devices import one_thread_a_worker
+    from gapkit.runs.devices import one_thread_per_worker
     from gapkit.searches import methods
     from gapkit.searches.study import open_database
     from gapkit.searches.target import Target
 
     database = open_database(storage) if storage else None
     run_folder = as_path(out) if out else RUNS / f"search-{identity[:8]}"
-    with open_run(run_folder, identity, progress) as run, one_thread_a_worker(extractor.device):
+    with open_run(run_folder, identity, progress) as run, one_thread_per_worker(extractor.device):
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
         run.publish(provenance.SPLIT, recorded)
         job = methods.Job(

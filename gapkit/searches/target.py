@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from gapkit.augment.camera.pipeline import to_display
 from gapkit.augment.stages import Stage
 from gapkit.datasets.duplicates import distinct
-from gapkit.datasets.holdout import Picture, hashes_of
+from gapkit.datasets.holdout import LoadedImage, hashes_of
 from gapkit.features.extractor import FeatureExtractor, ImageView, raise_if_bad
 from gapkit.features.feature_set import MIN_FOR_VERDICT, STATISTICS, Features, with_corner_crops
 from gapkit.features.statistics import picture_statistics
@@ -31,7 +31,7 @@ class Target:
 
     @classmethod
     def of(
-        cls, pictures: list[Picture], extractor: FeatureExtractor, progress: Progress
+        cls, pictures: list[LoadedImage], extractor: FeatureExtractor, progress: Progress
     ) -> "Target":
         # Each tile of an image counts, as a search may have no other image.
         count = len(distinct(hashes_of(pictures)))

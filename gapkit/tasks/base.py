@@ -37,7 +37,9 @@ class Task(ABC, Generic[Truth, Labels]):
     first_object: ClassVar[int]  # the index of the first class that is not the background
     crops_on_objects: ClassVar[float]  # the share of training crops that are placed on an object
     min_side_px: ClassVar[int]  # under which its objects are too small to learn
-    too_many_and_few: ClassVar[tuple[str, str]]  # the words for an excess and a lack of objects
+    excess_and_lack_words: ClassVar[
+        tuple[str, str]
+    ]  # the words for an excess and a lack of objects
     prediction_folder: ClassVar[str]
 
     # From a dataset's annotations.

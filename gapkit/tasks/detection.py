@@ -19,12 +19,12 @@ from gapkit.formats.labels.base import INSTANCES, Encoded, LabelSet
 from gapkit.formats.labels.coco import coco_ids
 from gapkit.formats.labels.yolo import rows_text
 from gapkit.tasks.base import SizeStats, Task
-from gapkit.tasks.metrics import CONFIDENT, Score, score_boxes
+from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD, Score, score_boxes
 
 BOXES = "boxes"
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
-EDGE_PX, BOXES_A_QUERY = 2, 4096
+EDGE_PX, BOXES_PER_QUERY = 2, 4096
 
 
 def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
@@ -39,8 +39,8 @@ def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
     every, tile, kept = every[order], tile[order], np.ones(len(order), bool)
     shapes, areas = shapely.box(*every.corners.T), every.sides.prod(1)
     index = shapely.STRtree(shapes)
-    for start in range(0, len(shapes), BOXES_A_QUERY):
-        block, later = index.query(shapes[start : start + BOXES_A_QUERY])
+    for start in range(0, len(shapes), BOXES_PER_QUERY):
+        block, later = index.query(shapes[start : start + BOXES_PER_QUERY])
         first = block + start
         rivals = (first < later) & (tile[first] != tile[later])
         rivals &= every.classes[first] == every.classes[later]
@@ -76,7 +76,7 @@ class Detection(Task[Boxes, Boxes]):
     name, aliases, types = BOXES, ("detect", "detection"), (Boxes,)
     label_kind, default_evaluator, prediction_folder = INSTANCES, "detector", "labels"
     first_object, crops_on_objects, min_side_px = 0, 0.6, 8
-    pixel_exact, too_many_and_few = False, ("many", "few")
+    pixel_exact, excess_and_lack_words = False, ("many", "few")
 
     def can_use(self, labels: LabelSet) -> bool:
         return labels.kind == INSTANCES
@@ -147,7 +147,7 @@ class Detection(Task[Boxes, Boxes]):
         self, canvas: np.ndarray, predicted: Boxes, truth: Boxes, classes: Sequence[str]
     ) -> None:
         colours = palette(dict(enumerate(classes, 1)))[1:]
-        confident = predicted[predicted.scores >= CONFIDENT]
+        confident = predicted[predicted.scores >= CONFIDENCE_THRESHOLD]
         for box in truth.corners.astype(int).tolist():
             cv2.rectangle(canvas, box[:2], box[2:], (255, 255, 255), 1)
         for box, index in zip(

@@ -13,7 +13,9 @@ from pycocotools.cocoeval import COCOeval
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.categories import IGNORE_INDEX
 
-CONFIDENT = 0.25  # where precision and recall are read; fixed, as test images may set no threshold
+CONFIDENCE_THRESHOLD = (
+    0.25  # where precision and recall are read; fixed, as test images may set no threshold
+)
 MAX_DETECTIONS = 100  # COCO's, for each image and class
 RECALLS = np.linspace(0, 1, 101)
 BOX_METRICS, MASK_METRICS = (
@@ -130,7 +132,7 @@ def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
     table = np.reshape(rows, (-1, 4))
     table = table[np.argsort(-table[:, 0], kind="stable")]
     detections, totals = table[:, 1:].T.astype(np.int32), objects.sum(0)
-    _, confident, hits = detections[:, table[:, 0] >= CONFIDENT]
+    _, confident, hits = detections[:, table[:, 0] >= CONFIDENCE_THRESHOLD]
     detected, found = (
         np.bincount(confident, counted, minlength=classes) for counted in (None, hits)
     )

@@ -25,7 +25,7 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
     label_kind, default_evaluator, prediction_folder = MASK_LAYERS, "segmenter", "masks"
     # Few crops go on objects, as a class that is seen too often is predicted too often.
     first_object, crops_on_objects, min_side_px = 1, 0.25, 4
-    pixel_exact, too_many_and_few = True, ("abundant", "sparse")
+    pixel_exact, excess_and_lack_words = True, ("abundant", "sparse")
 
     def can_use(self, labels: LabelSet) -> bool:
         return labels.kind == MASK_LAYERS or labels.is_outlined

@@ -169,14 +169,16 @@ class Course:
             batches.append(batch)
         return batches
 
-    def fit(self, network: Any, crop: Size, augment: jitter.Jitter = jitter.usual) -> Iterator[Any]:
+    def fit(
+        self, network: Any, crop: Size, augment: jitter.Jitter = jitter.standard
+    ) -> Iterator[Any]:
         """Train one of gapkit's own networks, and yield it at each checkpoint."""
         from gapkit.training.loop import fit
 
         return fit(network, self, crop, augment)
 
     def batches(
-        self, crop: Size | None = None, augment: jitter.Jitter = jitter.usual, start: int = 0
+        self, crop: Size | None = None, augment: jitter.Jitter = jitter.standard, start: int = 0
     ) -> Iterator[list[Frame]]:
         """Yield the training batches, already mixed and augmented.
 

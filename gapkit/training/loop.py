@@ -63,7 +63,7 @@ def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor 
 
 
 def fit(
-    network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.usual
+    network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.standard
 ) -> Iterator[Network]:
     """Train with AdamW, and yield the network in eval mode at each checkpoint."""
     network.to_device(course.device)

@@ -9,7 +9,7 @@ import numpy as np
 from gapkit.annotations.geometry import working_size
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
-from gapkit.datasets.tiles import some_tiles
+from gapkit.datasets.tiles import sample_tiles
 
 # Together they fit in the cache of decoded images in `datasets.frames`.
 RENDERS_BYTES, REAL_BYTES = 288 * 2**20, 160 * 2**20
@@ -39,7 +39,7 @@ class ShardSampler:
     def _draw_shard(self, number: int) -> Sequence[Example]:
         rng, capacity = np.random.default_rng([self.seed, self.max_bytes, number]), self._capacity
         if self.tile:
-            return some_tiles(
+            return sample_tiles(
                 self.examples, self.size, capacity, rng, MIN_TILES_PER_DECODE, workers=1
             )
         return [self.examples[n] for n in sorted(rng.permutation(len(self.examples))[:capacity])]

@@ -16,7 +16,7 @@ from gapkit.errors import GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.gap.diagnosis import tiling_hints
 from gapkit.models.checkpoint import FILE_NAME, checkpoint_bytes
-from gapkit.models.evaluator import Evaluator, find_evaluator
+from gapkit.models.evaluator import Evaluator, find_evaluator, task_of_evaluators
 from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import Run, open_run
@@ -149,7 +149,7 @@ def train(
             By default that of `pretrained`, or else `detector` for boxes and `segmenter` for masks.
         pretrained: A gapkit model to fine-tune, or local weights for the backbone or YOLO model.
             By default the published weights are downloaded once.
-        task: `boxes` or `masks`. By default what the real labels are. An evaluator overrides it.
+        task: `boxes` or `masks`. By default the evaluator's, or else what the real labels are.
         classes: The classes to keep, in order. `NAME=OTHER,OTHER` renames or merges. By default
             all, in the order of the real images' class list, or else the renders'.
         mixing: `balanced` reserves part of each batch for real images, `direct` samples all images
@@ -192,10 +192,9 @@ def train(
     )
     evaluator = evaluator or start.evaluator
     chosen = find_evaluator(evaluator, start.weights) if evaluator else None
+    task = task_of_evaluators([chosen] if chosen else [], task)
     renders = loaded.renders(synthetic) if loaded else Dataset.open(synthetic, prefer_linear=True)
-    data = TrainingData(
-        [renders], real, test, validation, chosen.task if chosen else task, classes, progress
-    )
+    data = TrainingData([renders], real, test, validation, task, classes, progress)
     chosen = chosen or find_evaluator(data.task.default_evaluator, start.weights)
     if type(chosen).state is Evaluator.state:
         raise GapkitError(f"{chosen.label} cannot save a model, as it has no state()")
@@ -217,7 +216,7 @@ def train(
     loaded, by_camera = _labels_by_camera(loaded, data) if loaded else (None, {})
     unlabelled = _unlabelled(data, settings.size) if pseudo_labels else {}
     seen += [*unlabelled.values(), *provenance.searched, *start.trained_on]
-    tests = {domain.typed: domain.test for domain in data.domains if domain.test}
+    tests = {domain.argument: domain.test for domain in data.domains if domain.test}
     course = Course(
         data.classes,
         data.renders[0],

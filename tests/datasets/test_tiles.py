@@ -122,8 +122,8 @@ def test_a_recipe_for_tiles_is_measured_as_it_is_applied(tiny):
     recipe = in_tiles([0.6, 0.9])
     gapkit.apply(recipe, "renders", "out")
     found = gapkit.measure("renders", "renders", recipe=recipe, **tiny).domains["renders"]
-    [shot] = found.features[0].shots
-    assert (shot.read(160) == pixels(f"out/images/{shot.sample.title}.png")).all()
+    [view] = found.features[0].views
+    assert (view.read(160) == pixels(f"out/images/{view.sample.title}.png")).all()
 
 
 def test_a_search_on_tiles_sees_native_noise_and_later_commands_keep_to_tiles(run, small, blobs):

@@ -268,3 +268,9 @@ def test_photographs_without_labels_serve_zero_shots(scenes, blobs):
     assert gapkit.train(scenes[0], "bare", **options).scores["bare"]["map50"] > 0.3
     with pytest.raises(GapkitError, match="bare: no labels found to test on"):
         gapkit.evaluate(scenes[0], "bare")
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_an_evaluator_for_another_task_is_refused(scenes, command):
+    with pytest.raises(GapkitError, match="the task is masks, but detector predicts boxes"):
+        getattr(gapkit, command)(*scenes, evaluator="detector", task="masks")

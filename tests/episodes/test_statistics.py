@@ -80,6 +80,12 @@ def test_single_scores_are_not_simulated():
     assert not gapkit.compare(save("scores.csv", text)).simulated
 
 
+def test_only_the_groups_with_a_spread_are_simulated():
+    rows = [f"day,{a},{f},{value}" for a, f, value in ROWS] + ["night,a,f,5 ± 1", "night,b,f,7 ± 1"]
+    found = gapkit.compare(save("scores.csv", "\n".join(["task,arm,format,value", *rows])))
+    assert {row["task"]: row["simulated"] for row in found.welch} == {"day": False, "night": True}
+
+
 def test_a_respelt_name_is_the_same_arm():
     text = "arm,format,value\n" + "".join(f"\u00e9{a},{f},{value}\n" for a, f, value in ROWS)
     start, _, end = text.rpartition(last := f"\u00e9{ROWS[-1][0]},")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from helpers import save
-from thermal_scenes import shoot
+from thermal_scenes import write_frame_pair
 
 import gapkit
 from gapkit import GapkitError
@@ -64,7 +64,7 @@ def test_evaluate_shows_accuracy_effects_and_predictions(scenes, run, blobs, ope
 
 
 def test_the_thermal_commands_leave_pages(run, opened):
-    shoot(0, NAME)
+    write_frame_pair(0, NAME)
     save("plots.csv", f"file,plot\n{NAME},{NAME}")
     run("thermal", "align", "rgb", "thermal", "--masks", "masks", "--out", "out")
     assert f"{NAME}: confidence" in opened("out/report.html")

@@ -14,7 +14,7 @@ from wsgiref.util import setup_testing_defaults
 import psutil
 import pytest
 from helpers import tree
-from thermal_scenes import shoot
+from thermal_scenes import write_frame_pair
 
 import gapkit
 from gapkit import Camera, GapkitError, Recipe
@@ -65,7 +65,7 @@ def test_both_nodes_work_and_errors_come_back_as_they_were(on_ray):
 
 def test_every_command_gives_what_it_gives_alone(on_ray, scenes, tiny, blobs, monkeypatch):
     for n in range(2):
-        shoot(n, str(n))
+        write_frame_pair(n, str(n))
 
     many = QUICK | {"trials": 3}
 

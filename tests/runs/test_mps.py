@@ -20,7 +20,7 @@ from gapkit.augment.stages import KeyedRandom
 from gapkit.features.backbone import Backbone
 from gapkit.features.statistics import picture_statistics
 from gapkit.models.evaluator import find_evaluator
-from gapkit.runs.devices import in_halves, one_thread_a_worker
+from gapkit.runs.devices import one_thread_per_worker, split_on_out_of_memory
 from gapkit.runs.parallel import parallel_map, serial
 from gapkit.thermal.translation import fid, training
 from gapkit.training.loop import fit
@@ -111,7 +111,7 @@ def test_the_translator_and_its_fid():
 
 def test_work_on_mps_stays_on_one_thread():
     def threads(device):
-        with one_thread_a_worker(torch.device(device)):
+        with one_thread_per_worker(torch.device(device)):
             return set(parallel_map(lambda _: threading.current_thread(), range(9)))
 
     assert threads("mps") == {threading.current_thread()} != threads("cpu")
@@ -123,4 +123,4 @@ def test_running_out_of_memory_halves_the_batch():
             raise RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")
         return torch.from_numpy(batch)
 
-    assert in_halves(embed, np.arange(3)).tolist() == [0, 1, 2]
+    assert split_on_out_of_memory(embed, np.arange(3)).tolist() == [0, 1, 2]

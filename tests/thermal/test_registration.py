@@ -19,10 +19,10 @@ from thermal_scenes import (
     matrix_error,
     rig,
     save_image,
-    shoot,
     thermal_view,
     through_lens,
     warp_error,
+    write_frame_pair,
 )
 
 import gapkit
@@ -47,7 +47,7 @@ def samples(*names):
 def test_masks_are_transferred_and_give_the_leaves_temperature(run):
     matrices = [rig(), rig(0.8, -6, (-60, -90)), rig(0.25, 0, (30, 20))]
     for number, matrix in enumerate(matrices):
-        shoot(number, f"{number}_rgb", f"{number}_IR", matrix)
+        write_frame_pair(number, f"{number}_rgb", f"{number}_IR", matrix)
     save("masks/classes.txt", "soil\n=crop\n")
     code, out, _ = run(
         "thermal", "align", "rgb", "thermal", "--masks", "masks", "--out", "out", "--json"
@@ -83,7 +83,7 @@ def test_the_bend_follows_lens_distortion_and_parallax():
 
 def test_wrong_pairs_and_bad_files_do_not_affect_other_frames():
     for number in range(4):
-        shoot(number, str(number))
+        write_frame_pair(number, str(number))
     save_image("rgb/1.png", field(9)[0])
     save("thermal/2.tif", "II*\0 cut short")
     save("masks/3.png", "no picture")
@@ -111,7 +111,9 @@ def test_repeating_crop_rows_are_rejected_as_ambiguous():
 @pytest.mark.parametrize("ahead", [9.3, 7200.2])
 def test_featureless_frames_take_their_neighbours_warp_and_the_clock_offset_is_found(ahead):
     for n in range(15):
-        shoot(n, f"{NOON + n:.2f}", f"ir_{NOON + ahead + 1.01 * n:.2f}", blank=n % 3 == 1)
+        write_frame_pair(
+            n, f"{NOON + n:.2f}", f"ir_{NOON + ahead + 1.01 * n:.2f}", blank=n % 3 == 1
+        )
     Path(f"rgb/{NOON + 7:.2f}.png").unlink()
     save_image(f"rgb/{NOON + 11:.2f}.png", field(99)[0])
     result = aligned()
@@ -126,7 +128,9 @@ def test_featureless_frames_take_their_neighbours_warp_and_the_clock_offset_is_f
 
 def test_inconsistent_neighbours_give_no_prior():
     for n in range(8):
-        shoot(n, str(n), matrix=rig(shift=(-10 - 37 * n % 40, -10 - 13 * n % 25)), blank=n == 4)
+        write_frame_pair(
+            n, str(n), matrix=rig(shift=(-10 - 37 * n % 40, -10 - 13 * n % 25)), blank=n == 4
+        )
     assert [pair["accepted"] for pair in aligned().pairs] == [n != 4 for n in range(8)]
 
 
@@ -159,7 +163,7 @@ def test_evidence_is_pooled_where_no_frame_matches_alone():
 
 def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
     for n in range(3):
-        shoot(n, str(n))
+        write_frame_pair(n, str(n))
     whole = aligned("whole", masks="masks")
     align_alone, seen_frames = aligner.Aligner.align_alone, []
 
@@ -180,7 +184,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(monkeypatch):
 
 def test_the_template_method_takes_frames_translated_elsewhere():
     for n, matrix in enumerate([rig(rotation=0), rig(0.25, 0, (30, 20)), rig()]):
-        shoot(n, str(n), matrix=matrix)
+        write_frame_pair(n, str(n), matrix=matrix)
         fake = cv2.resize(field(n + 9 * (n == 2))[1] * 5, (256, 256)).astype(np.uint8)
         save_image(f"fakes/{n}.png", fake)
     first, second, third = aligned(translated="fakes").pairs
@@ -192,12 +196,12 @@ def test_the_template_method_takes_frames_translated_elsewhere():
 
 
 def test_one_folder_may_hold_both_cameras_and_nothing_is_written_into_it():
-    shoot(0, "DC_07", "IR_07")
+    write_frame_pair(0, "DC_07", "IR_07")
     shutil.copy("thermal/IR_07.tif", "rgb")
     assert gapkit.align("rgb", "rgb", "out").pairs[0]["accepted"]
     with pytest.raises(GapkitError, match="inside the input"):
         aligned("thermal/out")
-    shoot(1, "a", "b")
+    write_frame_pair(1, "a", "b")
     Path("thermal/IR_07.tif").rename("thermal/c.tif")
     with pytest.raises(GapkitError, match="share no name or time"):
         aligned("other")

@@ -64,7 +64,7 @@ PICTURE[20:40, 30:60] = 255
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-@given(seeds, st.sampled_from([jitter.crop, jitter.usual]), st.sampled_from([40, 96]))
+@given(seeds, st.sampled_from([jitter.crop, jitter.standard]), st.sampled_from([40, 96]))
 def test_boxes_follow_their_object(rng, augment, side):
     frame = augment(Frame(PICTURE, Boxes.of([30, 20, 60, 40], [0])), (side, side), rng)
     rows, columns = np.nonzero(frame.pixels[..., 0] > 100)
@@ -74,7 +74,7 @@ def test_boxes_follow_their_object(rng, augment, side):
         assert frame.boxes.corners[0] == pytest.approx(seen, abs=1)
 
 
-@given(seeds, st.sampled_from([jitter.crop, jitter.usual, jitter.table_s1]))
+@given(seeds, st.sampled_from([jitter.crop, jitter.standard, jitter.table_s1]))
 def test_masks_follow_their_object(rng, augment):
     frame = augment(Frame(PICTURE, PICTURE[..., 0] // 255), (64, 64), rng)
     assert set(np.unique(frame.mask)) <= {0, 1, 255}

@@ -6,7 +6,7 @@ import torch
 
 from gapkit import Frame, GapkitError
 from gapkit.models.networks.network import Network
-from gapkit.runs.devices import in_halves
+from gapkit.runs.devices import split_on_out_of_memory
 from gapkit.training import loop
 
 
@@ -21,9 +21,12 @@ def with_memory_for(max_batch, function):
 
 def test_a_batch_that_does_not_fit_goes_in_parts():
     batch = np.arange(11)
-    assert in_halves(with_memory_for(2, torch.from_numpy), batch).tolist() == batch.tolist()
+    assert (
+        split_on_out_of_memory(with_memory_for(2, torch.from_numpy), batch).tolist()
+        == batch.tolist()
+    )
     with pytest.raises(GapkitError, match="out of device memory"):
-        in_halves(with_memory_for(0, torch.from_numpy), batch)
+        split_on_out_of_memory(with_memory_for(0, torch.from_numpy), batch)
 
 
 def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():

@@ -15,7 +15,7 @@ from gapkit.formats import names
 from gapkit.formats.images import exr, hdf5
 from gapkit.formats.images.reading import read_image
 from gapkit.formats.images.resizing import is_linear
-from gapkit.runs.outputs import RECEIPT
+from gapkit.runs.outputs import OUTPUT_RECORD
 
 JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
 MASK_SUFFIXES = JPEG_SUFFIXES | {".png", ".tif", ".tiff", ".webp", ".bmp"}
@@ -87,7 +87,7 @@ class NamedFile:
 
 def is_output(folder: Path) -> bool:
     """Whether gapkit or an ultralytics training wrote the folder."""
-    return (folder / RECEIPT).exists() or (
+    return (folder / OUTPUT_RECORD).exists() or (
         (folder / "args.yaml").exists() and (folder / "weights").is_dir()
     )
 
@@ -104,7 +104,11 @@ def walk(root: Path, outputs: list[Path] | None = None) -> Iterator[Path]:
     seen, outputs = set(), [] if outputs is None else outputs
     for name, subfolders, files in os.walk(root, onerror=fail, followlinks=True):
         folder, real = Path(name), os.path.realpath(name)
-        if written := folder != root and {RECEIPT, "args.yaml"} & {*files} and is_output(folder):
+        if (
+            written := folder != root
+            and {OUTPUT_RECORD, "args.yaml"} & {*files}
+            and is_output(folder)
+        ):
             outputs.append(folder)
         if written or real in seen:
             subfolders.clear()

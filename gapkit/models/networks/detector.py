@@ -13,7 +13,7 @@ from torchvision.ops import batched_nms, box_iou
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
 from gapkit.models.networks.network import Network, with_outputs
-from gapkit.tasks.metrics import CONFIDENT
+from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
 STRIDE, WIDTH = 16, 64
 HEATMAP_SIGMA = 0.2  # of the Gaussian at an object's centre, as a fraction of its sides
@@ -159,12 +159,12 @@ class CentreNet(Network):
         corners = ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
         # The limits save time, but never drop a confident box, however crowded the image is.
         candidates, confident = (
-            int((scores >= threshold).sum()) for threshold in (MIN_SCORE, CONFIDENT)
+            int((scores >= threshold).sum()) for threshold in (MIN_SCORE, CONFIDENCE_THRESHOLD)
         )
         scores, indices = scores.topk(min(candidates, max(MAX_CANDIDATES, confident)))
         classes, corners = indices // len(corners), corners[indices % len(corners)]
         kept = batched_nms(corners, scores, classes, NMS_IOU)
-        kept = kept[: max(MAX_BOXES, int((scores[kept] >= CONFIDENT).sum()))]
+        kept = kept[: max(MAX_BOXES, int((scores[kept] >= CONFIDENCE_THRESHOLD).sum()))]
 
         def vote(chunk: Tensor) -> Tensor:
             """Average each box with the candidates that overlap it, weighted by squared score."""

@@ -113,7 +113,7 @@ class _Job:
 
     def translate(self, generator: "Generator", rgb: Sequence[Sample]) -> dict[Sample, Sample]:
         """Write each RGB frame's translation, and return the files by their RGB frames."""
-        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.runs.devices import one_thread_per_worker, pick_device
         from gapkit.thermal.translation.training import translate_image
 
         def write(sample: Sample) -> Sample:
@@ -123,7 +123,7 @@ class _Job:
             return Sample(path, sample.name, False)
 
         generator.to(device := pick_device(self.device))
-        with one_thread_a_worker(device):
+        with one_thread_per_worker(device):
             written = parallel_map(catch_bad_file(write), rgb)
             results = list(self.progress.track("translating", written, len(rgb)))
         self._note_skipped(results)
@@ -300,7 +300,7 @@ def translate(
     identity = fingerprint(__version__, file_states(paths), groups, steps, size, seed, backbone)
 
     def write(stage: Path) -> dict:
-        from gapkit.runs.devices import one_thread_a_worker, pick_device
+        from gapkit.runs.devices import one_thread_per_worker, pick_device
         from gapkit.thermal.translation.fid import INCEPTION, Scorer
 
         # Load the scorer first, so that missing weights fail before the training.
@@ -317,7 +317,7 @@ def translate(
                 train_thermal = [sample for sample in frames if sample not in held_out]
                 generator, _ = _load(job.train(train_rgb, train_thermal, steps, seed))
             translations = job.translate(generator, photographs)
-        with one_thread_a_worker(scorer.device):
+        with one_thread_per_worker(scorer.device):
             rows = [
                 {"group": name} | row
                 for name, group in progress.track("scoring", groups.items(), len(groups))
