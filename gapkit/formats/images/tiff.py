@@ -1,13 +1,23 @@
 """TIFF files of over 8 bits or with extra bands, which Pillow would clip, cut or misread."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import imageio.v3 as iio
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
+
+if TYPE_CHECKING:
+    from tifffile import TiffPage
+
+# Tag values from TIFF 6.0.
+MIN_IS_WHITE, MIN_IS_BLACK, RGB, CMYK = 0, 1, 2, 5  # PhotometricInterpretation
+UNASSOCIATED_ALPHA = 2  # ExtraSamples
+PLANAR = 2  # PlanarConfiguration
 
 
-def first_page(path: Path) -> TiffPage:
+def first_page(path: Path) -> "TiffPage":
+    from tifffile import TiffFile  # It is slow to import, and few sets need it.
+
     with TiffFile(path) as tiff:
         return tiff.pages.first
 
@@ -17,17 +27,17 @@ def needs_tifffile(path: Path) -> bool:
     return page.bitspersample > 8 or (page.bitspersample == 8 and _has_untagged_bands(page))
 
 
-def _has_untagged_bands(page: TiffPage) -> bool:
+def _has_untagged_bands(page: "TiffPage") -> bool:
     """Extra bands that are no alpha to apply: near infrared, or an alpha that is premultiplied."""
-    bands = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.MINISBLACK: 1}.get(page.photometric)  # type: ignore[call-overload]
+    bands = {RGB: 3, MIN_IS_BLACK: 1}.get(page.photometric)
     extra = page.samplesperpixel - (bands or page.samplesperpixel)
-    return extra > 0 and page.extrasamples[-1:] != (EXTRASAMPLE.UNASSALPHA,)
+    return extra > 0 and page.extrasamples[-1:] != (UNASSOCIATED_ALPHA,)
 
 
 def stored_values(path: Path) -> np.ndarray:
     """(H, W) or (H, W, bands)."""
     values = iio.imread(path, plugin="tifffile", index=0, page=0)
-    planar = values.ndim == 3 and first_page(path).planarconfig == PLANARCONFIG.SEPARATE
+    planar = values.ndim == 3 and first_page(path).planarconfig == PLANAR
     return np.moveaxis(values, 0, -1) if planar else values
 
 
@@ -37,10 +47,10 @@ def read_tiff(path: Path) -> np.ndarray:
     if pixels.dtype == np.uint16:
         if page.bitspersample < 16:
             pixels = (pixels * np.float32(65535 / (2**page.bitspersample - 1))).astype(np.uint16)
-        if page.photometric == PHOTOMETRIC.MINISWHITE:
+        if page.photometric == MIN_IS_WHITE:
             pixels = ~pixels
-        if page.photometric == PHOTOMETRIC.SEPARATED:
+        if page.photometric == CMYK:
             return (~pixels[..., :3] * (~pixels[..., 3:4] / np.float32(65535))).astype(np.uint16)
-    if _has_untagged_bands(page) and (page.photometric == PHOTOMETRIC.RGB or pixels.shape[2] < 5):
+    if _has_untagged_bands(page) and (page.photometric == RGB or pixels.shape[2] < 5):
         return pixels[..., : 3 if pixels.shape[2] > 2 else 1]
     return pixels
