@@ -46,6 +46,8 @@ def program(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # A class name may hold characters that the terminal's encoding lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing torch makes a million objects, which the garbage collector need not keep scanning.
     gc.set_threshold(100_000)
     try:

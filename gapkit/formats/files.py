@@ -57,6 +57,8 @@ def _default_reason(file: NamedFile) -> str:
         return f"a mask or a pass, and {NO_IMAGE}"
     if file.suffix in (".txt", ".xml", ".json"):
         return f"not a known label file, or {NO_IMAGE}"
+    if file.suffix in (".yaml", ".yml"):
+        return "it lists no classes or splits that are used"
     return f"{file.suffix} files are not read" if file.suffix else "not an image or a label file"
 
 

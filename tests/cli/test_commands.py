@@ -70,6 +70,13 @@ def test_bad_input_is_one_line(run, words, cause):
     assert ("\n" in message, out) == (False, "")
 
 
+def test_a_class_name_that_the_terminal_cannot_encode_is_escaped(scenes):
+    shutil.copytree(scenes[0], "set")
+    save("set/classes.txt", "épi")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"\xe9pi" in subprocess.check_output([*PROGRAM, "inspect", "set"], env=ascii_only)
+
+
 def test_weights_that_cannot_be_fetched_are_one_line(scenes, tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     ended = subprocess.run([*PROGRAM, "measure", *scenes], env=offline, capture_output=True)

@@ -120,7 +120,7 @@ def helios(upwards=True, boxes=True, semantic=True):
 def labelme():
     Image.fromarray(np.ones((20, 24), bool)).save(patch := io.BytesIO(), "PNG")
     shapes = [
-        {"label": "pod", "shape_type": "polygon", "points": [[8, 4], [24, 4], [24, 20], [8, 20]]},
+        {"label": "pod", "shape_type": "Polygon", "points": [[8, 4], [24, 4], [24, 20], [8, 20]]},
         {"label": "flower", "shape_type": "mask", "points": [[32, 8], [55, 27]]}
         | {"mask": base64.b64encode(patch.getvalue()).decode()},
         {"label": "pod", "shape_type": "point", "points": [[1, 1]]},

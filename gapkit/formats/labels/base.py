@@ -139,7 +139,7 @@ class InstanceReader(AnnotationReader):
 
     def __init__(self, files: DatasetFiles) -> None:
         super().__init__(files)
-        self.left_out: Counter[str] = Counter()  # shapes that enclose no area, by their type
+        self.left_out: Counter[str] = Counter()  # shapes that are not read, by description
         self.class_list: ClassList | None = None
 
     def declared(self) -> list[Category]:
@@ -159,8 +159,8 @@ class InstanceReader(AnnotationReader):
                 found[name] = self.annotation(self.sources[name], sample, size)
             except BadFile as error:
                 errors[name] = error
-        for shape, count in self.left_out.items():
-            self.files.note(f"{count} {self.format} shapes of the type {shape} are not read")
+        for description, count in self.left_out.items():
+            self.files.note(f"{count} {self.format} shapes {description} are not read")
         used = {category for annotation in found.values() for category in annotation.categories()}
         declared = self.class_list.order_of(used) if self.class_list else self.declared()
         renamed = numbered(used, declared)

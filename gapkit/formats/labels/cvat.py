@@ -106,7 +106,7 @@ class CvatReader(InstanceReader):
             if len(seen := points[np.array(flags) > 0]):
                 box = checked_box([*seen.min(0), *seen.max(0)], frame)
                 return Instance(category, box, keypoints=np.column_stack([points / frame, flags]))
-        self.left_out[shape.tag] += 1
+        self.left_out[f"of the type {shape.tag}"] += 1
         return None
 
     def annotation(self, source: tuple[dict, Shapes], sample: Sample, size: Size) -> Annotation:

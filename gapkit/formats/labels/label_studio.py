@@ -109,7 +109,7 @@ class LabelStudioReader(InstanceReader):
             else:
                 yield Instance(category, checked_box(corners, frame))
         else:
-            self.left_out[region.get("type", "keypoint")] += 1
+            self.left_out[f"of the type {region.get('type', 'keypoint')}"] += 1
 
     def annotation(self, source: list[Region], sample: Sample, size: Size) -> Annotation:
         instances: list[Instance] = []

@@ -50,13 +50,11 @@ class LabelMeReader(InstanceReader):
             stated = document.get("imageWidth"), document.get("imageHeight")
             frame = stated_frame(sample, size, *stated, source)
             for row, shape in enumerate(document["shapes"]):
-                kind, category = (
-                    shape.get("shape_type") or "polygon",
-                    Category(shape["label"].strip()),
-                )
+                kind = (shape.get("shape_type") or "polygon").strip().lower()
+                category = Category((shape["label"] or "").strip())
                 points, alone = np.array(shape["points"], float), (category, f"shape {row}")
                 if category.name == "__ignore__" or not category.name:
-                    self.left_out[category.name or "nameless"] += 1
+                    self.left_out[f"labelled {category.name!r}"] += 1
                 elif kind == "rectangle":
                     groups[alone] = Instance(
                         category, checked_box([*points.min(0), *points.max(0)], frame)
@@ -73,7 +71,7 @@ class LabelMeReader(InstanceReader):
                     group = shape.get("group_id")
                     groups[alone if group is None else (category, group)].append(points)
                 else:
-                    self.left_out[kind] += 1
+                    self.left_out[f"of the type {kind}"] += 1
             return Annotation(
                 [
                     Instance.from_polygons(category, found, frame)
