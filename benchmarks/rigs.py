@@ -100,7 +100,7 @@ def decoys(folder: Path) -> None:
 def sequence(folder: Path, sizes=((1024, 720), (384, 288)), weak: bool = True) -> None:
     """One rig. The thermal clock starts 7.3 s ahead and drifts by 2%.
 
-    With `weak`, a third of the frames are featureless, and scenes tenth photograph was dropped.
+    With `weak`, a third of the frames are featureless, and every tenth photograph was dropped.
     """
     cases, rng = Cases(folder), np.random.default_rng(3)
     for number, (_, rgb, thermal) in enumerate(pairs(sizes[0])):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import cv2
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from gapkit.annotations.categories import IGNORE_INDEX, Category
 from gapkit.annotations.geometry import Size, size_of
@@ -71,7 +71,7 @@ class MaskLayer:
                 continue
             painted = (values == value).view(np.uint8)
             numbers = painted if self.per_instance else cv2.connectedComponents(painted)[1]
-            for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
+            for number, (rows, columns) in enumerate(scipy.ndimage.find_objects(numbers), 1):
                 patch = numbers[rows, columns] == number
                 yield (
                     category,

@@ -1,6 +1,8 @@
 """Writing a dataset again, with its labels in another format."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import imagecodecs
@@ -17,8 +19,10 @@ from gapkit.formats.images.encoding import png_bytes
 from gapkit.formats.images.reading import decoding
 from gapkit.runs.files import PathLike, as_path, atomic_write, check_outside, fingerprint
 from gapkit.runs.outputs import count_files, write_output
-from gapkit.runs.parallel import catch_bad_file, parallel_map
+from gapkit.runs.parallel import catch_bad_file, chunks, parallel_map
 from gapkit.runs.progress import SILENT, Progress
+
+BATCH = 16  # images for a thread at a time, as one alone takes less than handing it over
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,13 @@ def _image_file(sample: Sample) -> tuple[str, bytes]:
     if (pixels := load_image(sample)).dtype.kind == "f":
         return ".tif", bytes(imagecodecs.tiff_encode(pixels))
     return ".png", png_bytes(np.ascontiguousarray(pixels))
+
+
+def _each(work: Callable, items: Sequence, task: str, progress: Progress) -> list:
+    """Each item's result, or its `BadFile` error."""
+    attempt = catch_bad_file(work)
+    batches = parallel_map(lambda batch: [*map(attempt, batch)], chunks(items, BATCH))
+    return list(progress.track(task, chain.from_iterable(batches), len(items)))
 
 
 def convert(
@@ -99,18 +110,25 @@ def convert(
             raise GapkitError(f"{source.root}: no labels found")
         export = LabelExport(read, format, task, progress)
 
-        def write_image(sample: Sample) -> Written:
+        def copy_image(sample: Sample) -> tuple[Sample, str]:
             if error := export.bad.get(sample.name):
                 raise error
             suffix, content = _image_file(sample)
             if not (path := stage / "images" / f"{sample.name}{suffix}").exists():
                 atomic_write(path, content)
-            whole = [(sample.name, Placement.whole(read.sizes[sample.name]))]
-            return export.write(stage, whole, f"{sample.name}{suffix}", sample.split)
+            return sample, f"{sample.name}{suffix}"
 
+        def write_labels(copied: tuple[Sample, str] | BadFile) -> Written:
+            if isinstance(copied, BadFile):
+                raise copied
+            sample, image = copied
+            whole = [(sample.name, Placement.whole(read.sizes[sample.name]))]
+            return export.write(stage, whole, image, sample.split)
+
+        # In two passes, as a thread that copies files would keep waiting for one that encodes.
         samples = [sample for sample in source.samples if sample.name in read.sizes]
-        results = parallel_map(catch_bad_file(write_image), samples)
-        found = [*read.unreadable, *progress.track("converting", results, len(samples))]
+        copies = _each(copy_image, samples, "copying", progress)
+        found = [*read.unreadable, *_each(write_labels, copies, "converting", progress)]
         skipped = [str(result) for result in found if isinstance(result, BadFile)]
         if not (written := [result for result in found if isinstance(result, Written)]):
             raise GapkitError(f"no image could be used; {skipped[0]}")

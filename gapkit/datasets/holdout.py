@@ -146,7 +146,7 @@ class SplitReader:
         return images, [(p.sample, p.signature.hash) for p in compress(images, is_held_out)]
 
     def domains(self, real: Sequence[Dataset], test: Sequence[Dataset]) -> list[SearchSplit]:
-        """No domain searches on a image that any domain holds out, under whatever name."""
+        """No domain searches on an image that any domain holds out, under whatever name."""
         read = [self._domain(folder, given) for folder, given in zip_longest(real, test)]
         all_held_out = [pair for _, held in read for pair in held]
         result = []

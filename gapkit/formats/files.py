@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from gapkit.errors import BadFile, GapkitError
@@ -25,6 +26,7 @@ from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.outputs import OUTPUT_RECORD
 
 NO_IMAGE = "no image has its name"
+BY_PARTS = attrgetter("parts")  # the order of paths, without their slow comparison
 
 
 def _surroundings(root: Path) -> tuple[Path, list[Path], list[Path]]:
@@ -87,7 +89,7 @@ class DatasetFiles:
         base, label_folders, loose_files = _surroundings(root)
         outputs = list(filter(is_output, label_folders))
         label_folders = [up for up in label_folders if up not in outputs]
-        inside = [NamedFile.under(base, path) for path in sorted(walk(root, outputs))]
+        inside = [NamedFile.under(base, path) for path in sorted(walk(root, outputs), key=BY_PARTS)]
         if not (colour_images := pictures_among(inside)):
             kinds = "JPEG, PNG, TIFF, WebP, BMP, HEIC, EXR or BlenderProc HDF5"
             raise GapkitError(f"{folder}: no images ({kinds}) in the folder")

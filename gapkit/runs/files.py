@@ -64,7 +64,8 @@ def file_digest(path: Path) -> str:
 
 def file_states(paths: Iterable[Path]) -> list[tuple[Path, int, int]]:
     """Return each file's path, size and modification time, to detect changes without reading."""
-    return [(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.exists()]
+    states = ((path, path.stat()) for path in paths if path.exists())
+    return [(path, state.st_size, state.st_mtime_ns) for path, state in states]
 
 
 def _json_value(part: Any) -> Any:

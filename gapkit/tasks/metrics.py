@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.categories import IGNORE_INDEX
@@ -91,7 +89,9 @@ def _average_precision(
     return np.where(totals > 0, means, np.nan)
 
 
-def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> COCO:
+def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> Any:
+    from pycocotools.coco import COCO  # It is slow to import.
+
     annotations: list[dict] = []
     for image, boxes in enumerate(images):
         spans = np.hstack([boxes.corners[:, :2], boxes.sides]).tolist()
@@ -108,6 +108,8 @@ def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> COCO:
 
 def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
     """From each image's labels and predictions, by pycocotools."""
+    from pycocotools.cocoeval import COCOeval
+
     truths, predictions = zip(*pairs, strict=True)
     objects = np.array([np.bincount(t.classes[t.scores > 0], minlength=classes) for t in truths])
     with redirect_stdout(io.StringIO()):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from gapkit.annotations.annotation import Annotation, Instance
 from gapkit.annotations.categories import NO_OBJECT, Category
@@ -68,7 +68,9 @@ class BlenderProcObjects(InstanceReader):
             text = bytes(hdf5.read_array(path, ATTRIBUTES)).decode()
             attributes = {int(found["idx"]): found for found in parse_json(text, path)}
             present, ranks = np.unique(values, return_inverse=True)
-            for value, place in zip(present.tolist(), ndimage.find_objects(ranks + 1), strict=True):
+            for value, place in zip(
+                present.tolist(), scipy.ndimage.find_objects(ranks + 1), strict=True
+            ):
                 patch, found = values[place] == value, attributes.get(value, {})
                 mapped = bool(value) if classes is None else classes[place][patch][0]
                 if number := int(found.get("category_id", mapped)):

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import mul
 from pathlib import Path
 from typing import Any, Self
 
@@ -173,8 +174,8 @@ class CocoReader(InstanceReader):
         return replace(super().read(images, progress), predicted=self.predicted, header=header)
 
 
-def _listed(values: Any) -> list[float]:
-    return (np.round(values, 3) + 0.0).ravel().tolist()
+def _listed(values: np.ndarray) -> list[float]:
+    return (values.round(3) + 0.0).ravel().tolist()
 
 
 def coco_ids(categories: Sequence[Category]) -> dict[Category, int]:
@@ -193,10 +194,11 @@ class CocoWriter(AnnotationWriter):
         }
 
     def _record(self, instance: Instance, size: Size) -> Record:
-        corners = np.reshape(instance.box, (2, 2)) * size
+        left, top, right, bottom = map(mul, instance.box, size * 2)
+        box = left, top, right - left, bottom - top
         record = dict(instance.extras or {}) if self.as_read else {}
-        sides, outline = corners[1] - corners[0], instance.outline if self.task != "boxes" else None
-        area = record.get("area", 1) * sides.prod()
+        outline = instance.outline if self.task != "boxes" else None
+        area = record.get("area", 1) * box[2] * box[3]
         if isinstance(outline, Polygons):
             record["segmentation"] = [_listed(ring * size) for ring in outline.rings]
             area = outline.area() * size[0] * size[1]
@@ -209,7 +211,7 @@ class CocoWriter(AnnotationWriter):
                 instance.keypoints[:, 2].round().astype(int).tolist()
             )
             record["num_keypoints"] = sum(map(bool, flags))
-        record |= {"category_id": self.ids[instance.category], "bbox": _listed([corners[0], sides])}
+        record |= {"category_id": self.ids[instance.category], "bbox": _listed(np.array(box))}
         return record | {"area": round(float(area), 3), "iscrowd": int(instance.ignored)}
 
     def encode(self, annotation: Annotation, image: str, size: Size) -> Encoded:

@@ -12,8 +12,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import scipy
 from PIL import Image, ImageOps
-from scipy.spatial import KDTree
 
 from gapkit.annotations.geometry import Size, nearest, size_of
 from gapkit.errors import BadFile
@@ -206,7 +206,7 @@ class Decoding:
             values = palette[values]
         if self.anchors:
             colours, places = np.unique(values, return_inverse=True)
-            closest = KDTree(unpacked(self.anchors)).query(unpacked(colours))[1]
+            closest = scipy.spatial.KDTree(unpacked(self.anchors)).query(unpacked(colours))[1]
             values = np.array(self.anchors)[closest][places]
         return values
 
