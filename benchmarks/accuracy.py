@@ -1,19 +1,23 @@
-"""The accuracy that each way of treating the renders gives, at one training budget.
+"""The accuracy of each way of treating the renders, on the seven pairs.
 
-    python benchmarks/accuracy.py WORK [--seeds 3] [--domains day night peanut-jpg peanut]
+    python benchmarks/accuracy.py WORK [--seeds 3] [--pairs day cones] [--shots 0 1 5 all]
+                                       [--arms real recipe] [--budgets 1 4] [--report]
 
-Everything is fitted on `train` and scored on `valid`. Finished trainings are kept in WORK.
-Its 320 trainings take about 75 minutes on two cores. `--report` prints what is finished.
+Everything is fitted on `train` and scored on `valid`. Finished trainings are kept in WORK, so any
+part may be run first, and `--report` prints what is finished. A whole pass takes some hours.
+`--arms` also takes the published methods (histogram, fourier, search) and the recipe without one
+part (no-camera, no-scale, no-objects).
 """
 
 import argparse
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 from gapkit.cli.console import Bars
-from harness import DOMAINS, searched
+from harness import DOMAINS, PAIRS, searched
 from published import adapted
 
 from gapkit import Recipe
@@ -21,18 +25,23 @@ from gapkit.augment.camera.camera import plain_camera
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.training_data import TrainingData
 from gapkit.episodes import runner
-from gapkit.episodes.conditions import Condition
+from gapkit.episodes.conditions import WITH_RECIPE, WITH_RENDERS, Condition, read_counts
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.plan import Plan
 from gapkit.episodes.recipes import hand_set
+from gapkit.episodes.resampling import Resampled, paired_difference
 from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.progress import SILENT
 from gapkit.training.job import TrainingJob
 from gapkit.training.settings import TrainingSettings
 
-SIZE, SHOTS = 416, (0, 1, 5)
-PUBLISHED = {"histogram matching": "histogram", "Fourier adaptation": "fourier"}
-PUBLISHED |= {"the published search": "search"}
+SIZE = 416
+ARMS = ["real", "real-pseudo-labels", "synthetic", "hand-set", "recipe", "pseudo-labels"]
+PUBLISHED = ["histogram", "fourier", "search"]
+ABLATIONS = ["no-camera", "no-scale", "no-objects"]
+# Paired differences, as an arm and its baseline.
+CONTRASTS = [("recipe", "real"), ("recipe", "synthetic"), ("pseudo-labels", "recipe")]
+CONTRASTS += [("real-pseudo-labels", "real"), *(("recipe", arm) for arm in PUBLISHED + ABLATIONS)]
 
 
 def without(part: str, camera, linear: bool):
@@ -59,10 +68,10 @@ class Ablated(TrainingJob):
 
 
 class Bench:
-    """One domain's labelled images, and the trainings that are planned on them."""
+    """One pair's labelled images, and the trainings that are planned on them."""
 
-    def __init__(self, domain: str, renders: dict[str, Path], device: str) -> None:
-        real = DOMAINS[domain][1]
+    def __init__(self, pair: str, renders: dict[str, Path], device: str) -> None:
+        real = DOMAINS[pair][1]
         folders = [Dataset.open(folder, prefer_linear=True) for folder in renders.values()]
         data = TrainingData(folders, [real / "train"], real / "valid", (), None, (), SILENT)
         self.data = data
@@ -70,84 +79,100 @@ class Bench:
         [self.domain] = data.domains
         data.check_renders(self.domain.test, SIZE, SILENT)
         self.fold = Fold(self.domain.pool, {"": self.domain.test}, self.domain.folder)
-        model = find_evaluator(data.task.default_evaluator)
-        settings = TrainingSettings(SIZE, False, None, None, None, seed=0).for_evaluator(model)
+        self.model = find_evaluator(data.task.default_evaluator)
+        settings = TrainingSettings(SIZE, False, None, None, None, seed=0)
         examples = dict(zip(renders, data.renders, strict=True))
-        self.plan = Plan(data, examples, {"": model}, settings, lambda *_: None, device)
+        self.plan = Plan(data, examples, {"": self.model}, settings, lambda *_: None, device)
 
-    def job(
-        self, arm: str, shots, seed: int, recipe=None, renders="own"
-    ) -> tuple[str, TrainingJob]:
+    def job(self, arm, shots, seed, recipe=None, renders="own", budget=1):
+        """Return the key and the job of one training."""
         self.plan.recipe_for = lambda *_: recipe
-        kind = None if "real" in arm else renders
+        self.plan.settings = replace(self.plan.settings, steps=budget * self.model.steps)
+        kind = renders if arm in WITH_RENDERS else None
         self.plan.add(Condition("", arm, shots, "", kind), self.domain, self.fold, seed)
         return (key := self.plan.episodes[-1].key), self.plan.jobs[key]
 
 
-def planned(domain: str, seeds: int, work: Path, device: str):
-    """Each arm's name, shots, seed, key and training."""
-    recipe = Recipe.load(searched(domain, work))
-    # The published methods work on 8-bit pictures, so the EXR renders have them under JPG.
-    methods = {} if recipe.linear else PUBLISHED
-    renders = {name: adapted(domain, method, work) for name, method in methods.items()}
-    bench = Bench(domain, {"own": DOMAINS[domain][0]} | renders, device)
-    for seed, shots in product(range(seeds), SHOTS):
-        arms = {"real only": bench.job("real", shots, seed)} if shots else {}
-        arms["unaugmented renders"] = bench.job("synthetic", shots, seed)
-        jitter = hand_set(None, recipe.linear, SIZE)
-        arms["generic jitter"] = bench.job("recipe", shots, seed, jitter)
-        arms |= {name: bench.job("synthetic", shots, seed, None, name) for name in methods}
-        arms["gapkit"] = key, full_job = bench.job("recipe", shots, seed, recipe)
-        # Without labels, no objects are fitted, and there may be no scale either.
-        label_free = {name for scene in recipe.without_labels().scenes for name, _ in scene.stages}
-        for part in ("camera", "scale", "objects"):
-            has_no_effect = not shots and part not in {"camera", *label_free}
-            ablated = f"{key}-{part}", Ablated(**vars(full_job), part=part)
-            arms[f"gapkit less its {part}"] = (key, full_job) if has_no_effect else ablated
-        if bench.data.task.name == "boxes" and shots < 5:
-            arms["gapkit with pseudo-labels"] = bench.job("pseudo-labels", shots, seed, recipe)
-        for name, job in arms.items():
-            yield name, shots, seed, *job
-        yield "all real", "all", seed, *bench.job("all-real", "all", seed)
+def planned(pair: str, arguments: argparse.Namespace):
+    """Yield each training's (pair, arm, shots, budget, seed), key and job."""
+    recipe = Recipe.load(searched(pair, work := arguments.work.resolve()))
+    # The published methods work on 8-bit pictures.
+    methods = [] if recipe.linear else [arm for arm in arguments.arms if arm in PUBLISHED]
+    folders = {"own": DOMAINS[pair][0]} | {name: adapted(pair, name, work) for name in methods}
+    bench = Bench(pair, folders, arguments.device)
+    recipes = dict.fromkeys(WITH_RECIPE, recipe) | {"hand-set": hand_set(None, recipe.linear, SIZE)}
+    shot_counts, seeds = read_counts(arguments.shots, "shots"), range(arguments.seeds)
+    for arm, shots, budget, seed in product(arguments.arms, shot_counts, arguments.budgets, seeds):
+        if arm in methods:
+            key, job = bench.job("synthetic", shots, seed, None, arm, budget)
+        elif arm in ABLATIONS:
+            key, job = bench.job("recipe", shots, seed, recipe, budget=budget)
+            key, job = f"{key}-{arm}", Ablated(**vars(job), part=arm.removeprefix("no-"))
+        elif arm in ARMS and (shots or arm in WITH_RENDERS):
+            key, job = bench.job(arm, shots, seed, recipes.get(arm), budget=budget)
+        else:
+            continue
+        if "pseudo" not in arm or job.course.unlabelled:
+            yield (pair, arm, shots, budget, seed), key, job
 
 
-def print_table(domain: str, rows: list, done: dict) -> None:
-    columns = [*SHOTS, "all"]
-    print(f"\n| {domain} | {' | '.join(f'{k} shots' for k in columns)} |\n{'| --- ' * 5}|")
-    for name in dict.fromkeys(["real only", *(row[0] for row in rows)]):
-        cells = []
-        for shots in columns:
-            keys = {row[3] for row in rows if row[:2] == (name, shots)} & done.keys()
-            scores = [done[key].scores[""] for key in keys]
-            points = [100 * score.headline for score in scores]
-            cell = (
-                f"{np.mean(points):.1f} ± {np.std(points, ddof=len(keys) > 1):.1f}" if keys else ""
-            )
-            if keys and "miou" in scores[0].by_class:
-                cell += f" ({100 * np.mean([score.by_class['miou'][-1] for score in scores]):.0f})"
-            planned_here = len({row[3] for row in rows if row[:2] == (name, shots)})
-            cells.append(cell + f" [{len(keys)} seeds]" * (len(keys) < planned_here))
-        print(f"| {name} | {' | '.join(cells)} |")
+def score_text(series: dict) -> str:
+    points = [100 * resampled.value[0] for resampled in series.values()]
+    spread = f" ({min(points):.0f} to {max(points):.0f})" * (len(points) > 1)
+    return f"{np.mean(points):.1f}{spread}"
+
+
+def difference_text(series: dict, baseline: dict) -> str:
+    paired = paired_difference(series, baseline)
+    interval = f" ({100 * paired.low:+.0f} to {100 * paired.high:+.0f})" * (paired.episodes > 1)
+    return f"{100 * paired.mean:+.1f}{interval}" * bool(paired.episodes)
+
+
+def print_table(title: str, rows: dict, pairs: list[str]) -> None:
+    if rows:
+        print(f"\n| {title} | shots | {' | '.join(pairs)} |\n{'| --- ' * (len(pairs) + 2)}|")
+    for (name, shots), cells in sorted(rows.items(), key=lambda row: str(row[0][1]).zfill(9)):
+        print(f"| {name} | {shots} | {' | '.join(cells.get(pair, '') for pair in pairs)} |")
+
+
+def report(trainings: list, folder: Path, pairs: list[str]) -> None:
+    done, series = runner.finished([key for _, key, _ in trainings], folder), defaultdict(dict)
+    for (*cell, seed), key, job in trainings:
+        if key in done:
+            count = len(job.tests[""])
+            series[tuple(cell)][seed] = Resampled.of(done[key].scores[""], np.arange(count), count)
+    scores, differences = defaultdict(dict), defaultdict(dict)
+    for (pair, arm, shots, budget), own in series.items():
+        if budget == 1:
+            scores[arm, shots][pair] = score_text(own)
+            baselines = {f"{arm} minus {b}": b for first, b in CONTRASTS if first == arm}
+        else:
+            baselines = {f"{arm}, {budget} times the steps": arm}
+        for name, other in baselines.items():
+            if baseline := series.get((pair, other, shots, 1)):
+                differences[name, shots][pair] = difference_text(own, baseline)
+    print_table("mean (range over seeds)", scores, pairs)
+    print_table("paired gain (95% interval)", differences, pairs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--domains", nargs="+", default=list(DOMAINS))
+    parser.add_argument("--pairs", nargs="+", default=PAIRS, choices=DOMAINS)
+    parser.add_argument("--arms", nargs="+", default=ARMS, choices=ARMS + PUBLISHED + ABLATIONS)
+    parser.add_argument("--shots", nargs="+", default=["0", "1", "5", "all"])
+    parser.add_argument("--budgets", nargs="+", type=int, default=[1])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--report", action="store_true")
     arguments = parser.parse_args()
-    work = arguments.work.resolve()
-    settings = arguments.seeds, work, arguments.device
-    plans = {domain: list(planned(domain, *settings)) for domain in arguments.domains}
-    by_seed = sorted((row for rows in plans.values() for row in rows), key=lambda row: row[2])
-    jobs = {key: job for *_, key, job in by_seed}
+    folder = arguments.work.resolve() / "episodes"
+    trainings = [training for pair in arguments.pairs for training in planned(pair, arguments)]
     if not arguments.report:
-        _, failed = runner.run_jobs(jobs, work / "episodes", Bars())
+        by_seed = sorted(trainings, key=lambda training: training[0][-1])
+        _, failed = runner.run_jobs({key: job for _, key, job in by_seed}, folder, Bars())
         print(*failed.values(), sep="\n")
-    for domain, rows in plans.items():
-        print_table(domain, rows, runner.finished(jobs, work / "episodes"))
+    report(trainings, folder, arguments.pairs)
 
 
 if __name__ == "__main__":

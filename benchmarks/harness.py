@@ -17,7 +17,13 @@ DOMAINS = {
     "night": (GRAPES / "synthetic", GRAPES / "night"),
     "peanut": (PEANUT / "synthetic/exr", PEANUT),
     "peanut-jpg": (PEANUT / "synthetic/jpg", PEANUT),
+    "carrots": (PEANUT / "synthetic/exr", SHARED / "data/carrots"),
 }
+DOMAINS |= {
+    name: (SHARED / "data" / name / "synthetic", SHARED / "data" / name)
+    for name in ("cones", "lego", "lego_scenes")
+}
+PAIRS = ["day", "night", "cones", "lego", "lego_scenes", "peanut", "carrots"]
 GAPKIT = [sys.executable, "-m", "gapkit"]
 
 

@@ -1,6 +1,6 @@
 """`train` with its defaults on all of each `train` folder, scored on `valid`.
 
-python benchmarks/train.py WORK
+python benchmarks/train.py WORK [--pairs day night]
 """
 
 import argparse
@@ -8,17 +8,17 @@ import json
 from functools import partial
 from pathlib import Path
 
-from harness import DOMAINS, GAPKIT, once, searched, timed
+from harness import DOMAINS, GAPKIT, PAIRS, once, searched, timed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--domains", nargs="+", default=["day", "night", "peanut"])
+    parser.add_argument("--pairs", nargs="+", default=PAIRS)
     arguments = parser.parse_args()
     work = arguments.work.resolve()
-    print("| domain | score | wall time | waiting for data |\n| --- | --- | --- | --- |")
-    for name in arguments.domains:
+    print("| pair | score | wall time | waiting for data |\n| --- | --- | --- | --- |")
+    for name in arguments.pairs:
         renders, real = DOMAINS[name]
         command = [*GAPKIT, "train", renders, real / "train", "--test", real / "valid", "--json"]
         command += ["--recipe", searched(name, work), "--out", work / f"train-{name}"]

@@ -48,7 +48,9 @@ def evaluate(
     shots: Annotated[
         Many, _many("K", "Real images to train on: numbers, 0 or all. Default: 1 5 10.")
     ] = None,
-    episodes: Annotated[int, Option(help="Repeats, each with a new draw of the shots.")] = 10,
+    episodes: Annotated[
+        int | None, Option(help="Draws of the shots. Default: 10, or 5 if the answer is clear.")
+    ] = None,
     draw: Annotated[str, Option(help="random, or the shots that `select` picks.")] = "random",
     recipe: Annotated[Many, _many("FILE", "Default: the last search's, or a new search.")] = None,
     test: Tests = None,
@@ -58,8 +60,8 @@ def evaluate(
         Many,
         _many(
             "ARM",
-            "real, synthetic, recipe, pseudo-labels, hand-set, all-real or pretrained. "
-            "Default: the first three.",
+            "real, synthetic, recipe, pseudo-labels, real-pseudo-labels, hand-set, all-real or "
+            "pretrained. Default: the first three.",
         ),
     ] = None,
     hand_set: Annotated[
@@ -161,8 +163,11 @@ def train(
     evaluator: Annotated[str | None, Option(metavar="NAME", help=f"{EVALUATORS}.")] = None,
     mixing: Annotated[str, Option(help="balanced, direct or fine-tune.")] = "balanced",
     pseudo_labels: Annotated[
-        bool,
-        Option("--pseudo-labels", help="Self-train on the unlabelled real images too."),
+        bool | None,
+        Option(help="Learn from the unlabelled real images too. Default: on, if there are any."),
+    ] = None,
+    real_only: Annotated[
+        bool, Option("--real-only", help="A baseline without renders: every folder is real.")
     ] = False,
     task: Task = None,
     classes: Classes = None,
@@ -182,10 +187,14 @@ def train(
 
     with console.working() as progress:
         given = inputs.resolve(folders, progress, training=True, size=size, test=test)
-        recipe = recipe or inputs.last_recipe(given, tile, progress)
+        if not real_only:
+            recipe = recipe or inputs.last_recipe(given, tile, progress)
+        skips_renders = real_only and not folders  # those of the last search
+        first, *others = given.real if skips_renders else [given.synthetic, *given.real]
         result = gapkit.train(
-            given.synthetic,
-            *given.real,
+            first,
+            *others,
+            real_only=real_only,
             recipe=recipe,
             test=given.test,
             mixing=mixing,

@@ -1,5 +1,6 @@
 """Segmentation masks. They are read on demand, as thousands would not fit in memory."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import scipy
 
 from gapkit.annotations.categories import IGNORE_INDEX, Category
-from gapkit.annotations.geometry import Size, size_of
+from gapkit.annotations.geometry import Size, nearest, size_of
 from gapkit.annotations.outlines import Outline
 from gapkit.annotations.placement import Placement
 
@@ -29,6 +30,20 @@ class Raster(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class ArrayRaster:
+    """A raster that is held in memory, and has no file."""
+
+    values: np.ndarray
+    path: Path = Path()
+
+    def read(self, size: Size | None = None) -> np.ndarray:
+        return nearest(self.values, size or size_of(self.values))
+
+    def identity(self) -> Any:
+        return self.values.shape, hashlib.sha256(self.values.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
 class IndexedRaster:
     """A raster, with the class index of each of its values. Values left out are index 0."""
 
@@ -39,7 +54,7 @@ class IndexedRaster:
         stored = self.raster.read(size)
         # Masks are long runs of one value, so only the first pixel of each is looked up.
         flat = stored.ravel()
-        starts = np.flatnonzero(np.diff(flat, prepend=flat[0] + 1))
+        starts = np.flatnonzero(np.diff(flat, prepend=flat[:1] + 1))
         values, places = np.unique(flat[starts], return_inverse=True)
         table = np.array([self.indices.get(value, 0) for value in values.tolist()], np.uint8)
         return table[places].repeat(np.diff(starts, append=flat.size)).reshape(stored.shape)
@@ -86,6 +101,12 @@ class SegmentationMask:
 
     layers: Sequence[tuple[IndexedRaster, Placement | None]] = ()
     outlines: Sequence[tuple[Outline, int]] = ()
+
+    @classmethod
+    def of(cls, classes: np.ndarray) -> "SegmentationMask":
+        """From (H, W) uint8 class indices."""
+        unchanged = {index: index for index in range(IGNORE_INDEX + 1)}
+        return cls([(IndexedRaster(ArrayRaster(classes), unchanged), None)])
 
     def draw(self, size: Size) -> np.ndarray:
         """(H, W) uint8."""

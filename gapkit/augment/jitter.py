@@ -48,10 +48,23 @@ def warp(frame: Frame, matrix: np.ndarray, size: Size) -> Frame:
     return Frame(pixels, task_of(frame.labels).warp(frame.labels, matrix, size))
 
 
-def _crop_matrix(frame: Frame, size: Size, zoom: float, rng: Generator) -> np.ndarray:
-    """The homography to a random crop at this zoom, mirrored half of the time."""
+def _zoom_matrix(frame: Frame, size: Size, zoom: float | np.ndarray, rng: Generator) -> np.ndarray:
+    """The homography to a random crop at one zoom, or at one for x and one for y."""
     left, top = _corner(frame, np.array(size) / zoom, rng) * zoom
-    matrix = np.array([[zoom, 0, -left], [0, zoom, -top], [0, 0, 1]])
+    x_zoom, y_zoom = np.broadcast_to(zoom, 2)
+    return np.array([[x_zoom, 0, -left], [0, y_zoom, -top], [0, 0, 1]])
+
+
+def zoomed_crop(frame: Frame, size: Size, rng: Generator, zoom: float) -> Frame:
+    """A random crop of the enlarged frame, with no other augmentation."""
+    if zoom == 1:
+        return crop(frame, size, rng)
+    return warp(frame, _zoom_matrix(frame, size, zoom, rng), size)
+
+
+def _crop_matrix(frame: Frame, size: Size, zoom: float | np.ndarray, rng: Generator) -> np.ndarray:
+    """The homography to a random crop at this zoom, mirrored half of the time."""
+    matrix = _zoom_matrix(frame, size, zoom, rng)
     mirror = np.array([[-1, 0, size[0]], [0, 1, 0], [0, 0, 1]])
     return mirror @ matrix if rng.random() < 0.5 else matrix
 
@@ -69,12 +82,33 @@ def _hsv(
     return cv2.cvtColor(_apply_lut(hsv, levels), cv2.COLOR_HSV2RGB)
 
 
+def _hsv_jitter(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)
+    return _hsv(pixels, rng.uniform(-3, 3), LEVELS * saturation, LEVELS * value)
+
+
 def standard(frame: Frame, size: Size, rng: Generator) -> Frame:
     """A random horizontal flip, a zoom of 0.7 to 1.4, and HSV jitter."""
     frame = warp(frame, _crop_matrix(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
-    saturation, value = rng.uniform(0.6, 1.4), rng.uniform(0.7, 1.3)
-    pixels = _hsv(frame.pixels, rng.uniform(-3, 3), LEVELS * saturation, LEVELS * value)
-    return Frame(pixels, frame.labels)
+    return Frame(_hsv_jitter(frame.pixels, rng), frame.labels)
+
+
+def strong_colour(pixels: np.ndarray, rng: Generator) -> np.ndarray:
+    """HSV jitter, then random channel gains, contrast and gamma."""
+    pixels = _hsv_jitter(pixels, rng)
+    gains, contrast, gamma = (
+        2 ** rng.uniform(-n, n, k) for n, k in ((0.15, 3), (0.4, 1), (0.5, 1))
+    )
+    mean = pixels[::8, ::8].mean() / 255
+    levels = ((LEVELS[:, None] / 255 * gains - mean) * contrast + mean).clip(0, 1)
+    return _apply_lut(pixels, 255 * levels[None] ** gamma)
+
+
+def strong(frame: Frame, size: Size, rng: Generator) -> Frame:
+    """A random horizontal flip, a zoom of 0.7 to 1.4, a stretch of up to 1.3, and colour jitter."""
+    zooms = 2 ** (rng.uniform(-0.5, 0.5) + rng.uniform(-0.2, 0.2) * np.array([1, -1]))
+    frame = warp(frame, _crop_matrix(frame, size, zooms, rng), size)
+    return Frame(strong_colour(frame.pixels, rng), frame.labels)
 
 
 def _clahe(pixels: np.ndarray, rng: Generator) -> np.ndarray:

@@ -15,7 +15,6 @@ from gapkit.formats import names
 from gapkit.formats.images.discovery import Sample
 from gapkit.runs.files import PathLike, enclosing, fingerprint
 from gapkit.runs.progress import Progress
-from gapkit.tasks.detection import BOXES
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def _domain(
 
 
 class TrainingData:
-    """`renders` holds a folder for each format."""
+    """`renders` holds a folder for each format, or none for a training on real images alone."""
 
     def __init__(
         self,
@@ -74,12 +73,15 @@ class TrainingData:
             {role: found for role, found in group.items() if role != "pool" or found.labelled()}
             for group in groups
         ]
-        sets = [renders, *([*group.values()] for group in with_labels if group)]
+        if not renders and not any("pool" in group for group in with_labels):
+            raise GapkitError(f"{pools[0].root}: no labels found, and there are no renders")
+        sets = [*filter(None, [renders, *([*group.values()] for group in with_labels)])]
         self.labelled = labelled = read_examples(sets, task, classes, progress)
         self.task, self.classes = labelled.task, labelled.classes
         self.categories = labelled.categories
         self.skipped = list(dict.fromkeys(map(str, labelled.unreadable)))
-        self.renders = next(examples := iter(labelled.examples))
+        examples = iter(labelled.examples)
+        self.renders = next(examples) if renders else []
         self.domains = [
             _domain(
                 os.fspath(argument),
@@ -143,8 +145,6 @@ class TrainingData:
         self, samples: Sequence[Sample], tests: Iterable[Example], size: int, limit: int
     ) -> dict[Sample, ImageSignature]:
         """Those that may get pseudo-labels: readable, and no test image."""
-        if self.task.name != BOXES:
-            raise GapkitError("pseudo-labels are for boxes; for masks they did not help")
         chosen = {sample.path: sample for sample in spaced(samples, limit)}
         found = [read for read in signatures(chosen, size) if isinstance(read, ImageSignature)]
         copies = {copy.path for _, copy in leaks.test_copies(self.signatures_of(tests), found)}

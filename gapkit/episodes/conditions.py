@@ -8,11 +8,14 @@ from gapkit.errors import GapkitError, unknown
 
 ALL = "all"
 REAL, SYNTHETIC, RECIPE, HAND_SET = "real", "synthetic", "recipe", "hand-set"
-PSEUDO_LABELS, ALL_REAL, PRETRAINED = "pseudo-labels", "all-real", "pretrained"
+PSEUDO_LABELS, REAL_PSEUDO_LABELS = WITH_PSEUDO_LABELS = "pseudo-labels", "real-pseudo-labels"
+ALL_REAL, PRETRAINED = "all-real", "pretrained"
 DEFAULT_ARMS, DEFAULT_SHOTS = (REAL, SYNTHETIC, RECIPE), (1, 5, 10)
 WITH_RECIPE = (RECIPE, PSEUDO_LABELS)
 WITH_RENDERS = (SYNTHETIC, HAND_SET, *WITH_RECIPE)
-ARMS = (REAL, *WITH_RENDERS, ALL_REAL, PRETRAINED)
+ARMS = (REAL, REAL_PSEUDO_LABELS, *WITH_RENDERS, ALL_REAL, PRETRAINED)
+# Each arm with renders, with the arm that lacks only those. The first that is run gives the answer.
+COUNTERPARTS = {PSEUDO_LABELS: REAL_PSEUDO_LABELS, RECIPE: REAL, HAND_SET: REAL, SYNTHETIC: REAL}
 VARIANTS = ("evaluator", "format", "renders", "mixing")
 
 Shots = int | str

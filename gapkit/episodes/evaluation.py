@@ -37,6 +37,7 @@ from gapkit.training.pretrained import Pretrained
 from gapkit.training.settings import TrainingSettings, mixing_named
 
 MAX_EPISODES = 1000
+DEFAULT_EPISODES, EARLY_EPISODES = 10, 5
 DRAWS = ("random", "select")
 
 Source = PathLike | Recipe
@@ -91,8 +92,25 @@ def _refuse_leaks(
     data.check_renders(tested, size, progress)
 
 
+def _run(
+    plan: Plan, early: int | None, folder: Path, progress: Progress
+) -> tuple[Plan, Summary, dict[str, TrainingResult], dict[str, str]]:
+    """Run the plan, or only its first `early` episodes if their answer is clear."""
+    stages = [plan.first(early), plan] if early and early < DEFAULT_EPISODES else [plan]
+    for stage in stages:
+        done, failed = run_jobs(stage.jobs, folder, progress)
+        finished = [(e, done[e.key]) for e in stage.episodes if e.key in done]
+        summary = Summary(finished, plan.data.classes)
+        answers = summary.answers.values()
+        if stage is not plan and answers and all(answer.allows_stopping for answer in answers):
+            progress.say(f"The answer is clear after {early} episodes; --episodes runs more")
+            break
+    return stage, summary, done, failed
+
+
 def _summarise(
     plan: Plan,
+    summary: Summary,
     done: dict[str, TrainingResult],
     failed: dict[str, str],
     split: Split,
@@ -101,7 +119,7 @@ def _summarise(
 ) -> Evaluation:
     data = plan.data
     finished = [(episode, done[episode.key]) for episode in plan.episodes if episode.key in done]
-    summary = Summary(finished, data.classes)
+    parameters = {e.condition.evaluator: result.facts.get("parameters") for e, result in finished}
     observed = list(summary.observations())
     tested = {
         name: [[example.sample.name for example in fold.all_tests] for fold in folds]
@@ -110,11 +128,13 @@ def _summarise(
     checkpoint = "best on validation" if data.domains[0].validation else "last"
     return Evaluation(
         run=run,
+        answers=list(summary.answer_rows()),
         task=data.task.name,
         classes=data.classes,
         settings={
             "evaluators": {
                 label: plan.settings.for_evaluator(evaluator).schedule()
+                | {"parameters": parameters.get(label)}
                 for label, evaluator in plan.evaluators.items()
             },
             "seed": plan.settings.seed,
@@ -149,7 +169,7 @@ def evaluate(
     synthetic: PathLike,
     *real: PathLike,
     shots: Shots | Sequence[Shots] = (),
-    episodes: int = 10,
+    episodes: int | None = None,
     draw: str = "random",
     recipe: Source | Sequence[Source] | None = None,
     test: Folders = (),
@@ -189,7 +209,8 @@ def evaluate(
         *real: A folder of real images for each domain.
         shots: Each k: a number of labelled real images, 0, or `"all"`. By default those of 1, 5
             and 10 that the labels allow, or else 0.
-        episodes: The number of draws for each k, each with its own training seed.
+        episodes: The number of draws for each k, each with its own training seed. By default
+            10, or 5 if those already give a clear answer.
         draw: `random`, or `select` for the images that `gapkit.select` picks.
         recipe: A `Recipe`, its file or a search's run folder; or one each for JPG and EXR renders.
             By default one is searched for, without the test images.
@@ -198,8 +219,9 @@ def evaluate(
         validation: A folder for each domain, on which the best of five checkpoints is chosen.
             By default the last is scored.
         folds: Cross-validate in this many folds. By default five, and only if there is no test set.
-        arms: What to train, of `real`, `synthetic`, `recipe`, `pseudo-labels`, `hand-set`,
-            `all-real` and `pretrained`. By default the first three.
+        arms: What to train, of `real`, `synthetic`, `recipe`, `pseudo-labels`,
+            `real-pseudo-labels`, `hand-set`, `all-real` and `pretrained`.
+            By default the first three.
         hand_set: A hand-written recipe, which adds the `hand-set` arm. By default that arm uses a
             generic jitter.
         evaluator: One or more kinds of model, each as in `train`. By default that of `pretrained`,
@@ -231,7 +253,7 @@ def evaluate(
         progress: Receives progress and notes.
 
     Returns:
-        The scores, the paired differences between arms, and a verdict for each k and class.
+        Whether the renders help, the scores, the paired differences, and a verdict for each k.
         Training runs that failed are listed in its `failed`.
 
     Raises:
@@ -246,7 +268,7 @@ def evaluate(
     """
     if not real:
         raise GapkitError("give at least one folder of labelled real images after the renders")
-    check_between("episodes", episodes, 1, MAX_EPISODES)
+    check_between("episodes", 1 if episodes is None else episodes, 1, MAX_EPISODES)
     check_between("folds", 2 if folds is None else folds, 2, MAX_EPISODES)
     conditions.read_counts(shots, "shots")
     if (draw := draw.lower()) not in DRAWS:
@@ -308,7 +330,7 @@ def evaluate(
     plan = Plan(data, examples, evaluators, settings, recipe_for, device, select)
     variants = list(product(folders, render_counts, mixings))
     # Episode by episode, so that an interrupted run has complete pairs to compare.
-    for number, domain in product(range(episodes), data.domains):
+    for number, domain in product(range(episodes or DEFAULT_EPISODES), data.domains):
         fold = split[domain.argument][number % len(split[domain.argument])]
         wanted = conditions.conditions(domain.argument, arms, shot_counts, [*evaluators], variants)
         for condition in dict.fromkeys(wanted):
@@ -317,13 +339,15 @@ def evaluate(
         raise GapkitError("nothing to train: the real arm needs at least one shot")
 
     with open_run(run_folder, fingerprint([*plan.jobs]), progress) as run:
-        done, failed = run_jobs(plan.jobs, run_folder / "episodes", progress)
+        # An early answer must rest on every fold's test images.
+        early = None if episodes else max(EARLY_EPISODES, *map(len, split.values()))
+        plan, summary, done, failed = _run(plan, early, run_folder / "episodes", progress)
         gaps = {
             name: context.regime_gaps(domain_folds, extractor, progress)
             for name, domain_folds in split.items()
             if regime_of
         }
-        evaluation = _summarise(plan, done, failed, split, gaps, run_folder)
+        evaluation = _summarise(plan, summary, done, failed, split, gaps, run_folder)
         for name, content in evaluation.files().items():
             run.publish(name, content)
     return evaluation

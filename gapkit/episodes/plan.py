@@ -10,7 +10,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.datasets.duplicates import ImageSignature
 from gapkit.datasets.examples import Example
 from gapkit.datasets.training_data import Domain, TrainingData
-from gapkit.episodes.conditions import PRETRAINED, PSEUDO_LABELS, WITH_RENDERS, Condition
+from gapkit.episodes.conditions import PRETRAINED, WITH_PSEUDO_LABELS, WITH_RENDERS, Condition
 from gapkit.episodes.folds import Fold, draw
 from gapkit.episodes.summary import Episode
 from gapkit.formats.images.discovery import Sample
@@ -61,19 +61,25 @@ class Plan:
         candidates = self._unlabelled_by_fold[fold].items()
         return {sample: signature for sample, signature in candidates if sample not in shots}
 
+    def first(self, count: int) -> "Plan":
+        """The same plan with only its first episodes."""
+        episodes = [episode for episode in self.episodes if episode.number < count]
+        return replace(self, episodes=episodes, jobs={e.key: self.jobs[e.key] for e in episodes})
+
     def add(self, condition: Condition, domain: Domain, fold: Fold, number: int) -> None:
         seed = int(np.random.default_rng([self.settings.seed, number, 1]).integers(2**31))
         evaluator, mixing = self.evaluators[condition.evaluator], condition.mixing or "balanced"
-        settings = replace(self.settings.for_evaluator(evaluator), mixing=mixing, seed=seed)
-        if condition.arm == PRETRAINED:
-            settings = replace(settings, steps=0, seed=0)
         drawn = draw(fold.pool, condition.shots, self.settings.seed, number)
         if self.select and 0 < len(drawn) < len(fold.pool):
             drawn = self.select(fold, len(drawn))
+        settings = self.settings.for_evaluator(evaluator, len(drawn))
+        settings = replace(settings, mixing=mixing, seed=seed)
+        if condition.arm == PRETRAINED:
+            settings = replace(settings, steps=0, seed=0)
         if recipe := self.recipe_for(condition, domain, fold):
             recipe = recipe.without_labels().for_classes(self.data.labelled)
         unlabelled = {}
-        if condition.arm == PSEUDO_LABELS:
+        if condition.arm in WITH_PSEUDO_LABELS:
             unlabelled = self._unlabelled(domain, fold, drawn, settings.size)
         key = fingerprint(
             [self._identities.get(name) for name in (condition.evaluator, condition.format)],
@@ -88,9 +94,15 @@ class Plan:
         )
         renders = self._renders(condition, number)
         course = Course(
-            self.data.classes, renders, drawn, recipe, device=self.device, **settings.to_dict()
+            self.data.classes,
+            renders,
+            drawn,
+            recipe,
+            device=self.device,
+            unlabelled=[*unlabelled],
+            **settings.to_dict(),
         )
         self.jobs[key] = TrainingJob(
-            evaluator, course, fold.tests, domain.validation, [*unlabelled], previewed=not number
+            evaluator, course, fold.tests, domain.validation, previewed=not number
         )
         self.episodes.append(Episode(condition, number, fold, drawn, key))

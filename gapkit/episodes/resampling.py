@@ -1,6 +1,6 @@
 """Bootstrap confidence intervals, over both the episodes and the test images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,33 +36,59 @@ class Resampled:
 Series = Mapping[int, Resampled]  # by episode
 
 
+def weighted_mean(series: Sequence[Series], weights: Sequence[float] | None = None) -> Series:
+    """Average several conditions within each episode that they all have."""
+    return {
+        episode: Resampled(
+            np.average([each[episode].value for each in series], 0, weights),
+            np.average([each[episode].draws for each in series], 0, weights),
+        )
+        for episode in series[0]
+        if all(episode in each for each in series)
+    }
+
+
 @dataclass(frozen=True)
 class Difference:
+    """A mean paired difference. Its variances are NaN with a single episode."""
+
     mean: float
-    low: float  # NaN with a single episode
-    high: float
     episodes: int
+    image_variance: float = np.nan  # of the mean, from the choice of test images
+    episode_variance: float = np.nan  # of one episode, from its shots and its training seed
+
+    def half_width(
+        self, level: float = CONFIDENCE_LEVEL, episodes: int = 0, times_the_images: float = 1
+    ) -> float:
+        """Of the interval, or of the one to expect with other numbers of episodes and images."""
+        tail, episodes = (1 + level) / 2, episodes or self.episodes
+        # The variance between few episodes is itself uncertain, so it takes Student's t.
+        between_episodes = stats.t.ppf(tail, episodes - 1) ** 2 * self.episode_variance
+        between_images = stats.norm.ppf(tail) ** 2 * self.image_variance / times_the_images
+        return float(np.sqrt(between_episodes / max(episodes, 1) + between_images))
+
+    @property
+    def low(self) -> float:
+        return float(np.maximum(self.mean - self.half_width(), -1))
+
+    @property
+    def high(self) -> float:
+        return float(np.minimum(self.mean + self.half_width(), 1))
 
     @property
     def detectable(self) -> bool:
-        return self.low > 0 or self.high < 0
+        return abs(self.mean) > self.half_width()
 
 
-def paired_difference(first: Series, second: Series, column: int) -> Difference:
-    """Return the mean of `first - second` over the episodes in both, with its interval."""
+def paired_difference(first: Series, second: Series, column: int = 0) -> Difference:
+    """Return the mean of `first - second` over the episodes in both."""
     pairs = [(first[episode], second[episode]) for episode in first if episode in second]
     pairs = [(a, b) for a, b in pairs if np.isfinite(a.value[column] - b.value[column])]
     mean = float(class_mean(np.array([a.value[column] - b.value[column] for a, b in pairs])))
     if (count := len(pairs)) < 2:
-        return Difference(mean, np.nan, np.nan, count)
+        return Difference(mean, count)
     draws = np.column_stack([a.draws[:, column] - b.draws[:, column] for a, b in pairs])
-    picks = np.random.default_rng(1).integers(count, size=draws.shape)
-    images_only = class_mean(draws)
-    images_and_episodes = class_mean(np.take_along_axis(draws, picks, 1))
-    # A bootstrap of few episodes underestimates their variance, so widen it by Student's t.
-    tail = (1 + CONFIDENCE_LEVEL) / 2
-    correction = (count / (count - 1)) ** 0.5 * stats.t.ppf(tail, count - 1) / stats.norm.ppf(tail)
-    estimates = images_only + correction * (images_and_episodes - images_only)
-    estimates = estimates[np.isfinite(estimates)]
-    half_width = float(stats.norm.ppf(tail) * estimates.std()) if len(estimates) else np.nan
-    return Difference(mean, max(mean - half_width, -1), min(mean + half_width, 1), count)
+    by_resample = class_mean(draws)
+    squares = class_mean((draws - by_resample[:, None]) ** 2) * count / (count - 1)
+    image_variance = class_mean((by_resample - class_mean(by_resample)) ** 2)
+    return Difference(mean, count, float(image_variance), float(class_mean(squares)))

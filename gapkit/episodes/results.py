@@ -21,9 +21,12 @@ class Evaluation:
 
     Attributes:
         run: The run folder, which holds `results.json`, `results.csv` and `episodes.csv`.
+        answers: For each domain, whether the renders help: the `verdict` (`help`, `do not help` or
+            `cannot tell`), the `difference` with its `interval`, the `more_episodes` and
+            `more_test_images` that would decide it, and all of that as `text`.
         task: `boxes` or `masks`.
         classes: The class names. For masks, the first is the background.
-        settings: Each evaluator's schedule, the seed, and the test images of each fold.
+        settings: Each evaluator's schedule and `parameters`, the seed, and each fold's test images.
         results: For each condition and `metric`, the `mean` and `std` over the episodes, and under
             `classes` the same for each class.
         episodes: For each condition and `episode`, its scores and the images `drawn`.
@@ -46,6 +49,7 @@ class Evaluation:
     """
 
     run: Path
+    answers: list[Row]
     task: str
     classes: list[str]
     settings: Row

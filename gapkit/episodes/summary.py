@@ -4,17 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from gapkit.datasets.examples import Example
 from gapkit.episodes import verdicts
-from gapkit.episodes.conditions import ALL_REAL, REAL, SYNTHETIC, VARIANTS, Condition, varying
+from gapkit.episodes.answer import Answer
+from gapkit.episodes.conditions import (
+    ALL_REAL,
+    COUNTERPARTS,
+    REAL,
+    SYNTHETIC,
+    VARIANTS,
+    Condition,
+    Shots,
+    varying,
+)
 from gapkit.episodes.effects import Observation
 from gapkit.episodes.folds import Fold
 from gapkit.episodes.regimes import SEEN
-from gapkit.episodes.resampling import Resampled, Series, paired_difference
+from gapkit.episodes.resampling import Resampled, Series, paired_difference, weighted_mean
 from gapkit.episodes.results import Row
 from gapkit.formats.names import natural_order
 from gapkit.tasks.metrics import class_mean, plain_number
@@ -22,11 +32,15 @@ from gapkit.training.job import TrainingResult
 
 ARM_PHRASES = {
     "recipe": "this recipe",
-    "synthetic": "the renders",
+    "synthetic": "unaugmented renders",
     "hand-set": "the hand-set recipe",
     "pseudo-labels": "this recipe and pseudo-labels",
 }
-BASELINE_PHRASES = {"real": "the labels alone", "synthetic": "unaugmented renders"}
+BASELINE_PHRASES = {
+    "real": "the labels alone",
+    "real-pseudo-labels": "the labels with pseudo-labels",
+    "synthetic": "unaugmented renders",
+}
 
 Cell = tuple[Condition, str]  # a condition, and the name of a test set
 
@@ -77,20 +91,24 @@ class Summary:
                 yield _cell_keys(cell) | {"episode": episode.number} | scores | result.facts | drawn
 
     @cached_property
-    def series(self) -> dict[Cell, Series]:
-        """Each cell's bootstrapped scores, by episode."""
+    def _test_images(self) -> dict[tuple[str, str], dict[str, int]]:
+        """For each domain and test set, the position of each image, by name."""
         tested: dict[tuple[str, str], set[str]] = defaultdict(set)
         for (condition, test), runs in self.cells.items():
             for episode, _ in runs:
                 examples = episode.fold.tests[test]
                 tested[condition.domain, test].update(example.sample.name for example in examples)
-        orders = {
+        return {
             key: {name: index for index, name in enumerate(sorted(names, key=natural_order))}
             for key, names in tested.items()
         }
+
+    @cached_property
+    def series(self) -> dict[Cell, Series]:
+        """Each cell's bootstrapped scores, by episode."""
         series: dict[Cell, dict[int, Resampled]] = defaultdict(dict)
         for (condition, test), runs in self.cells.items():
-            order = orders[condition.domain, test]
+            order = self._test_images[condition.domain, test]
             for episode, result in runs:
                 examples = episode.fold.tests[test]
                 positions = np.array([order[example.sample.name] for example in examples])
@@ -145,25 +163,50 @@ class Summary:
         return round(np.mean([len(episode.drawn) for episode, _ in self.cells[cell]]))
 
     def _verdict(self, cell: Cell, column: int) -> str | None:
-        condition, count, score = cell[0], self._label_count(cell), self._mean(cell, column)
+        condition, series = cell[0], self.series[cell]
         real_only, comparisons = {}, {}
         for other in (other for other in self.series if other[1] == cell[1]):
             factors = set(condition.differences(other[0]))
             if other[0].arm in (REAL, ALL_REAL) and factors <= {"arm", "shots"}:
-                real_only[self._label_count(other)] = self._mean(other, column)
+                real_only[self._label_count(other)] = self.series[other]
             if factors == {"arm"} and other[0].arm in BASELINE_PHRASES:
-                paired = paired_difference(self.series[cell], self.series[other], column)
+                paired = paired_difference(series, self.series[other], column)
                 comparisons[other[0].arm] = paired, BASELINE_PHRASES[other[0].arm]
-        # Only a detectable difference from the real arm is converted to a number of labels.
-        is_supported = REAL not in comparisons or comparisons[REAL][0].detectable
-        real_only = {labels: mean for labels, mean in real_only.items() if np.isfinite(mean)}
         matches = None
-        if real_only and is_supported:
-            matches = verdicts.equivalent_labels(score, real_only)
-        if not np.isfinite(score) or not (matches or comparisons):
+        # Only a detectable difference from the real arm is converted to a number of labels.
+        if real_only and (REAL not in comparisons or comparisons[REAL][0].detectable):
+            matches = verdicts.equivalent_labels(series, real_only, column)
+        if not np.isfinite(self._mean(cell, column)) or not (matches or comparisons):
             return None
-        treatment = ARM_PHRASES[condition.arm]
+        count, treatment = self._label_count(cell), ARM_PHRASES[condition.arm]
         return verdicts.sentence(count, treatment, matches, [*comparisons.values()])
+
+    def _answer(self, domain: str, test: str) -> Answer | None:
+        """For the first of `COUNTERPARTS` that was run, in its first variant."""
+        cells = [cell[0] for cell in self.series if (cell[0].domain, cell[1]) == (domain, test)]
+        for arm, counterpart in COUNTERPARTS.items():
+            pairs: dict[Shots, tuple[Series, Series]] = {}
+            for ours, theirs in product(cells, cells):
+                is_pair = (ours.arm, theirs.arm) == (arm, counterpart)
+                if is_pair and ours.differences(theirs) == ["arm"]:
+                    pair = self.series[ours, test], self.series[theirs, test]
+                    pairs.setdefault(ours.shots, pair)
+            if pairs:
+                arm_mean, counterpart_mean = map(weighted_mean, zip(*pairs.values(), strict=True))
+                images = len(self._test_images[domain, test])
+                return Answer(arm, [*pairs], paired_difference(arm_mean, counterpart_mean), images)
+        return None
+
+    @cached_property
+    def answers(self) -> dict[tuple[str, str], Answer]:
+        """By domain and test set, where an arm with renders has a real-only counterpart."""
+        return {key: answer for key in self._test_images if (answer := self._answer(*key))}
+
+    def answer_rows(self) -> Iterator[Row]:
+        for (domain, test), answer in self.answers.items():
+            where = ", ".join(filter(None, [domain, test])) + ": "
+            text = where * (len(self.answers) > 1) + answer.text(ARM_PHRASES[answer.arm])
+            yield {"domain": domain, "regime": test or None} | answer.to_dict() | {"text": text}
 
     def verdicts(self) -> Iterator[str]:
         """Yield a sentence for each arm with a recipe, or else for the unaugmented renders."""

@@ -1,31 +1,54 @@
-"""What the episodes show, in plain words."""
+"""For each number of shots, how an arm compares with the others, in plain words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from gapkit.episodes.resampling import Difference
+from gapkit.episodes.resampling import Difference, Series, paired_difference, weighted_mean
+
+MAX_COUNTS_BETWEEN = 12  # that are tested between two numbers of shots
 
 
 def labels(count: int) -> str:
     return "1 label" if count == 1 else f"{count} labels"
 
 
-def equivalent_labels(score: float, real_only: Mapping[int, float]) -> str:
-    """Say how many real labels alone reach `score`, interpolating linearly in log(labels)."""
+def _interpolated(real_only: Mapping[int, Series]) -> Iterator[tuple[int, Series]]:
+    """The scores of real labels alone at further counts, linear in log(labels)."""
     counts = sorted(real_only)
-    curve = np.maximum.accumulate([real_only[count] for count in counts])
-    if score > curve[-1]:
-        return f"more than {counts[-1]}"
-    if score < curve[0]:
-        return f"fewer than {counts[0]}"
-    above = int(curve.searchsorted(score))
-    span = slice(max(above - 1, 0), above + 1)
-    matched = float(np.exp(np.interp(score, curve[span], np.log(counts)[span])))
-    return f"about {round(matched) if matched < 15 else int(float(f'{matched:.2g}'))}"
+    yield counts[0], real_only[counts[0]]
+    for fewer, more in pairwise(counts):
+        between = np.unique(np.geomspace(fewer, more, MAX_COUNTS_BETWEEN).round().astype(int))
+        for count in between[1:].tolist():
+            weight = np.log(count / fewer) / np.log(more / fewer)
+            yield count, weighted_mean([real_only[fewer], real_only[more]], [1 - weight, weight])
 
 
-def _effect_text(difference: Difference) -> str:
+def equivalent_labels(scores: Series, real_only: Mapping[int, Series], column: int) -> str | None:
+    """Give the 95% interval of the number of real labels that alone would reach `scores`.
+
+    It spans the counts whose paired difference from `scores` is not detectable. Return None if
+    that is all of them.
+    """
+    differences = {
+        count: paired_difference(scores, series, column)
+        for count, series in _interpolated(real_only)
+    }
+    counts = list(differences)
+    too_few = {count for count in counts if differences[count].low > 0}
+    too_many = {count for count in counts if differences[count].high < 0}
+    low = next((count for count in counts if count not in too_few), None)
+    high = next((count for count in reversed(counts) if count not in too_many), None)
+    if low is None or high is None:
+        return f"more than {counts[-1]}" if low is None else f"fewer than {counts[0]}"
+    bounded_below, bounded_above = counts[0] in too_few, counts[-1] in too_many
+    if bounded_below and bounded_above:
+        return " to ".join(map(str, sorted({low, high})))
+    return f"at least {low}" if bounded_below else f"at most {high}" if bounded_above else None
+
+
+def effect_text(difference: Difference) -> str:
     mean, low, high = (100 * value for value in (difference.mean, difference.low, difference.high))
     return f"{mean:+.1f} points, 95% interval {low:+.1f} to {high:+.1f}"
 
@@ -34,9 +57,9 @@ def against(difference: Difference, other: str) -> str:
     if difference.episodes < 2:
         return f"too few episodes to compare with {other}"
     if not difference.detectable:
-        return f"no detectable difference from {other} ({_effect_text(difference)})"
+        return f"no detectable difference from {other} ({effect_text(difference)})"
     return (
-        f"{'better' if difference.mean > 0 else 'worse'} than {other} ({_effect_text(difference)})"
+        f"{'better' if difference.mean > 0 else 'worse'} than {other} ({effect_text(difference)})"
     )
 
 
@@ -44,7 +67,8 @@ def sentence(
     count: int, treatment: str, matches: str | None, comparisons: Sequence[tuple[Difference, str]]
 ) -> str:
     """Compose a verdict. `matches` is the equivalent number of real labels, if it is known."""
-    verb = "matches" if count == 1 else "match"
-    start = f"{labels(count)} with {treatment}" + (f" {verb} {matches} without" if matches else "")
+    start = f"{labels(count)} with {treatment}"
+    if matches:
+        start += f" {'matches' if count == 1 else 'match'} {matches} without (95% interval)"
     rest = "; ".join(against(*comparison) for comparison in comparisons)
     return f"{start}: {rest}." if rest else f"{start}."

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gapkit.augment import jitter
-from gapkit.datasets.frames import load_frame
-from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile
+from gapkit.features.feature_set import DEFAULT_BACKBONE
+from gapkit.models import scaling
 from gapkit.models.checkpoint import StoredModel, restoring
 from gapkit.models.evaluator import Evaluator, Model, State
 from gapkit.tasks.segmentation import MASKS
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
-OBJECT_SIZE_IMAGES = 32  # from which the detector estimates object sizes
+MIN_TWO_STAGE_CLASSES, MIN_TWO_STAGE_SIDE_PX = 5, 24
 
 
 def _round_up(side: float, multiple: int = 32) -> int:
@@ -28,6 +29,8 @@ def _round_up(side: float, multiple: int = 32) -> int:
 
 
 class _TorchEvaluator(Evaluator):
+    built_in, version = True, 2
+
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""
         raise NotImplementedError
@@ -43,7 +46,8 @@ class _TorchEvaluator(Evaluator):
         with restoring(stored.path):
             network = self._rebuild(stored.state(), stored.classes, "cpu")
         network.keep_classes(stored.sources_of(course.classes))
-        network.freeze_all_norms = True
+        for part in network.modules():
+            part.freeze_all_norms = True
         return network
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
@@ -58,56 +62,66 @@ class _TorchEvaluator(Evaluator):
 class Detector(_TorchEvaluator):
     """A CenterNet-style detector. The variant is a timm backbone."""
 
-    steps, final_steps, batch_size, learning_rate = 300, 2400, 4, 2e-3
-    crop_px = 192  # after zooming
+    steps, final_steps, batch_size, learning_rate = 1000, 3000, 6, 2e-3
 
     def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
         from gapkit.models.networks.detector import CentreNet
         from gapkit.models.networks.network import check_any_size
+        from gapkit.models.networks.two_stage import CropClassifier, TwoStageDetector
 
         check_known(backbone := self.variant or SMALL_BACKBONE)
-        typical, large = self._object_sides(course)
-        zoom = 2.0
-        while large * zoom > self.crop_px:
-            zoom /= 2
-        create = partial(CentreNet, backbone, len(course.classes), zoom, typical)
+        scale, classes = scaling.DetectorScale.of(course), len(course.classes)
+        zoom = scaling.STRIDE / scale.stride
+        create = partial(CentreNet, backbone, classes, zoom, scale.typical_px, classes > 1)
         if self.variant:
-            check_any_size(backbone, create)
+            check_any_size(backbone, partial(CentreNet, backbone, classes, 1, 32, False))
         pretrained = partial(create, pretrained=True)
-        return load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
+        network = load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
+        network.settings["detail"] = scale.detail
+        if self.variant or self.weights:
+            return network
+        # Training the stem takes a sixth of the time, and adds no accuracy.
+        for layer in (network.backbone.conv_stem, network.backbone.bn1):
+            layer.requires_grad_(False)
+        if classes < MIN_TWO_STAGE_CLASSES or scale.typical_px < MIN_TWO_STAGE_SIDE_PX:
+            return network
+        classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)
+        return TwoStageDetector(network, load_pretrained(DEFAULT_BACKBONE, None, classifier))
 
     def fit(self, course: "Course") -> Iterator[Model]:
         import torch
 
+        from gapkit.models.networks.two_stage import TwoStageDetector
+
         torch.manual_seed(course.seed)
         network = self._from_gapkit_model(course, self.variant) or self._from_backbone(course)
-        if not course.real and not course.pseudo_labelled:
+        detector, classifier = network, None
+        if isinstance(network, TwoStageDetector):
+            detector, classifier = network.detector, network.classifier
+            replace(course, detail=network.detail).fit_classifier(classifier)
+        if not course.real:
             # Renders alone would make the backbone forget its features of real images.
-            network.freeze_backbone_norms, network.pretrained_rate = True, 0.1
-        side = round(self.crop_px / network.zoom)
-        yield from course.fit(network, (side, side))
-
-    @staticmethod
-    def _object_sides(course: "Course") -> tuple[float, float]:
-        """Return the median and 90th percentile object side in pixels, preferring real labels."""
-        examples = spaced(course.real_examples(), OBJECT_SIZE_IMAGES)
-        frames = [load_frame(example, course.size) for example in examples]
-        if not any(len(frame.boxes) for frame in frames):
-            numbers = spaced(range(len(course.compositor().renders)), OBJECT_SIZE_IMAGES // 2)
-            frames = [course.render(number, f"size/{number}") for number in numbers]
-        sides = np.concatenate([[], *(np.sqrt(frame.boxes.sides.prod(1)) for frame in frames)])
-        typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
-        return typical, large
+            detector.freeze_backbone_norms, detector.pretrained_rate = True, 0.1
+        side = scaling.CROP_CELLS * detector.stride
+        for trained in course.fit(detector, (side, side)):
+            yield TwoStageDetector(trained, classifier).eval() if classifier else trained
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.features.pretrained import check_known
         from gapkit.models.networks.detector import CentreNet
+        from gapkit.models.networks.two_stage import CropClassifier, TwoStageDetector
 
         settings, arrays = state
         check_known(settings["backbone"])
         sizes = float(settings["zoom"]), float(settings["typical_px"])
-        network = CentreNet(settings["backbone"], len(classes), *sizes)
+        network: Any = CentreNet(
+            settings["backbone"], len(classes), *sizes, bool(settings.get("colour"))
+        )
+        network.settings["detail"] = settings.get("detail", 1)
+        if backbone := settings.get("classifier"):
+            check_known(backbone)
+            network = TwoStageDetector(network, CropClassifier(backbone, len(classes)))
         return network.restored(arrays, device)
 
 
@@ -129,7 +143,7 @@ class _SmpEvaluator(_TorchEvaluator):
             return EFFICIENTNETS.get(int(family[1]), f"tf_efficientnet_b{family[1]}.aa_in1k")
         return name
 
-    def _crop(self, course: "Course") -> tuple[int, jitter.Jitter]:
+    def _crop(self, course: "Course", detail: float) -> tuple[int, jitter.Jitter]:
         return min(_round_up(course.size), 320), jitter.table_s1
 
     def _network(self, encoder: str, classes: int, **options: Any) -> Any:
@@ -146,24 +160,28 @@ class _SmpEvaluator(_TorchEvaluator):
     def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import load_pretrained
         from gapkit.models.networks.network import check_any_size
-        from gapkit.models.networks.segmenter import Segmenter
+        from gapkit.models.networks.segmenter import QUICK_ZOOM, Segmenter
 
         create = partial(self._network, self.encoder(), len(course.classes))
         if self.variant:
             check_any_size(self.encoder(), partial(create, encoder_weights=None))
         pretrained = partial(create, encoder_weights=True)
-        return load_pretrained(self.encoder(), self.weights, pretrained, Segmenter.pretrained_part)
+        part = Segmenter.pretrained_part
+        network = load_pretrained(self.encoder(), self.weights, pretrained, part)
+        network.settings["detail"] = scaling.detail_for(course, QUICK_ZOOM if self.quick else 1)
+        return network
 
     def fit(self, course: "Course") -> Iterator[Model]:
         import torch
 
         torch.manual_seed(course.seed)
         network = self._from_gapkit_model(course, self.encoder()) or self._from_backbone(course)
-        side, augment = self._crop(course)
+        side, augment = self._crop(course, network.detail)
         yield from course.fit(network, (side, side), augment)
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
+        network.settings["detail"] = state[0].get("detail", 1)
         return network.restored(state[1], device)
 
 
@@ -189,10 +207,10 @@ class Segmenter(_SmpEvaluator):
         "decoder_dropout": 0,
         "upsampling": 1,
     }
-    steps, final_steps, learning_rate = 200, 900, 5e-3
+    steps, final_steps, learning_rate = 450, 1200, 5e-3
 
-    def _crop(self, course: "Course") -> tuple[int, jitter.Jitter]:
-        return min(_round_up(course.size), 96), jitter.standard
+    def _crop(self, course: "Course", detail: float) -> tuple[int, jitter.Jitter]:
+        return _round_up(min(course.size, 96) * detail), jitter.strong
 
 
 class Yolo(_TorchEvaluator):

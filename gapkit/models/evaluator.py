@@ -70,6 +70,7 @@ class Evaluator(ABC):
     learning_rate = 1e-3
     version = 1
     needs_own_process = False
+    built_in = False  # whether it trains in gapkit's loop, which has a teacher and sets the budget
 
     def __init__(self, variant: str = "", weights: Path | None = None) -> None:
         self.variant, self.weights = variant, weights

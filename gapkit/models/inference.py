@@ -10,6 +10,7 @@ from gapkit.augment.camera.pipeline import to_display
 from gapkit.datasets.examples import Example
 from gapkit.datasets.images import load_image
 from gapkit.models.evaluator import Model
+from gapkit.models.networks.network import Network
 from gapkit.runs.progress import Progress
 from gapkit.tasks.metrics import Score
 from gapkit.tasks.registry import task_of
@@ -19,6 +20,11 @@ def predict_image(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.nd
     """Predict on the resized `pixels`, and rescale the boxes or (H, W) classes to `size`."""
     predicted = model.predict(to_display(pixels))
     return task_of(predicted).rescale(predicted, size_of(pixels), size)
+
+
+def input_size(model: Model, size: int) -> int:
+    """Return the long side at which the model takes images, for a working size."""
+    return round(size * model.detail) if isinstance(model, Network) else size
 
 
 def score(

@@ -80,12 +80,13 @@ class _PredictionJob:
     tile: bool
 
     def _write(self, loaded: LoadedModel, stage: Path, sample: Sample) -> None:
-        from gapkit.models.inference import predict_image
+        from gapkit.models.inference import input_size, predict_image
 
         if (finished := stage / FINISHED / f"{sample.name}.json").exists():
             return
         size = upright_size(sample.path)
-        side = None if self.tile else loaded.size or min(max(size), MAX_DEFAULT_SIZE)
+        working = loaded.size or min(max(size), MAX_DEFAULT_SIZE)
+        side = None if self.tile else input_size(loaded.model, working)
         model = Tiled(loaded.model, loaded.size or DEFAULT_SIZE) if self.tile else loaded.model
         predicted = predict_image(model, load_image(sample, side, cached=False), size)
         task, (classes, listed) = find_task(loaded.task), loaded.numbering

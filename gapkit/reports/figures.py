@@ -18,6 +18,7 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A name may hold dollar signs.
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # TrueType, as journals refuse Type 3 fonts
     "svg.hashsalt": "gapkit",
     "font.family": "sans-serif",
     "axes.spines.top": False,
@@ -60,35 +61,69 @@ def distributions(figure: Figure, panels: Mapping[str, Series]) -> None:
     _legend(figure, shapes, series)
 
 
-def scatter(figure: Figure, series: Series, x: str = "", y: str = "") -> None:
+def scatter(
+    figure: Figure,
+    series: Series,
+    x: str = "",
+    y: str = "",
+    colours: Mapping[str, int] | None = None,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+) -> None:
     """Plot points. Without axis labels, the ticks are hidden too."""
-    axes = figure.add_subplot(xlabel=x, ylabel=y)
-    marks = [
-        axes.plot(*np.transpose(points), "o", ms=5, alpha=0.7)[0] for points in series.values()
-    ]
+    axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
+    for number, (name, points) in enumerate(series.items()):
+        colour = _style((colours or {}).get(name, number))["color"]
+        marks += axes.plot(*np.transpose(points), "o", ms=5, alpha=0.7, color=colour)
+    axes.set_ylim(*np.clip(axes.get_ylim(), *limits))
     if not x:
         axes.set(xticks=[], yticks=[])
     _legend(figure, marks, series)
 
 
-def curves(figure: Figure, ticks: Sequence[str], series: Series, x: str, y: str) -> None:
-    """Plot lines with error bars. A point is (tick index, value, half-width of its interval)."""
+def _style(number: int) -> dict[str, Any]:
+    """The colour of a series, and a dash pattern once the colours run out."""
+    rounds, place = divmod(number, len(COLOURS))
+    return {"color": COLOURS[place], "linestyle": ["-", "--", ":", "-."][rounds % 4]}
+
+
+def curves(
+    figure: Figure,
+    ticks: Sequence[str],
+    series: Series,
+    x: str,
+    y: str,
+    colours: Mapping[str, int] | None = None,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+) -> None:
+    """Plot lines with error bars. A point is (tick index, value, half-width of its interval).
+
+    `colours` numbers the series, so that each looks the same in every figure.
+    """
     axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
-    for number, points in enumerate(series.values()):
+    for number, (name, points) in enumerate(series.items()):
         positions, values, half_widths = np.transpose(points)
-        offset = 0.04 * (number - (len(series) - 1) / 2)
-        marks.append(axes.errorbar(positions + offset, values, half_widths, marker="o", ms=4))
+        positions = positions + 0.04 * (number - (len(series) - 1) / 2)
+        style = _style((colours or {}).get(name, number))
+        marks.append(axes.errorbar(positions, values, half_widths, marker="o", ms=4, **style))
     tilt: dict[str, Any] = {"rotation": 35, "ha": "right"} if max(map(len, ticks)) > 4 else {}
     axes.set_xticks(range(len(ticks)), ticks, **tilt)
+    axes.set_ylim(*np.clip(axes.get_ylim(), *limits))
     _legend(figure, marks, series)
 
 
-def intervals(figure: Figure, rows: Sequence[Sequence], x: str, zero: bool = False) -> None:
+def intervals(
+    figure: Figure,
+    rows: Sequence[Sequence],
+    x: str,
+    zero: bool = False,
+    colours: Sequence[int] = (),
+) -> None:
     """Draw a forest plot. A row is (label, value, lower bound, upper bound)."""
     figure.set_size_inches(9, 1 + 0.28 * len(rows))
     axes, (labels, values, lows, highs) = figure.add_subplot(xlabel=x), zip(*rows, strict=True)
-    axes.hlines(range(len(rows)), lows, highs, COLOURS[0])
-    axes.plot(values, range(len(rows)), "o")
+    shades = [_style(number)["color"] for number in colours or [0]]
+    axes.hlines(range(len(rows)), lows, highs, shades)
+    axes.scatter(values, range(len(rows)), color=shades)
     axes.set_yticks(range(len(rows)), list(map(_short, labels)))
     axes.set_ylim(len(rows) - 0.5, -0.5)
     if zero:
@@ -98,8 +133,8 @@ def intervals(figure: Figure, rows: Sequence[Sequence], x: str, zero: bool = Fal
 KINDS = {kind.__name__: kind for kind in (radar, distributions, scatter, curves, intervals)}
 
 
-def figure_files(kind: str, data: Mapping[str, Any]) -> dict[str, bytes]:
-    """Draw a figure, and return the bytes of its SVG and PNG files by suffix."""
+def figure_files(kind: str, data: Mapping[str, Any], with_pdf: bool = False) -> dict[str, bytes]:
+    """Draw a figure, and return the bytes of its files by suffix."""
     if kind not in KINDS:
         raise unknown("figure", kind, KINDS)
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
@@ -109,4 +144,8 @@ def figure_files(kind: str, data: Mapping[str, Any]) -> dict[str, bytes]:
         figure.savefig(png, format="png", dpi=120, pil_kwargs={"compress_level": 1})
         figure.set_layout_engine("none")
         figure.savefig(svg, format="svg", metadata={"Date": None})
-    return {"svg": svg.getvalue(), "png": png.getvalue()}
+        files = {"svg": svg.getvalue(), "png": png.getvalue()}
+        if with_pdf:
+            figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+            files["pdf"] = pdf.getvalue()
+    return files

@@ -14,10 +14,11 @@ from gapkit.annotations.geometry import size_of, working_size
 from gapkit.errors import BadFile
 from gapkit.formats.images.encoding import jpeg_bytes
 from gapkit.formats.images.resizing import resize
+from gapkit.formats.tables import csv_text
 from gapkit.runs.files import atomic_write
 
 VERSION = 1
-DATA, HTML, FIGURES = "report.json", "report.html", "figures"
+DATA, HTML, FIGURES, TABLES = "report.json", "report.html", "figures", "tables"
 GENERATOR_TAG = '<meta name="generator" content="gapkit'
 TABLE, PICTURES = "table", "pictures"  # every other kind of section is a figure
 THUMBNAIL_PX, JPEG_QUALITY = 240, 82
@@ -32,6 +33,18 @@ def picture(pixels: np.ndarray, caption: str, max_px: int = THUMBNAIL_PX) -> dic
     size = working_size(size_of(pixels), min(max_px, max(size_of(pixels))))
     content = jpeg_bytes(np.ascontiguousarray(resize(pixels, size)), JPEG_QUALITY)
     return {"jpeg": encoded(content), "caption": caption}
+
+
+def _table_files(table: list[list]) -> dict[str, str]:
+    """A table as CSV and as LaTeX, by suffix."""
+    from tabulate import tabulate
+
+    header, *rows = table
+    latex = tabulate(rows, header, "latex_booktabs", disable_numparse=True)
+    return {
+        "csv": csv_text(dict(zip(header, row, strict=True)) for row in rows),
+        "tex": latex + "\n",
+    }
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,7 @@ class Page:
     verdict: list[str]
     sections: list[Section] = field(default_factory=list)
     of: str = ""  # a fingerprint of the result
+    for_print: bool = False  # whether its figures are saved as PDF too, and its tables as files
 
     @classmethod
     def load(cls, folder: Path) -> "Page":
@@ -77,13 +91,20 @@ class Page:
         figures = {}
         for number, section in enumerate(self.sections, 1):
             if section.kind not in (TABLE, PICTURES):
-                formats = figure_files(section.kind, section.data)
+                formats = figure_files(section.kind, section.data, self.for_print)
                 for suffix, content in formats.items():
                     atomic_write(folder / FIGURES / f"{number:02}-{section.kind}.{suffix}", content)
                 figures[number] = encoded(formats["svg"])
+            elif section.kind == TABLE and self.for_print:
+                for suffix, text in _table_files(section.data).items():
+                    atomic_write(
+                        folder / TABLES / f"{number:02}-table.{suffix}",
+                        text.encode(errors="replace"),
+                    )
         source = files(__package__).joinpath("page.html").read_text("utf-8")
         template = Environment(autoescape=True).from_string(source)
         text = template.render(page=self, figures=figures, version=__version__)
         atomic_write(page, text.encode(errors="replace"))  # File names need not be valid Unicode.
-        atomic_write(data, json.dumps({"version": VERSION} | asdict(self)))
+        fields = {key: value for key, value in asdict(self).items() if value is not False}
+        atomic_write(data, json.dumps({"version": VERSION} | fields))
         return page

@@ -5,7 +5,7 @@ import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -47,6 +47,19 @@ def memory_format(device: torch.device) -> torch.memory_format:
 
 def has_fused_optimiser(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda")
+
+
+def _in_float32(layer: torch.nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return torch.nn.Conv2d.forward(layer, inputs.float())
+
+
+def avoid_slow_gradients(network: torch.nn.Module) -> None:
+    """On a CPU, run the depthwise convolutions in float32 that have no fast bfloat16 gradient."""
+    for layer in (layer for layer in network.modules() if type(layer) is torch.nn.Conv2d):
+        is_slow = layer.groups > 1 and (max(layer.kernel_size) > 3 or max(layer.stride) > 1)
+        if is_slow and layer.weight.is_cpu:
+            layer.forward = partial(_in_float32, layer)  # type: ignore[method-assign]
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

@@ -112,6 +112,10 @@ class Task(ABC, Generic[Truth, Labels]):
         """What a model gave for a picture of the size `seen`, for the image's own size."""
 
     @abstractmethod
+    def pseudo_labels(self, predictions: Iterable[tuple[Labels, Size]]) -> list[Truth]:
+        """Labels from a model's predictions for a set of images. Uncertain parts are ignored."""
+
+    @abstractmethod
     def merge_tiles(self, tiles: Iterable[tuple[Window, Labels]], frame: Size) -> Labels: ...
 
     @abstractmethod

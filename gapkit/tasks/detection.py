@@ -25,6 +25,10 @@ BOXES = "boxes"
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
 EDGE_PX, BOXES_PER_QUERY = 2, 4096
+LABEL_THRESHOLD = 0.75  # of a class's usual top score in an image, which domain shift lowers
+IGNORE_THRESHOLD = 0.3  # of that threshold: boxes between the two are neither object nor background
+MIN_CLASS_LEAD = 2  # times the score of another class for the same object
+MIN_LABEL_SCORE = 0.2  # so that images without objects get no labels
 
 
 def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
@@ -52,6 +56,18 @@ def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
         for winner, loser in zip(first[same].tolist(), later[same].tolist(), strict=True):
             kept[loser] &= not kept[winner]
     return every[kept]
+
+
+def _leads_other_classes(boxes: Boxes, among: Boxes) -> np.ndarray:
+    """Whether each box scores clearly higher than any box of another class at its centre."""
+    centres = shapely.points(boxes.corners[:, :2] + boxes.sides / 2)
+    ours, theirs = shapely.STRtree(shapely.box(*among.corners.T)).query(centres)
+    is_rival = boxes.classes[ours] != among.classes[theirs]
+    # A small object may lie inside a large one.
+    ratios = boxes.sides[ours].prod(1) / np.maximum(among.sides[theirs].prod(1), 1e-12)
+    is_rival &= (ratios > 0.5) & (ratios < 2)
+    np.maximum.at(rivals := np.zeros(len(boxes)), ours, among.scores[theirs] * is_rival)
+    return boxes.scores > MIN_CLASS_LEAD * rivals
 
 
 def _coco_text(records: Iterable[dict], listed: Sequence[Category]) -> Iterator[str]:
@@ -136,6 +152,24 @@ class Detection(Task[Boxes, Boxes]):
     def rescale(self, predicted: Boxes, seen: Size, size: Size) -> Boxes:
         boxes = predicted.moved(np.divide(size, seen)).clipped(size)
         return boxes[(boxes.sides > 0).all(1)]
+
+    def pseudo_labels(self, predictions: Iterable[tuple[Boxes, Size]]) -> list[Boxes]:
+        found = [boxes.clipped(size).moved(1 / np.array(size)) for boxes, size in predictions]
+        tops = np.zeros((len(found), 1 + max(boxes.classes.max(initial=0) for boxes in found)))
+        for top, boxes in zip(tops, found, strict=True):
+            np.maximum.at(top, boxes.classes, boxes.scores)
+        # With more classes, each may be in fewer of the images.
+        usual = np.quantile(tops, 1 - 0.5 / tops.shape[1], axis=0)
+        thresholds = np.maximum(LABEL_THRESHOLD * usual, MIN_LABEL_SCORE)
+
+        def labels(boxes: Boxes) -> Boxes:
+            is_label = boxes.scores > thresholds[boxes.classes]
+            is_label[is_label] = _leads_other_classes(boxes[is_label], boxes)
+            is_kept = boxes.scores > IGNORE_THRESHOLD * thresholds[boxes.classes]
+            scores = boxes.scores.clip(max=0.99) * is_label
+            return replace(boxes, scores=scores)[is_kept & (boxes.sides > 0).all(1)]
+
+        return list(map(labels, found))
 
     def merge_tiles(self, tiles: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
         return _merged(((window, boxes.clipped(extent(window))) for window, boxes in tiles), frame)

@@ -18,6 +18,18 @@ from gapkit.tasks.base import SizeStats, Task
 from gapkit.tasks.metrics import Score, score_masks
 
 MASKS = "masks"
+# A pseudo-label is ignored if its lead over the next class is small, and among its class's least.
+CERTAIN_MARGIN, UNCERTAIN_SHARE = 3, 0.3
+
+
+def _classes_and_margins(predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's class, and its score's lead over the next. Bare classes all lead alike."""
+    if predicted.ndim == 2:
+        return predicted.astype(np.uint8), np.broadcast_to(np.float16(1), predicted.shape)
+    best, second = predicted[0], np.full_like(predicted[0], -np.inf)
+    for plane in predicted[1:]:
+        best, second = np.maximum(best, plane), np.maximum(second, np.minimum(best, plane))
+    return predicted.argmax(0).astype(np.uint8), (best - second).astype(np.float16)
 
 
 class Segmentation(Task[SegmentationMask, np.ndarray]):
@@ -103,6 +115,22 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
             classes[scores > best] = index
             np.maximum(best, scores, out=best)
         return classes
+
+    def pseudo_labels(
+        self, predictions: Iterable[tuple[np.ndarray, Size]]
+    ) -> list[SegmentationMask]:
+        """Each class has its own threshold, so that a rare one is not lost (arXiv 1810.07911)."""
+        found = [_classes_and_margins(predicted) for predicted, _ in predictions]
+        sampled = [[part[::8, ::8].ravel() for part in pair] for pair in found]
+        classes, margins = map(np.concatenate, zip(*sampled, strict=True))
+        thresholds = np.zeros(IGNORE_INDEX + 1)
+        for index in np.unique(classes):
+            quantile = np.quantile(margins[classes == index].astype(float), UNCERTAIN_SHARE)
+            thresholds[index] = min(quantile, CERTAIN_MARGIN)
+        return [
+            SegmentationMask.of(np.where(margin < thresholds[mask], np.uint8(IGNORE_INDEX), mask))
+            for mask, margin in found
+        ]
 
     def merge_tiles(self, tiles: Iterable[tuple[Window, np.ndarray]], frame: Size) -> np.ndarray:
         """Each pixel comes from the tile in which it lies furthest from an edge."""

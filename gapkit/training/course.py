@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
 from gapkit.datasets.frames import load_frame
+from gapkit.formats.images.discovery import Sample
 from gapkit.runs.parallel import prefetch
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.training.sampler import REAL_BYTES, RENDERS_BYTES, ShardSampler
@@ -27,9 +28,7 @@ MIXINGS = ("balanced", "direct", "fine-tune")
 FINE_TUNING_FRACTION = 0.25  # of the steps
 MAX_CROPS_PER_RENDER = 8
 MAX_REUSE_PERIOD = 5  # steps between two crops of one augmented render
-# When a batch is mixed, pseudo-labelled images count as at most this many labelled ones.
-MAX_PSEUDO_COUNT, MAX_PSEUDO_COUNT_WITH_LABELS = 5, 20
-MAX_PSEUDO_FRACTION = 0.6  # of the real images in a batch
+MAX_PSEUDO_FRACTION = 0.5  # of a batch
 
 
 @dataclass
@@ -57,12 +56,16 @@ class Course:
         seed: Fixes the batches. Seed the model with it too.
         device: The torch device to train on.
         tile: Whether frames are tiles at native resolution, rather than resized images.
+        detail: The resolution of the frames over that of `size`. Real images are read at it, and
+            renders are enlarged to it. A model trained so has the same attribute.
+        unlabelled: Real images for a built-in model's teacher to label.
         pseudo_labelled: Real images whose labels a teacher model predicted.
         checkpoints: How many models `fit` should yield, evenly spaced over the steps.
         loaders: The number of threads or processes that prefetch batches.
         saved_state: A file in which a long run may save what it needs to resume, or None.
         progress: Receives progress and notes.
         clock: The time spent training, and waiting for data.
+        pseudo_label_rounds: Receives the statistics of each round of pseudo-labels.
 
     Example:
         >>> class Checker(gapkit.Evaluator):
@@ -95,14 +98,25 @@ class Course:
     saved_state: Path | None = None
     progress: Progress = SILENT
     clock: Clock = field(default_factory=Clock)
+    detail: float = 1
+    unlabelled: Sequence[Sample] = ()
+    pseudo_label_rounds: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def real_size(self) -> int:
+        """The long side at which real images are read."""
+        return round(self.size * self.detail)
 
     def sampler(self, examples: Sequence[Example], max_bytes: int = REAL_BYTES) -> ShardSampler:
         return ShardSampler(examples, self.classes, self.size, self.tile, max_bytes, self.seed)
 
     @cached_property
     def _samplers(self) -> tuple[ShardSampler, ShardSampler, ShardSampler]:
-        renders = self.sampler(self.renders, RENDERS_BYTES)
-        return renders, self.sampler(self.real), self.sampler(self.pseudo_labelled)
+        real, pseudo_labelled = (
+            replace(self.sampler(examples), size=self.real_size)
+            for examples in (self.real, self.pseudo_labelled)
+        )
+        return self.sampler(self.renders, RENDERS_BYTES), real, pseudo_labelled
 
     def compositor(self, step: int = 0) -> SceneCompositor:
         """Return the compositor of the shard of renders that `step` samples from."""
@@ -112,21 +126,25 @@ class Course:
         """Return the shard of labelled, or pseudo-labelled, images that `step` samples from."""
         return self._samplers[2 if pseudo_labelled else 1].shard(step * self.batch_size).renders
 
+    def places_for_pseudo_labels(self, count: int) -> int:
+        """Return the places in a batch that `count` pseudo-labelled images take."""
+        fraction = min(count / max(count + len(self.real), 1), MAX_PSEUDO_FRACTION)
+        return round(fraction * self.batch_size)
+
     def real_in_batch(self, step: int) -> int:
-        """Return the number of real images in the batch of `step`."""
-        max_pseudo = MAX_PSEUDO_COUNT_WITH_LABELS if self.real else MAX_PSEUDO_COUNT
-        count = len(self.real) + min(len(self.pseudo_labelled), max_pseudo)
+        """Return the number of labelled real images in the batch of `step`."""
+        count = len(self.real)
+        places = self.batch_size - self.places_for_pseudo_labels(len(self.pseudo_labelled))
         if not self.renders or not count:
-            return self.batch_size if count else 0
+            return places if count else 0
         if self.mixing == "fine-tune":
-            return self.batch_size if step >= (1 - FINE_TUNING_FRACTION) * self.steps else 0
+            return places if step >= (1 - FINE_TUNING_FRACTION) * self.steps else 0
         if self.mixing == "direct":
-            total = len(self.real) + len(self.pseudo_labelled) + len(self.renders)
             rng = np.random.default_rng([self.seed, 2, step])
-            return int(rng.binomial(self.batch_size, 1 - len(self.renders) / total))
+            return int(rng.binomial(places, count / (count + len(self.renders))))
         # A quarter of the batch for one real image and half for five. One render always stays.
         fraction = 0.25 + 0.11 * math.log2(count)
-        return max(1, min(round(fraction * self.batch_size), self.batch_size - 1))
+        return max(1, min(round(fraction * places), places - 1))
 
     def render(self, index: int, key: str, step: int = 0) -> Frame:
         """Apply the recipe to a whole render: exposure and vignetting depend on all of it."""
@@ -136,14 +154,11 @@ class Course:
         camera = self.recipe.camera_for(key) if self.recipe else plain_camera(render.sample.linear)
         return render_frame(compositor, render, camera, key)
 
-    def _real_frame(self, step: int, rng: np.random.Generator) -> Frame:
+    def real_frame(self, example: Example) -> Frame:
+        """Return a real image in uint8 RGB, before any augmentation."""
         from gapkit.augment.camera.pipeline import to_display
 
-        pseudo_count = len(self.pseudo_labelled)
-        fraction = min(pseudo_count / (pseudo_count + len(self.real)), MAX_PSEUDO_FRACTION)
-        use_pseudo = not self.real or (fraction > 0 and rng.random() < fraction)
-        examples = self.real_examples(step, use_pseudo)
-        frame = load_frame(examples[int(rng.integers(len(examples)))], self.size)
+        frame = load_frame(example, self.real_size)
         return Frame(to_display(frame.pixels), frame.labels)
 
     def _batch_group(
@@ -154,28 +169,35 @@ class Course:
         Each render is cropped again about every `period` steps, beside different renders.
         """
         renders, batches = dict[tuple[int, int], Frame](), []
+        pseudo_count = self.places_for_pseudo_labels(len(self.pseudo_labelled))
         for step in steps:
-            real_count = self.real_in_batch(step)
+            shards = [self.real_examples(step)] * self.real_in_batch(step)
+            shards += [self.real_examples(step, True)] * pseudo_count
             real_rng, render_rng = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
-            batch = [
-                augment(self._real_frame(step, real_rng), crop, real_rng) for _ in range(real_count)
-            ]
-            for position in range(self.batch_size - real_count):
+            drawn = (shard[int(real_rng.integers(len(shard)))] for shard in shards)
+            batch = [augment(self.real_frame(example), crop, real_rng) for example in drawn]
+            for position in range(self.batch_size - len(shards)):
                 slot = position, (step + position * (step // period)) % period
                 if slot not in renders:
                     index = int(render_rng.integers(len(self.compositor(step).renders)))
                     renders[slot] = self.render(index, f"{self.seed}/{step}/{position}", step)
-                batch.append(jitter.crop(renders[slot], crop, render_rng))
+                batch.append(jitter.zoomed_crop(renders[slot], crop, render_rng, self.detail))
             batches.append(batch)
         return batches
 
     def fit(
-        self, network: Any, crop: Size, augment: jitter.Jitter = jitter.standard
+        self, network: Any, crop: Size, augment: jitter.Jitter = jitter.strong
     ) -> Iterator[Any]:
         """Train one of gapkit's own networks, and yield it at each checkpoint."""
         from gapkit.training.loop import fit
 
-        return fit(network, self, crop, augment)
+        return fit(network, replace(self, detail=network.detail), crop, augment)
+
+    def fit_classifier(self, classifier: Any) -> None:
+        """Fit the second stage of gapkit's own detector."""
+        from gapkit.training.object_crops import fit_classifier
+
+        fit_classifier(classifier.to_device(self.device), self)
 
     def batches(
         self, crop: Size | None = None, augment: jitter.Jitter = jitter.standard, start: int = 0
@@ -191,9 +213,10 @@ class Course:
         Yields:
             For each step, `batch_size` frames with uint8 RGB `pixels` and `boxes` or `mask`.
             A box with score 0, or a mask pixel of 255, is to be ignored.
+            A box with a score between 0 and 1 is a pseudo-label.
         """
-        crop_size = crop or (self.size, self.size)
-        crops = min(max(self.size**2 // (2 * math.prod(crop_size)), 1), MAX_CROPS_PER_RENDER)
+        crop_size = crop or (self.real_size, self.real_size)
+        crops = min(max(self.real_size**2 // math.prod(crop_size), 1), MAX_CROPS_PER_RENDER)
         period = min(crops, MAX_REUSE_PERIOD)
         group_steps = crops * period
 

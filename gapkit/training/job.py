@@ -1,5 +1,6 @@
 """One training run, from its settings to its test scores. It runs in a child process."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,6 @@ import numpy as np
 
 from gapkit.datasets.examples import Example
 from gapkit.errors import GapkitError
-from gapkit.formats.images.discovery import Sample
 from gapkit.models.evaluator import Evaluator, State
 from gapkit.models.tiles import Tiled
 from gapkit.runs.progress import Progress
@@ -33,7 +33,6 @@ class TrainingJob:
     course: Course
     tests: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     validation: Sequence[Example] = ()
-    unlabelled: Sequence[Sample] = ()  # to give pseudo-labels to
     # With several domains, each camera's scene is fitted to the labels of its own domain.
     labels_by_camera: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     threads: int | None = None
@@ -54,15 +53,15 @@ class TrainingJob:
                 for name, camera in course.recipe.cameras.items()
             }
             course = replace(course, recipe=replace(course.recipe, cameras=cameras))
-        if not self.unlabelled:
+        if self.evaluator.built_in or not course.unlabelled:
             return course
+        # Another evaluator has its own loop, so its teacher is a whole training run.
         saved = course.saved_state and course.saved_state.with_stem("teacher")
         *_, teacher = self.evaluator.fit(replace(course, checkpoints=1, saved_state=saved))
-        examples = pseudo_label(teacher, self.unlabelled, course.size, course.tile)
-        return replace(course, pseudo_labelled=examples)
+        return replace(course, pseudo_labelled=pseudo_label(teacher, course.unlabelled, course))
 
     def run(self, progress: Progress) -> TrainingResult:
-        from gapkit.models.inference import score
+        from gapkit.models.inference import input_size, score
         from gapkit.runs.devices import prepare_to_train
         from gapkit.training.previews import preview
 
@@ -75,12 +74,13 @@ class TrainingJob:
             # On a CPU one loader is enough, and helps only if cores are idle.
             loaders=int(spare_cores > 3) if device.type == "cpu" else spare_cores,
             progress=progress,
+            pseudo_label_rounds=[],
         )
         course = self.prepared(course)
 
         def score_on(model: Any, examples: Sequence[Example]) -> Score:
             predictor = Tiled(model, course.size) if course.tile else model
-            long_side = None if course.tile else course.size
+            long_side = None if course.tile else input_size(model, course.size)
             return score(predictor, examples, long_side, len(course.classes), progress)
 
         def result_of(model: Any, checkpoint: int) -> TrainingResult:
@@ -88,7 +88,9 @@ class TrainingJob:
             state = self.evaluator.state(model) if self.keep_model else None
             previewed = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
             jpeg = preview(model, previewed[0], course) if previewed else b""
-            facts = {"device": device.type, "checkpoint": checkpoint}
+            facts = {"device": device.type, "steps": course.steps, "checkpoint": checkpoint}
+            if callable(weights := getattr(model, "parameters", None)):
+                facts["parameters"] = sum(math.prod(weight.shape) for weight in weights())
             return TrainingResult(scores, facts, state, jpeg)
 
         result, best, last = None, -np.inf, None
@@ -103,4 +105,6 @@ class TrainingJob:
         result = result or result_of(*last)
         waiting = course.clock.waiting / max(course.clock.training, 1e-9)
         result.facts.update(seconds=time.perf_counter() - started, waiting_share=waiting)
+        if course.pseudo_label_rounds:
+            result.facts["pseudo_label_rounds"] = course.pseudo_label_rounds
         return result

@@ -4,22 +4,29 @@ import io
 import math
 import time
 from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import Size
 from gapkit.augment import jitter
 from gapkit.errors import GapkitError
 from gapkit.models.networks.network import Network
-from gapkit.runs.devices import has_fused_optimiser, is_out_of_memory
+from gapkit.runs.devices import avoid_slow_gradients, has_fused_optimiser, is_out_of_memory
 from gapkit.runs.files import atomic_write
 from gapkit.runs.parallel import chunks
 from gapkit.training.course import Course
+from gapkit.training.teacher import Teacher
 
 WARM_UP_FRACTION, MAX_WARM_UP_STEPS = 0.1, 200
 WEIGHT_DECAY, MAX_GRADIENT_NORM = 0.02, 5
+AVERAGE_EVERY, AVERAGED_FRACTION = 4, 0.07  # steps, and the average's time constant over all steps
+STUDENT_RATE = 0.25  # of the peak learning rate, once there are pseudo-labels
 SAVE_EVERY_S = 60
 
 
@@ -46,6 +53,13 @@ def _schedule(step: int, steps: int) -> float:
     return min(warm_up, decay, 1)
 
 
+def _schedule_with_teacher(step: int, steps: int, burn_in: int) -> float:
+    """Anneal fully before the first pseudo-labels, for a good teacher, and then start lower."""
+    if step < burn_in:
+        return _schedule(step, burn_in)
+    return STUDENT_RATE * _schedule(step - burn_in, steps - burn_in)
+
+
 def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor | None:
     """Accumulate a batch's gradients in chunks. Return its loss, or None if memory ran out."""
     losses = []
@@ -62,42 +76,87 @@ def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor 
     return torch.stack(losses).mean()
 
 
+class _Training:
+    """The student, its optimiser, the moving average of its weights, and its teacher."""
+
+    def __init__(self, network: Network, course: Course) -> None:
+        self.network, self.course = network.to_device(course.device), course
+        decay = max(1 - AVERAGE_EVERY / max(AVERAGED_FRACTION * course.steps, 1), 0)
+        self.average = AveragedModel(
+            network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
+        )
+        self.averaged = cast(Network, self.average.module)
+        self.optimiser, self.teacher = _optimiser(network), Teacher(course)
+        self.chunk_size = course.batch_size
+        avoid_slow_gradients(network)
+        network.start_training()
+
+    def save(self, path: Path, step: int) -> None:
+        parts = self.network, self.average, self.optimiser, self.teacher
+        torch.save([step, *(part.state_dict() for part in parts)], content := io.BytesIO())
+        atomic_write(path, content.getvalue())
+
+    def resume(self, path: Path) -> int:
+        """Load what `save` wrote, and return the step to start at."""
+        saved = torch.load(path, self.course.device, weights_only=True)
+        step, network, average, optimiser, teacher = saved
+        self.network.load_state_dict(network)
+        self.average.load_state_dict(average)
+        self.optimiser.load_state_dict(optimiser)
+        self.teacher.load_state_dict(teacher, self.averaged)
+        self.course.progress.say(f"resuming at step {step}")
+        return step
+
+    def relabel(self, step: int) -> None:
+        if sound := self.teacher.update(self.averaged, step):
+            for network in (self.network, self.averaged):
+                network.load_state_dict(sound.state_dict())
+
+    def batches(
+        self, crop: Size | None, augment: jitter.Jitter, start: int
+    ) -> Iterator[list[Frame]]:
+        """Yield the batches from `start`, each with the teacher's latest pseudo-labels."""
+        stops = [stop for stop in (*self.teacher.steps, self.course.steps) if stop > start]
+        for first, stop in pairwise([start, *stops]):
+            if first in self.teacher.steps:
+                self.relabel(first)
+            course = self.teacher.course_from(first)
+            # The last phase runs out by itself, so that its last step is counted too.
+            count = stop - first if stop < course.steps else None
+            yield from islice(course.batches(crop, augment, first), count)
+
+    def step(self, step: int, frames: list[Frame]) -> None:
+        course, optimiser, is_last = self.course, self.optimiser, step + 1 == self.course.steps
+        rate = _schedule_with_teacher(step, course.steps, min([*self.teacher.steps, course.steps]))
+        for group in optimiser.param_groups:
+            group["lr"] = course.learning_rate * group["rate"] * rate
+        torch.manual_seed(course.seed + step)  # so that dropout is the same after resuming
+        while (loss := _backward(self.network, frames, self.chunk_size)) is None:
+            optimiser.zero_grad()
+            self.chunk_size = size = math.ceil(self.chunk_size / 2)
+            course.progress.say(f"out of device memory; splitting batches in parts of {size}")
+        nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        optimiser.step()
+        optimiser.zero_grad()
+        if (step % 50 == 0 or is_last) and not loss.isfinite():
+            raise GapkitError(f"training diverged by step {step}; lower the learning rate")
+        if (step + 1) % AVERAGE_EVERY == 0 or is_last:
+            self.average.update_parameters(self.network)
+
+
 def fit(
     network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.standard
 ) -> Iterator[Network]:
-    """Train with AdamW, and yield the network in eval mode at each checkpoint."""
-    network.to_device(course.device)
-    optimiser, start, saved_at = _optimiser(network), 0, time.monotonic()
-    if course.saved_state and course.saved_state.exists():
-        saved = torch.load(course.saved_state, course.device, weights_only=True)
-        start, weights, optimiser_state = saved
-        network.load_state_dict(weights)
-        optimiser.load_state_dict(optimiser_state)
-        course.progress.say(f"resuming at step {start}")
-    chunk_size = course.batch_size
-    checkpoint_steps = {
-        course.steps * n // course.checkpoints for n in range(1, course.checkpoints)
-    }
-    for step, frames in enumerate(course.batches(crop, augment, start), start):
-        if not network.training:
-            network.start_training()
-        for group in optimiser.param_groups:
-            group["lr"] = course.learning_rate * group["rate"] * _schedule(step, course.steps)
-        torch.manual_seed(course.seed + step)  # so that dropout is the same after resuming
-        while (loss := _backward(network, frames, chunk_size)) is None:
-            optimiser.zero_grad()
-            chunk_size = math.ceil(chunk_size / 2)
-            course.progress.say(f"out of device memory; splitting batches in parts of {chunk_size}")
-        nn.utils.clip_grad_norm_(network.parameters(), MAX_GRADIENT_NORM)
-        optimiser.step()
-        optimiser.zero_grad()
-        if (step % 50 == 0 or step + 1 == course.steps) and not loss.isfinite():
-            raise GapkitError(f"training diverged by step {step}; lower the learning rate")
-        if step + 1 in checkpoint_steps:
-            yield network.eval()
-        if course.saved_state and time.monotonic() - saved_at > SAVE_EVERY_S:
-            content = io.BytesIO()
-            torch.save([step + 1, network.state_dict(), optimiser.state_dict()], content)
-            atomic_write(course.saved_state, content.getvalue())
+    """Train with AdamW, and yield the averaged weights in eval mode at each checkpoint."""
+    training, saved, saved_at = _Training(network, course), course.saved_state, time.monotonic()
+    start = training.resume(saved) if saved and saved.exists() else 0
+    checkpoints = {course.steps * n // course.checkpoints for n in range(1, course.checkpoints)}
+    for step, frames in enumerate(training.batches(crop, augment, start), start):
+        training.step(step, frames)
+        if step + 1 in checkpoints:
+            yield training.averaged
+        if saved and time.monotonic() - saved_at > SAVE_EVERY_S:
+            training.save(saved, step + 1)
             saved_at = time.monotonic()
-    yield network.eval()
+    training.relabel(course.steps)  # The final model is checked for drift too.
+    yield training.averaged

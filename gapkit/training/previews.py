@@ -7,17 +7,20 @@ from gapkit.datasets.frames import load_frame
 from gapkit.datasets.tiles import tile_of
 from gapkit.formats.images.encoding import jpeg_bytes
 from gapkit.models.evaluator import Model
-from gapkit.models.inference import predict_image
+from gapkit.models.inference import input_size, predict_image
 from gapkit.training.course import Course
 
-JPEG_QUALITY = 80
+JPEG_QUALITY, PREVIEW_PX = 80, 640
 
 
 def preview(model: Model, example: Example, course: Course) -> bytes:
     """Return a JPEG of the prediction and the labels. With tiling, it shows the middle tile."""
-    tiles = windows(example.size, course.size) if course.tile else []
-    frame = load_frame(tile_of(example, tiles[len(tiles) // 2]) if tiles else example, course.size)
-    predicted = predict_image(model, frame.pixels, frame.size)
-    canvas = to_display(frame.pixels).copy()
-    example.task.draw(canvas, predicted, frame.labels, course.classes)
+    if tiles := windows(example.size, course.size) if course.tile else []:
+        shown = seen = load_frame(tile_of(example, tiles[len(tiles) // 2]), course.size)
+    else:
+        seen = load_frame(example, input_size(model, course.size))
+        shown = load_frame(example, PREVIEW_PX)
+    predicted = predict_image(model, seen.pixels, shown.size)
+    canvas = to_display(shown.pixels).copy()
+    example.task.draw(canvas, predicted, shown.labels, course.classes)
     return jpeg_bytes(canvas, JPEG_QUALITY)

@@ -1,41 +1,63 @@
-"""Pseudo-labels: a teacher model's high-confidence detections on unlabelled images."""
+"""Pseudo-labels: a teacher model's confident predictions on unlabelled images."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.geometry import size_of
+from gapkit.annotations.frame import Labels
+from gapkit.annotations.geometry import Size, size_of, working_size
+from gapkit.augment.camera.pipeline import to_display
 from gapkit.datasets.examples import Example
 from gapkit.datasets.images import load_image
-from gapkit.errors import BadFile
 from gapkit.formats.images.discovery import Sample
+from gapkit.formats.images.reading import upright_size
 from gapkit.models.evaluator import Model
-from gapkit.models.inference import predict_image
 from gapkit.models.tiles import Tiled
-from gapkit.runs.parallel import catch_bad_file
+from gapkit.training.course import Course
 
-# Relative to the median of the images' top scores, as domain shift lowers every confidence.
-LABEL_THRESHOLD, IGNORE_THRESHOLD = 0.6, 0.35
+# The most by which pseudo-labels may differ from those of the first round.
+MAX_COUNT_RATIO, MAX_SIZE_RATIO = 3, 1.25
+MAX_BALANCE_SHIFT = 0.3  # the share of the objects that would have to change class
 
 
-def pseudo_label(model: Model, samples: Sequence[Sample], size: int, tile: bool) -> list[Example]:
-    """Label each readable image. Boxes between the two thresholds become regions to ignore."""
-    read = catch_bad_file(partial(load_image, long_side=None if tile else size))
-    model = Tiled(model, size) if tile else model
-    detections = []
-    for sample in samples:
-        if not isinstance(pixels := read(sample), BadFile):
-            boxes = predict_image(model, pixels, image_size := size_of(pixels))
-            assert isinstance(boxes, Boxes)
-            detections.append((sample, image_size, boxes.moved(1 / np.array(image_size))))
-    if not (top_scores := [boxes.scores.max() for _, _, boxes in detections if len(boxes)]):
-        return []
-    median_top, examples = np.median(top_scores), []
-    for sample, image_size, boxes in detections:
-        kept = boxes[boxes.scores > IGNORE_THRESHOLD * median_top]
-        is_label = kept.scores > LABEL_THRESHOLD * median_top
-        examples.append(Example(sample, image_size, replace(kept, scores=1.0 * is_label)))
-    return examples
+def pseudo_label(model: Model, samples: Sequence[Sample], course: Course) -> list[Example]:
+    """Label the images, which must be readable."""
+    model = Tiled(model, course.size) if course.tile else model
+
+    def predictions() -> Iterator[tuple[Labels, Size]]:
+        for sample in samples:
+            pixels = to_display(load_image(sample, None if course.tile else course.real_size))
+            yield model.predict(pixels), size_of(pixels)
+
+    task = [*course.real[:1], *course.renders[:1]][0].task
+    pairs = zip(samples, task.pseudo_labels(predictions()), strict=True)
+    return [Example(sample, upright_size(sample.path), truth) for sample, truth in pairs]
+
+
+@dataclass(frozen=True)
+class LabelStatistics:
+    """What is watched for drift, of one round of pseudo-labels."""
+
+    counts: list[float]  # by class: boxes in an image, or the share of its pixels
+    side: float  # of the typical object, in pixels
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], course: Course) -> "LabelStatistics":
+        task = examples[0].task
+        labels = [task.at_size(e.truth, working_size(e.size, course.size)) for e in examples]
+        indices = range(task.first_object, len(course.classes))
+        by_class = [task.size_stats(labels, index) for index in indices]
+        counts, sides = zip(*((s.count, s.side) if s else (0, 0) for s in by_class), strict=True)
+        side = np.average(sides, weights=counts) if any(counts) else 0
+        return cls(list(map(float, counts)), float(side))
+
+    def drift_from(self, first: "LabelStatistics") -> str | None:
+        """Name what has drifted, if anything."""
+        ours, theirs = np.array(self.counts), np.array(first.counts)
+        if not 1 / MAX_COUNT_RATIO <= ours.sum() / theirs.sum() <= MAX_COUNT_RATIO:
+            return "count"
+        if not 1 / MAX_SIZE_RATIO <= self.side / first.side <= MAX_SIZE_RATIO:
+            return "size"
+        shift = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
+        return "class balance" if shift > MAX_BALANCE_SHIFT else None

@@ -10,6 +10,8 @@ from gapkit.models.evaluator import Evaluator
 from gapkit.training.course import MIXINGS
 from gapkit.training.pretrained import Pretrained
 
+USUAL_LABELLED, MAX_STEPS_FACTOR = 100, 4
+
 
 def mixing_named(name: str) -> str:
     """Return the canonical spelling of a `--mixing` value."""
@@ -57,9 +59,16 @@ class TrainingSettings:
                 check_between(name.replace("_", " "), options[name], low, high)
         return cls(working_size_of(recipes, size), tile, **options)
 
-    def for_evaluator(self, evaluator: Evaluator, final: bool = False) -> "TrainingSettings":
-        """Fill in the evaluator's defaults for an episode, or for the `final` model of `train`."""
+    def for_evaluator(
+        self, evaluator: Evaluator, labelled: int = 0, final: bool = False
+    ) -> "TrainingSettings":
+        """Fill in the evaluator's defaults for an episode, or for the `final` model of `train`.
+
+        A built-in evaluator's steps grow with the root of the number of `labelled` real images.
+        """
         steps = evaluator.final_steps if final else evaluator.steps
+        if evaluator.built_in:
+            steps = round(steps * min(max(labelled / USUAL_LABELLED, 1) ** 0.5, MAX_STEPS_FACTOR))
         batch_size = evaluator.final_batch_size if final else evaluator.batch_size
         return replace(
             self,

@@ -42,8 +42,9 @@ class Trained:
         settings: The evaluator, the schedule and the numbers of images that were used.
         scores: For each domain that has test images, each metric from 0 to 1, and under `classes`
             the same for each class.
-        facts: The `device`, the chosen `checkpoint`, the `seconds` taken, and the `waiting_share`
-            of the training time that went on waiting for data.
+        facts: The `device`, the chosen `checkpoint`, the model's `parameters`, the `seconds`
+            taken, the `waiting_share` of them that went on waiting for data, and any
+            `pseudo_label_rounds`.
         skipped: A line for each image that could not be used, with the cause.
 
     Example:
@@ -81,20 +82,30 @@ def _labels_by_camera(
     return domain_recipe if len(data.domains) == 1 else recipe, by_camera
 
 
-def _unlabelled(data: TrainingData, size: int) -> dict[Sample, ImageSignature]:
+def _unlabelled(
+    data: TrainingData, size: int, evaluator: Evaluator, wanted: bool | None
+) -> dict[Sample, ImageSignature]:
     """Return the real images that get pseudo-labels."""
+    if not (evaluator.built_in if wanted is None else wanted):
+        return {}
     labelled = {example.sample for example in data.pool}
     samples = [sample for domain in data.domains for sample in domain.folder.samples]
     candidates = [sample for sample in samples if sample not in labelled]
-    if usable := data.unlabelled(candidates, data.tests + data.validation, size, MAX_UNLABELLED):
-        return usable
-    raise GapkitError("--pseudo-labels needs real images without labels")
+    usable = data.unlabelled(candidates, data.tests + data.validation, size, MAX_UNLABELLED)
+    if wanted and not usable:
+        raise GapkitError("--pseudo-labels needs real images without labels")
+    return usable
 
 
 def _fit(job: TrainingJob, data: TrainingData, seen: list[ImageSignature], run: Run) -> dict:
     """Train in a child process, write the model, and return its scores and facts."""
     course, evaluator = job.course, job.evaluator
-    sources = f"{len(course.renders)} renders and {len(course.real)} labelled real images"
+    counts: dict[str, Sequence] = {
+        "renders": course.renders,
+        "labelled real images": course.real,
+        "unlabelled real images": course.unlabelled,
+    }
+    sources = ", ".join(f"{len(images)} {name}" for name, images in counts.items() if images)
     run.progress.say(f"Training {evaluator.label} for {course.steps} steps on {sources}")
     # Resuming would lose the earlier checkpoints that validation chooses from.
     saved = None if job.validation else (run.state / "progress.pt").resolve()
@@ -121,7 +132,8 @@ def train(
     task: str | None = None,
     classes: Sequence[str] = (),
     mixing: str = "balanced",
-    pseudo_labels: bool = False,
+    pseudo_labels: bool | None = None,
+    real_only: bool = False,
     steps: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -154,9 +166,11 @@ def train(
             all, in the order of the real images' class list, or else the renders'.
         mixing: `balanced` reserves part of each batch for real images, `direct` samples all images
             uniformly, and `fine-tune` uses renders, then real images for the last quarter.
-        pseudo_labels: Train a teacher first, and add its high-confidence detections on up to
-            2,000 unlabelled real images. For boxes only.
-        steps: The number of batches. By default the evaluator's `final_steps`.
+        pseudo_labels: Learn from up to 2,000 unlabelled real images too, through a teacher's
+            predictions. By default, a built-in evaluator does wherever there are such images.
+        real_only: Train without renders, as a baseline. `synthetic` is then a real folder too.
+        steps: The number of batches. By default the evaluator's `final_steps`, which a built-in
+            one raises past 100 labelled real images.
         batch_size: The number of crops in a batch. By default the evaluator's `final_batch_size`.
         learning_rate: The peak learning rate. By default the evaluator's.
         size: The long side in pixels. By default the recipe's, the pretrained model's, or 416.
@@ -179,6 +193,8 @@ def train(
         >>> trained.model.name, trained.settings["evaluator"], trained.settings["size"]
         ('model.safetensors', 'detector', 64)
     """
+    if real_only and recipe is not None:
+        raise GapkitError("--real-only trains without renders, so it takes no recipe")
     start = Pretrained.of(pretrained)
     loaded = None if recipe is None else Recipe.load(recipe, progress)
     options = {
@@ -193,43 +209,49 @@ def train(
     evaluator = evaluator or start.evaluator
     chosen = find_evaluator(evaluator, start.weights) if evaluator else None
     task = task_of_evaluators([chosen] if chosen else [], task)
-    renders = loaded.renders(synthetic) if loaded else Dataset.open(synthetic, prefer_linear=True)
-    data = TrainingData([renders], real, test, validation, task, classes, progress)
+    if real_only:
+        data = TrainingData([], (synthetic, *real), test, validation, task, classes, progress)
+    else:
+        folder = (
+            loaded.renders(synthetic) if loaded else Dataset.open(synthetic, prefer_linear=True)
+        )
+        data = TrainingData([folder], real, test, validation, task, classes, progress)
     chosen = chosen or find_evaluator(data.task.default_evaluator, start.weights)
     if type(chosen).state is Evaluator.state:
         raise GapkitError(f"{chosen.label} cannot save a model, as it has no state()")
     check_outside(as_path(out) if out else RUNS, data.read_only)
-    settings = settings.for_evaluator(chosen, final=True)
 
     data.check_real(settings.size, progress)
+    settings = settings.for_evaluator(chosen, len(data.pool), final=True)
     tested, seen = data.signatures_of(data.tests), data.signatures_of(data.pool + data.validation)
     leaks.refuse_test_copies(tested, seen)
     data.check_renders(data.tests, settings.size, progress)
     start.check(data.classes, tested, progress)
     provenance = provenance_of([] if recipe is None else [recipe], progress if tested else SILENT)
     leaks.refuse_searched(tested, provenance)
-    if recipe is None:
+    if recipe is None and not real_only:
         progress.say("No recipe is given, so the renders are not augmented")
     for hint in [] if settings.tile else tiling_hints(data.pool, data.classes, settings.size):
         progress.say(hint)
 
     loaded, by_camera = _labels_by_camera(loaded, data) if loaded else (None, {})
-    unlabelled = _unlabelled(data, settings.size) if pseudo_labels else {}
+    unlabelled = _unlabelled(data, settings.size, chosen, pseudo_labels)
     seen += [*unlabelled.values(), *provenance.searched, *start.trained_on]
     tests = {domain.argument: domain.test for domain in data.domains if domain.test}
     course = Course(
         data.classes,
-        data.renders[0],
+        [] if real_only else data.renders[0],
         data.pool,
         loaded,
+        unlabelled=[*unlabelled],
         device=device,
         loaders=worker_count() - 1,
         **settings.to_dict(),
     )
-    job = TrainingJob(
-        chosen, course, tests, data.validation, [*unlabelled], by_camera, keep_model=True
-    )
-    contents = [data.renders[0], data.pool, data.validation, *tests.values(), *by_camera.values()]
+    if not course.renders and not course.real:
+        raise GapkitError(f"{synthetic}: all of its labelled images are test or validation images")
+    job = TrainingJob(chosen, course, tests, data.validation, by_camera, keep_model=True)
+    contents = [course.renders, data.pool, data.validation, *tests.values(), *by_camera.values()]
     identity = fingerprint(
         [chosen.identity(), settings, loaded and loaded.settings(), data.classes, data.categories],
         [*map(data.identity, contents), *tests, *by_camera, *(image.digest for image in seen)],

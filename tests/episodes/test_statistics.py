@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import save
@@ -5,8 +7,9 @@ from scipy import stats
 
 import gapkit
 from gapkit.episodes import verdicts
+from gapkit.episodes.answer import Answer
 from gapkit.episodes.effects import Observation, anova, welch
-from gapkit.episodes.resampling import Resampled, paired_difference
+from gapkit.episodes.resampling import Difference, Resampled, paired_difference
 from gapkit.tasks.metrics import Score
 
 
@@ -37,10 +40,58 @@ def test_one_episode_gives_no_verdict():
     assert (difference.mean, difference.detectable) == (1, False)
 
 
-def test_labels_are_matched_on_the_curve_and_never_beyond_it():
-    curve = {1: 0.2, 10: 0.4, 40: 0.5}
-    matches = [verdicts.equivalent_labels(score, curve) for score in (0.1, 0.2, 0.3, 0.45, 0.6)]
-    assert matches == ["fewer than 1", "about 1", "about 3", "about 20", "more than 40"]
+def noisy(mean, seed, episodes=10, images=20, of_episodes=0.02, of_images=0.0):
+    rng = np.random.default_rng(seed)
+    return series(
+        mean + rng.normal(0, of_episodes, (episodes, 1)) + rng.normal(0, of_images, images)
+    )
+
+
+def test_a_count_of_labels_is_an_interval_within_the_curve():
+    curve = {count: noisy(mean, count) for count, mean in {1: 0.2, 10: 0.4, 40: 0.5}.items()}
+    matches = [verdicts.equivalent_labels(noisy(s, 0), curve, 0) for s in (0.1, 0.2, 0.5, 0.6)]
+    assert matches == ["fewer than 1", "at most 1", "at least 40", "more than 40"]
+    low, high = map(int, verdicts.equivalent_labels(noisy(0.45, 0), curve, 0).split(" to "))
+    assert 10 < low < 20 < high < 40
+    assert verdicts.equivalent_labels(noisy(0.35, 0, 2, of_episodes=0.3), curve, 0) is None
+
+
+def answer(gain, **options):
+    difference = paired_difference(noisy(0.4 + gain, 1, **options), noisy(0.4, 2, **options))
+    return Answer("recipe", [1, 5], difference, options.get("images", 20))
+
+
+@pytest.mark.parametrize(
+    ("gain", "start"),
+    [
+        (0.1, "help. With it: +"),
+        (0, "do not help by 3 points or more."),
+        (-0.1, "do not help; they hurt."),
+    ],
+)
+def test_the_answer_is_plain(gain, start):
+    assert answer(gain).text("it").startswith(f"The renders {start}")
+    assert answer(gain).needed() == (0, 0)
+
+
+def test_an_open_answer_asks_for_what_would_close_it():
+    assert answer(0.05, episodes=1).needed() == (2, 0)
+    few_episodes = Answer("recipe", [1], Difference(0.04, 3, 0.005**2, 0.05**2), 20)
+    episodes, images = few_episodes.needed()
+    after = [replace(few_episodes.difference, episodes=3 + n) for n in (episodes - 1, episodes)]
+    assert (images, [difference.detectable for difference in after]) == (0, [False, True])
+    assert f"about {episodes} more episodes." in few_episodes.text("it")
+
+    few_images = replace(few_episodes, difference=Difference(0.04, 10, 0.04**2, 0.02**2))
+    episodes, images = few_images.needed()
+    variance = 0.04**2 * 20 / (20 + images)
+    assert episodes == 0 and Difference(0.04, 10, variance, 0.02**2).detectable
+    assert not Difference(0.04, 10, 1.1 * variance, 0.02**2).detectable
+
+
+def test_stopping_early_takes_more_than_a_detectable_difference():
+    marginal = Answer("recipe", [1], Difference(0.05, 5, 0.02**2, 0.01**2), 20)
+    assert (marginal.verdict(), marginal.allows_stopping) == ("help", False)
 
 
 CELLS = np.random.default_rng(0).normal(0, 1, (3, 2, 6)) + np.arange(3)[:, None, None]

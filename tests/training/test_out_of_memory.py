@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import gapkit
 from gapkit import Frame, GapkitError
 from gapkit.models.networks.network import Network
 from gapkit.runs.devices import split_on_out_of_memory
@@ -30,23 +31,19 @@ def test_a_batch_that_does_not_fit_goes_in_parts():
 
 
 def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():
-    class Course:
-        device, saved_state, steps, checkpoints = "cpu", None, 3, 1
-        batch_size, learning_rate, seed = 5, 0.1, 0
-
-        class progress:
-            say = staticmethod(print)
-
+    class Course(gapkit.Course):
         def batches(self, *_):
             pictures = np.random.default_rng(0).integers(256, size=(3, 5, 4, 4, 3), dtype=np.uint8)
             return [[Frame(picture, None) for picture in batch] for batch in pictures]
+
+    course = Course([], [], [], None, 4, steps=3, batch_size=5, learning_rate=0.1)
 
     def trained(max_batch):
         network = copy.deepcopy(start)
         network.loss = with_memory_for(
             max_batch, lambda images, _: network.layer(images).square().mean()
         )
-        return next(loop.fit(network, Course(), None)).layer.weight.detach()
+        return next(loop.fit(network, course, None)).layer.weight.detach()
 
     start = Network()
     start.layer = torch.nn.Conv2d(3, 1, 1)

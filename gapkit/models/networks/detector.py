@@ -13,11 +13,13 @@ from torchvision.ops import batched_nms, box_iou
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
 from gapkit.models.networks.network import Network, with_outputs
+from gapkit.models.scaling import STRIDE
 from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
-STRIDE, WIDTH = 16, 64
+WIDTH = 64
 HEATMAP_SIGMA = 0.2  # of the Gaussian at an object's centre, as a fraction of its sides
 BOX_LOSS_WEIGHT = 2
+PSEUDO_IOU = 0.8  # assumed, as the teacher's box is no truth to compare with
 MIN_SCORE, MAX_CANDIDATES, MAX_BOXES = 0.02, 3000, 1000
 NMS_IOU, VOTING_IOU = 0.4, 0.6
 # The options that let each timm family of transformers take any input size.
@@ -28,6 +30,15 @@ ANY_SIZE |= {"swin_transformer": WINDOWED, "swin_transformer_v2": WINDOWED}
 
 def _conv_norm(inputs: int, side: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, WIDTH, side, padding=side // 2, bias=False), nn.BatchNorm2d(WIDTH)]
+
+
+def _colour_features() -> nn.Module:
+    """Features of the chroma at a quarter of the resolution, pooled over each cell."""
+    chroma = nn.Conv2d(3, 16, 1)
+    with torch.no_grad():
+        chroma.weight -= chroma.weight.mean(1, keepdim=True)
+    layers = nn.AvgPool2d(4), chroma, nn.BatchNorm2d(16), nn.ReLU(), nn.AvgPool2d(STRIDE // 4)
+    return nn.Sequential(*layers, *_conv_norm(16, 1))
 
 
 def _backbone(name: str, options: dict[str, Any]) -> Any:
@@ -67,8 +78,13 @@ def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.nd
         np.maximum(heatmap[category], gaussian, out=heatmap[category])
         assigned = (gaussian > strongest) & (gaussian > 0.1)
         corners[:, assigned], strongest[assigned] = box[:, None], gaussian[assigned]
-        weights[assigned] = gaussian[assigned] / gaussian.sum()
+        # A pseudo-label's size is not learnt: it would shrink in every round (arXiv 2102.09480).
+        weights[assigned] = gaussian[assigned] / gaussian.sum() * (score == 1)
     return heatmap, np.maximum(loss_mask, heatmap > 0.1), corners, weights
+
+
+def _is_pseudo_labelled(boxes: Boxes) -> np.ndarray:
+    return np.asarray(((boxes.scores > 0) & (boxes.scores < 1)).any())
 
 
 def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,10 +107,18 @@ class CentreNet(Network):
     pretrained_rate = 0.3
 
     def __init__(
-        self, backbone: str, classes: int, zoom: float, typical_px: float, **options: Any
+        self,
+        backbone: str,
+        classes: int,
+        zoom: float,
+        typical_px: float,
+        colour: bool,
+        **options: Any,
     ) -> None:
+        """With `colour`, the head sees the chroma too, which pretrained features mostly drop."""
         super().__init__()
         self.settings = {"backbone": backbone, "zoom": zoom, "typical_px": typical_px}
+        self.settings["colour"] = colour
         self.zoom, self.typical_px, self.stride = zoom, typical_px, round(STRIDE / zoom)
         self.backbone = _backbone(backbone, options)
         for key in ("mean", "std"):
@@ -106,6 +130,7 @@ class CentreNet(Network):
         self.head = nn.Sequential(
             *first, *_conv_norm(WIDTH, 3), nn.ReLU(), *_conv_norm(WIDTH, 3), nn.ReLU(), out
         )
+        self.colour = _colour_features() if colour else None
 
     def pretrained_part(self) -> nn.Module:
         return self.backbone
@@ -124,7 +149,10 @@ class CentreNet(Network):
             features = features.permute(0, 3, 1, 2)
         if list(features.shape[2:]) != grid:
             features = functional.interpolate(features, grid, mode="bilinear")
-        out, half = self.head(features).float(), self.typical_px / 2
+        features = self.head[:2](features)
+        if self.colour:
+            features = features + self.colour(images)
+        out, half = self.head[2:](features).float(), self.typical_px / 2
         y, x = ((torch.arange(side, device=out.device) + 0.5) * self.stride for side in grid)
         centres = torch.stack(torch.meshgrid(x, y, indexing="xy")) + out[:, -4:-2] * half
         halves = out[:, -2:].clamp(max=6).exp() * half
@@ -137,7 +165,8 @@ class CentreNet(Network):
         heatmap, loss_mask, corners, weights = map(self.tensor, zip(*targets, strict=True))
         iou, giou = _overlaps(boxes, corners)
         # Confidence is trained towards the box's IoU, so that NMS keeps an object's best box.
-        quality = heatmap * iou.detach()[:, None]
+        is_pseudo = self.tensor([_is_pseudo_labelled(frame.boxes) for frame in frames])
+        quality = heatmap * iou.detach().masked_fill(is_pseudo[:, None, None], PSEUDO_IOU)[:, None]
         focal = loss_mask * (logits.sigmoid() - quality).abs()
         cross_entropy = functional.binary_cross_entropy_with_logits(
             logits, quality, reduction="none"
@@ -146,31 +175,39 @@ class CentreNet(Network):
         box_loss = BOX_LOSS_WEIGHT * ((1 - giou) * weights).sum() / weights.sum().clamp_min(1)
         return class_loss + box_loss
 
-    @torch.inference_mode()
-    def predict(self, picture: np.ndarray) -> Boxes:
-        """Detect objects, with horizontal-flip test-time augmentation, NMS and box voting."""
+    def cell_predictions(self, picture: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return scores (C, cells) and corners (cells, 4), with horizontal-flip augmentation."""
         images = self.images([picture], 2 * self.stride)
         # Two passes: on a CPU, a batch of both outgrows the blocks that the allocator reuses.
         with self.autocast():
             logits, corners = map(torch.cat, zip(self(images), self(images.flip(3)), strict=True))
         mirrored = corners[1].flip(2)[[2, 1, 0, 3]]
         mirrored[::2] = images.shape[3] - mirrored[::2]
-        scores = ((logits[0] + logits[1].flip(2)) / 2).flatten().sigmoid().cpu()
-        corners = ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
-        # The limits save time, but never drop a confident box, however crowded the image is.
-        candidates, confident = (
-            int((scores >= threshold).sum()) for threshold in (MIN_SCORE, CONFIDENCE_THRESHOLD)
-        )
-        scores, indices = scores.topk(min(candidates, max(MAX_CANDIDATES, confident)))
-        classes, corners = indices // len(corners), corners[indices % len(corners)]
-        kept = batched_nms(corners, scores, classes, NMS_IOU)
-        kept = kept[: max(MAX_BOXES, int((scores[kept] >= CONFIDENCE_THRESHOLD).sum()))]
+        scores = ((logits[0] + logits[1].flip(2)) / 2).sigmoid().flatten(1).cpu()
+        return scores, ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
 
-        def vote(chunk: Tensor) -> Tensor:
-            """Average each box with the candidates that overlap it, weighted by squared score."""
-            overlapping = box_iou(corners[chunk], corners) > VOTING_IOU
-            votes = (overlapping & (classes[chunk, None] == classes)) * scores.square()
-            return votes @ corners / votes.sum(1, keepdim=True).clamp_min(1e-9)
+    @torch.inference_mode()
+    def predict(self, picture: np.ndarray) -> Boxes:
+        return detections(*self.cell_predictions(picture))[0]
 
-        boxes = torch.cat([vote(chunk) for chunk in kept.split(MAX_BOXES)])
-        return Boxes.of(boxes.numpy(), classes[kept].numpy(), scores[kept].numpy())
+
+def detections(scores: Tensor, corners: Tensor) -> tuple[Boxes, Tensor]:
+    """Apply NMS and box voting to each cell's predictions. Return the boxes and their cells."""
+    # The limits save time, but never drop a confident box, however crowded the image is.
+    candidates, confident = (
+        int((scores >= threshold).sum()) for threshold in (MIN_SCORE, CONFIDENCE_THRESHOLD)
+    )
+    scores, indices = scores.flatten().topk(min(candidates, max(MAX_CANDIDATES, confident)))
+    classes, cells = indices // len(corners), indices % len(corners)
+    corners = corners[cells]
+    kept = batched_nms(corners, scores, classes, NMS_IOU)
+    kept = kept[: max(MAX_BOXES, int((scores[kept] >= CONFIDENCE_THRESHOLD).sum()))]
+
+    def vote(chunk: Tensor) -> Tensor:
+        """Average each box with the candidates that overlap it, weighted by squared score."""
+        overlapping = box_iou(corners[chunk], corners) > VOTING_IOU
+        votes = (overlapping & (classes[chunk, None] == classes)) * scores.square()
+        return votes @ corners / votes.sum(1, keepdim=True).clamp_min(1e-9)
+
+    boxes = torch.cat([vote(chunk) for chunk in kept.split(MAX_BOXES)])
+    return Boxes.of(boxes.numpy(), classes[kept].numpy(), scores[kept].numpy()), cells[kept]

@@ -24,6 +24,11 @@ class Network(nn.Module):
     freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
     pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
 
+    @property
+    def detail(self) -> float:
+        """The resolution at which it takes images, over that of the working size."""
+        return float(self.settings.get("detail", 1))
+
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
         raise NotImplementedError
 
@@ -32,9 +37,10 @@ class Network(nn.Module):
 
     def start_training(self) -> None:
         self.train().pretrained_part().train(not self.freeze_backbone_norms)
-        for layer in self.modules() if self.freeze_all_norms else []:
+        for layer in self.modules():
             if isinstance(layer, nn.BatchNorm2d):
-                layer.eval()
+                is_frozen = layer.affine and not layer.weight.requires_grad
+                layer.train(layer.training and not (is_frozen or self.freeze_all_norms))
 
     @property
     def device(self) -> torch.device:

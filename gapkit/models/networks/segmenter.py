@@ -49,7 +49,8 @@ class Segmenter(Network):
         images, sides = (images - self.mean) / self.std, images.shape[2:]
         if not self.quick:
             return self.model(images).float()
-        larger = [SIDE_MULTIPLE * round(side * QUICK_ZOOM / SIDE_MULTIPLE) for side in sides]
+        zoom = QUICK_ZOOM / self.detail
+        larger = [SIDE_MULTIPLE * round(side * zoom / SIDE_MULTIPLE) for side in sides]
         scores = self.model(functional.interpolate(images, larger, mode="bilinear")).float()
         return functional.interpolate(scores, sides, mode="bilinear")
 
