@@ -216,7 +216,9 @@ def predict(
     images: Annotated[str, Argument(metavar="IMAGES", help="A folder, or one image.")],
     out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
     confidence: Annotated[float, Option(help="The minimum confidence of a box in labels/.")] = 0.25,
-    size: Annotated[int | None, Option(help="The long side that the model sees.")] = None,
+    size: Annotated[
+        int | None, Option(help="The working size. Default: as it was trained.")
+    ] = None,
     tile: Annotated[
         bool | None, Option(help="Use tiles at native resolution. Default: as it was trained.")
     ] = None,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from gapkit.augment import jitter
-from gapkit.errors import BadFile
+from gapkit.errors import BadFile, check_between
 from gapkit.features.feature_set import DEFAULT_BACKBONE
 from gapkit.models import scaling
 from gapkit.models.checkpoint import StoredModel, restoring
@@ -26,6 +26,11 @@ MIN_TWO_STAGE_CLASSES, MIN_TWO_STAGE_SIDE_PX = 5, 24
 
 def _round_up(side: float, multiple: int = 32) -> int:
     return multiple * int(np.ceil(side / multiple))
+
+
+def _stored_detail(settings: dict[str, Any]) -> float:
+    check_between("the model's detail", detail := settings.get("detail", 1), 1, scaling.MAX_ZOOM)
+    return detail
 
 
 class _TorchEvaluator(Evaluator):
@@ -46,8 +51,9 @@ class _TorchEvaluator(Evaluator):
         with restoring(stored.path):
             network = self._rebuild(stored.state(), stored.classes, "cpu")
         network.keep_classes(stored.sources_of(course.classes))
-        for part in network.modules():
-            part.freeze_all_norms = True
+        getattr(network, "detector", network).freeze_all_norms = True
+        if course.tile:
+            network.drop_detail()
         return network
 
     def restore(self, state: State, classes: list[str], device: str) -> Model:
@@ -62,7 +68,7 @@ class _TorchEvaluator(Evaluator):
 class Detector(_TorchEvaluator):
     """A CenterNet-style detector. The variant is a timm backbone."""
 
-    steps, final_steps, batch_size, learning_rate = 1000, 3000, 6, 2e-3
+    steps, final_steps, batch_size, learning_rate = 1000, 4000, 6, 2e-3
 
     def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
@@ -71,7 +77,9 @@ class Detector(_TorchEvaluator):
         from gapkit.models.networks.two_stage import CropClassifier, TwoStageDetector
 
         check_known(backbone := self.variant or SMALL_BACKBONE)
-        scale, classes = scaling.DetectorScale.of(course), len(course.classes)
+        classes, is_default = len(course.classes), not (self.variant or self.weights)
+        two_stage = is_default and classes >= MIN_TWO_STAGE_CLASSES
+        scale = scaling.DetectorScale.of(course, two_stage)
         zoom = scaling.STRIDE / scale.stride
         create = partial(CentreNet, backbone, classes, zoom, scale.typical_px, classes > 1)
         if self.variant:
@@ -79,12 +87,12 @@ class Detector(_TorchEvaluator):
         pretrained = partial(create, pretrained=True)
         network = load_pretrained(backbone, self.weights, pretrained, CentreNet.pretrained_part)
         network.settings["detail"] = scale.detail
-        if self.variant or self.weights:
+        if not is_default:
             return network
-        # Training the stem takes a sixth of the time, and adds no accuracy.
+        # Training the stem takes a tenth of the time, and adds no accuracy.
         for layer in (network.backbone.conv_stem, network.backbone.bn1):
             layer.requires_grad_(False)
-        if classes < MIN_TWO_STAGE_CLASSES or scale.typical_px < MIN_TWO_STAGE_SIDE_PX:
+        if not two_stage or scale.typical_px < MIN_TWO_STAGE_SIDE_PX:
             return network
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)
         return TwoStageDetector(network, load_pretrained(DEFAULT_BACKBONE, None, classifier))
@@ -118,7 +126,7 @@ class Detector(_TorchEvaluator):
         network: Any = CentreNet(
             settings["backbone"], len(classes), *sizes, bool(settings.get("colour"))
         )
-        network.settings["detail"] = settings.get("detail", 1)
+        network.settings["detail"] = _stored_detail(settings)
         if backbone := settings.get("classifier"):
             check_known(backbone)
             network = TwoStageDetector(network, CropClassifier(backbone, len(classes)))
@@ -181,7 +189,7 @@ class _SmpEvaluator(_TorchEvaluator):
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
-        network.settings["detail"] = state[0].get("detail", 1)
+        network.settings["detail"] = _stored_detail(state[0])
         return network.restored(state[1], device)
 
 

@@ -102,6 +102,8 @@ class _PredictionJob:
         from gapkit.runs.devices import one_thread_per_worker, pick_device
 
         loaded = self.checkpoint.load(str(pick_device(self.device)), self.size, self.confidence)
+        if self.tile and isinstance(loaded.model, Network):
+            loaded.model.drop_detail()
         write = catch_bad_file(partial(self._write, loaded, stage))
         track = partial(progress.track, "predicting", total=len(self.samples))
         if isinstance(loaded.model, Network) and not self.checkpoint.needs_own_process:
@@ -153,8 +155,8 @@ def predict(
         out: A new or empty folder. It appears only when it is complete.
         confidence: The minimum confidence of a box in `labels/`, and of an object in the mask of
             an ultralytics model. `detections.json` keeps low-confidence boxes too, for scoring.
-        size: The long side that the model sees. By default its training size, or for an smp
-            checkpoint the image's own, up to 2048 pixels.
+        size: The working size, as a long side in pixels. By default that of its training, or for an
+            smp checkpoint the image's own, up to 2048 pixels.
         tile: Predict on tiles of `size` at native resolution. By default as the model was trained.
         evaluator: For bare smp weights, the network, such as `unet:resnet34`. For a model of
             your own evaluator that is not installed, `FILE.py:CLASS` or an `Evaluator`.

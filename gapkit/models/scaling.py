@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 SAMPLED_IMAGES = 32
 STRIDE, CROP_CELLS = 16, 12  # of the detector's features
-TARGET_SIDE_PX = 48  # of the median object, as the backbone sees it
+# The median object's side, as the backbone sees it. Less will do if a second stage classifies it.
+TARGET_SIDE_PX, TWO_STAGE_TARGET_SIDE_PX = 64, 48
 MAX_ZOOM, MAX_ZOOMED_PX = 4, 4096
 MAX_DETAIL_PX = 2048  # the long side up to which real images are read in more detail
 
@@ -46,10 +47,11 @@ class DetectorScale:
     typical_px: float  # the median object's side in them
 
     @classmethod
-    def of(cls, course: "Course") -> "DetectorScale":
+    def of(cls, course: "Course", two_stage: bool = False) -> "DetectorScale":
         """Bring the median object to its target size, while the large ones still fit in a crop."""
         typical, large = object_sides(course)
         limit = min(MAX_ZOOM, max(MAX_ZOOMED_PX / course.size, 1))
-        zoom = min(TARGET_SIDE_PX / typical, STRIDE * CROP_CELLS / large, limit)
+        target = TWO_STAGE_TARGET_SIDE_PX if two_stage else TARGET_SIDE_PX
+        zoom = min(target / typical, STRIDE * CROP_CELLS / large, limit)
         detail = detail_for(course, zoom)
         return cls(detail, round(STRIDE * detail / zoom), typical * detail)

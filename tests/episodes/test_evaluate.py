@@ -19,6 +19,7 @@ from PIL import Image
 import gapkit
 from gapkit import Boxes, Camera, GapkitError, Recipe
 from gapkit.demo import make_scenes
+from gapkit.episodes.conditions import DEFAULT_ARMS
 from gapkit.models.evaluator import find_evaluator
 
 BRIGHT = {"exposure": {"stops": [0.6, 1.6]}, "channel_gains": {"red": 1.25, "blue": 0.85}}
@@ -274,3 +275,46 @@ def test_photographs_without_labels_serve_zero_shots(scenes, blobs):
 def test_an_evaluator_for_another_task_is_refused(scenes, command):
     with pytest.raises(GapkitError, match="the task is masks, but detector predicts boxes"):
         getattr(gapkit, command)(*scenes, evaluator="detector", task="masks")
+
+
+def test_a_clear_answer_ends_the_run_early_and_opens_its_page(run, scenes, blobs):
+    shutil.copytree(scenes[1], "real")
+    for path in sorted(Path("real/labels").iterdir())[:30]:
+        path.write_text("0 .02 .02 .02 .02")  # Such labels teach nothing, so the renders must help.
+    for folder, others in (("train", "03*"), ("test", "0[0-2]*")):
+        shutil.copytree("real", folder, ignore=shutil.ignore_patterns(others))
+    RECIPE.save("recipe.yaml")
+    words = ["evaluate", scenes[0], "train", "--test", "test", "--recipe", "recipe.yaml"]
+    words += ["--shots", 1, "--evaluator", blobs, "--out", "run"]
+    _, out, err = run(*words)
+    assert out.startswith("The renders help. With this recipe: +") and "after 5 episodes" in err
+    result = json.loads(Path("run/results.json").read_text())
+    assert {row["episodes"] for row in result["results"]} == {5}
+
+    page = json.loads(Path("run/report.json").read_text())
+    assert page["verdict"][0] == result["answers"][0]["text"]
+    sections = {section["title"]: section["data"] for section in page["sections"]}
+    assert ["episodes", 5] in sections["Setup"] and ["test images of train", "10"] in sections[
+        "Setup"
+    ]
+    table = list(csv.reader(Path("run/tables/01-table.csv").read_text("utf-8-sig").splitlines()))
+    assert table == sections["Results"] and [row[0] for row in table[1:]] == list(DEFAULT_ARMS)
+    assert "\\toprule" in Path("run/tables/01-table.tex").read_text("utf-8")
+    assert Path("run/figures/02-curves.pdf").read_bytes().startswith(b"%PDF")
+
+    longer = json.loads(run(*words, "--episodes", 6, "--json")[1])
+    assert {row["episodes"] for row in longer["results"]} == {6}
+
+
+def test_pseudo_labels_are_compared_with_their_real_only_counterpart(scenes, blobs):
+    options = {"shots": [0, 1], "episodes": 2, "evaluator": blobs, "recipe": RECIPE}
+    arms = ["real", "real-pseudo-labels", "pseudo-labels"]
+    result = gapkit.evaluate(*scenes, arms=arms, **options)
+    means = {(r["arm"], r["shots"], r["metric"]): r["mean"] for r in result.results}
+    assert means["real-pseudo-labels", 1, "map50_95"] != means["real", 1, "map50_95"]
+    assert ("real-pseudo-labels", 0, "map50") not in means
+    assert [(answer["arm"], answer["shots"]) for answer in result.answers] == [
+        ("pseudo-labels", [1])
+    ]
+    gain = means["pseudo-labels", 1, "map50"] - means["real-pseudo-labels", 1, "map50"]
+    assert [answer["difference"] for answer in result.answers] == [pytest.approx(gain)]

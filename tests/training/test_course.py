@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -40,6 +41,12 @@ def test_each_mixing_places_the_real_images(course):
     assert (min(direct), np.mean(direct)) == (0, pytest.approx(5 * 2 / 20, abs=0.25))
 
 
+def test_pseudo_labelled_images_take_their_share_of_a_batch_up_to_half(course):
+    course = replace(course, real=[], batch_size=6, steps=2, pseudo_labelled=course.real)
+    assert real_counts(course) == [3, 3]
+    assert replace(course, real=course.renders).places_for_pseudo_labels(2) == 1
+
+
 def test_the_recipe_runs_anew_on_linear_light(course):
     camera = Camera.from_dict({"stages": {"exposure": {"stops": [-6, -5]}}})
     course = replace(course, real=[], recipe=Recipe({"a": camera}, 32, linear=True), steps=2)
@@ -61,10 +68,15 @@ def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
 
 PICTURE = np.zeros((60, 80, 3), np.uint8)
 PICTURE[20:40, 30:60] = 255
+ZOOMED = partial(jitter.zoomed_crop, zoom=1.3)
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 
 
-@given(seeds, st.sampled_from([jitter.crop, jitter.standard]), st.sampled_from([40, 96]))
+@given(
+    seeds,
+    st.sampled_from([jitter.crop, jitter.standard, jitter.strong, ZOOMED]),
+    st.sampled_from([40, 96]),
+)
 def test_boxes_follow_their_object(rng, augment, side):
     frame = augment(Frame(PICTURE, Boxes.of([30, 20, 60, 40], [0])), (side, side), rng)
     rows, columns = np.nonzero(frame.pixels[..., 0] > 100)
@@ -74,7 +86,7 @@ def test_boxes_follow_their_object(rng, augment, side):
         assert frame.boxes.corners[0] == pytest.approx(seen, abs=1)
 
 
-@given(seeds, st.sampled_from([jitter.crop, jitter.standard, jitter.table_s1]))
+@given(seeds, st.sampled_from([jitter.crop, jitter.standard, jitter.table_s1, ZOOMED]))
 def test_masks_follow_their_object(rng, augment):
     frame = augment(Frame(PICTURE, PICTURE[..., 0] // 255), (64, 64), rng)
     assert set(np.unique(frame.mask)) <= {0, 1, 255}

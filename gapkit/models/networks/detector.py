@@ -132,6 +132,13 @@ class CentreNet(Network):
         )
         self.colour = _colour_features() if colour else None
 
+    def drop_detail(self) -> None:
+        stride = max(round(self.stride / self.detail), 1)
+        self.typical_px *= stride / self.stride
+        self.stride, self.zoom = stride, self.zoom * self.stride / stride
+        self.settings = self.settings | {"zoom": self.zoom, "typical_px": self.typical_px}
+        super().drop_detail()
+
     def pretrained_part(self) -> nn.Module:
         return self.backbone
 

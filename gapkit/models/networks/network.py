@@ -29,6 +29,10 @@ class Network(nn.Module):
         """The resolution at which it takes images, over that of the working size."""
         return float(self.settings.get("detail", 1))
 
+    def drop_detail(self) -> None:
+        """Take images at the working size from now on, as tiles are, and enlarge them itself."""
+        self.settings = self.settings | {"detail": 1}
+
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
         raise NotImplementedError
 

@@ -94,6 +94,10 @@ class TwoStageDetector(Network):
         self.detector, self.classifier = detector, classifier
         self.settings = detector.settings | classifier.settings
 
+    def drop_detail(self) -> None:
+        self.detector.drop_detail()
+        self.settings = self.detector.settings | self.classifier.settings
+
     def keep_classes(self, sources: Sequence[int | None]) -> None:
         self.detector.keep_classes(sources)
         self.classifier.keep_classes(sources)
