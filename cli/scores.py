@@ -87,8 +87,7 @@ def _show_tests(anova: list[Row], welch: list[Row], note: str = "") -> None:
 
 
 def show_evaluation(result: "Evaluation") -> None:
-    for answer in result.answers:
-        print(answer["text"])
+    print(*result.answer_lines(), sep="\n")
     _show_results(result)
     cells = [
         {"score": _points(r["mean"]), "loss %": _points(r["relative_loss"])}

@@ -12,7 +12,7 @@ from gapkit.episodes.results import Row
 from gapkit.episodes.verdicts import effect_text
 from gapkit.tasks.metrics import plain_number
 
-HELP, NO_HELP, CANNOT_TELL = "help", "do not help", "cannot tell"
+HELP, CANNOT_TELL, NO_HELP = VERDICTS = "help", "cannot tell", "do not help"
 MIN_USEFUL_GAIN = 0.03
 MIN_EPISODES, MAX_ADVISED_EPISODES = 3, 50
 # Stricter, as a second look at the data is a second chance of a false answer.

@@ -14,7 +14,7 @@ DEFAULT_ARMS, DEFAULT_SHOTS = (REAL, SYNTHETIC, RECIPE), (1, 5, 10)
 WITH_RECIPE = (RECIPE, PSEUDO_LABELS)
 WITH_RENDERS = (SYNTHETIC, HAND_SET, *WITH_RECIPE)
 ARMS = (REAL, REAL_PSEUDO_LABELS, *WITH_RENDERS, ALL_REAL, PRETRAINED)
-# Each arm with renders, with the arm that lacks only those. The first that is run gives the answer.
+# Each arm with renders, with the arm that lacks only those. The answer prefers earlier ones.
 COUNTERPARTS = {PSEUDO_LABELS: REAL_PSEUDO_LABELS, RECIPE: REAL, HAND_SET: REAL, SYNTHETIC: REAL}
 VARIANTS = ("evaluator", "format", "renders", "mixing")
 

@@ -73,6 +73,12 @@ class Evaluation:
         """
         return {k: v for k, v in vars(self).items() if k != "previews"} | {"run": str(self.run)}
 
+    def answer_lines(self) -> list[str]:
+        """Return the answer for each domain, or what an answer would need."""
+        needs = "that needs the real arm and an arm with renders, at one shot or more"
+        lines = [answer["text"] for answer in self.answers]
+        return lines or [f"Cannot tell whether the renders help: {needs}."]
+
     def files(self) -> dict[str, str]:
         """Return the text of each file in the run folder, by name."""
         by_class = []
@@ -81,7 +87,7 @@ class Evaluation:
             overall = {"mean": row["mean"], "std": row["std"]}
             for name, moments in [("", overall), *row["classes"].items()]:
                 by_class.append(condition | {"class": name} | moments)
-        nested = ("classes", "drawn")
+        nested = ("classes", "drawn", "pseudo_label_rounds")
         episodes = [{k: v for k, v in row.items() if k not in nested} for row in self.episodes]
         return {
             "results.json": json.dumps({"version": VERSION} | self.to_dict(), indent=1),

@@ -10,7 +10,7 @@ import numpy as np
 
 from gapkit.datasets.examples import Example
 from gapkit.episodes import verdicts
-from gapkit.episodes.answer import Answer
+from gapkit.episodes.answer import VERDICTS, Answer
 from gapkit.episodes.conditions import (
     ALL_REAL,
     COUNTERPARTS,
@@ -182,8 +182,9 @@ class Summary:
         return verdicts.sentence(count, treatment, matches, [*comparisons.values()])
 
     def _answer(self, domain: str, test: str) -> Answer | None:
-        """For the first of `COUNTERPARTS` that was run, in its first variant."""
+        """From the arm that speaks best for the renders, in its first variant."""
         cells = [cell[0] for cell in self.series if (cell[0].domain, cell[1]) == (domain, test)]
+        answers = []
         for arm, counterpart in COUNTERPARTS.items():
             pairs: dict[Shots, tuple[Series, Series]] = {}
             for ours, theirs in product(cells, cells):
@@ -194,8 +195,10 @@ class Summary:
             if pairs:
                 arm_mean, counterpart_mean = map(weighted_mean, zip(*pairs.values(), strict=True))
                 images = len(self._test_images[domain, test])
-                return Answer(arm, [*pairs], paired_difference(arm_mean, counterpart_mean), images)
-        return None
+                answers.append(
+                    Answer(arm, [*pairs], paired_difference(arm_mean, counterpart_mean), images)
+                )
+        return min(answers, key=lambda answer: VERDICTS.index(answer.verdict()), default=None)
 
     @cached_property
     def answers(self) -> dict[tuple[str, str], Answer]:

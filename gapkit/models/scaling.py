@@ -53,5 +53,6 @@ class DetectorScale:
         limit = min(MAX_ZOOM, max(MAX_ZOOMED_PX / course.size, 1))
         target = TWO_STAGE_TARGET_SIDE_PX if two_stage else TARGET_SIDE_PX
         zoom = min(target / typical, STRIDE * CROP_CELLS / large, limit)
+        zoom = max(zoom, min(STRIDE * CROP_CELLS / course.size, 1))  # A whole image fits already.
         detail = detail_for(course, zoom)
         return cls(detail, round(STRIDE * detail / zoom), typical * detail)

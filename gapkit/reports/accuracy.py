@@ -113,7 +113,10 @@ class _Sections:
             in_folds = f", in {len(folds)} folds" * (len(folds) > 1)
             table.append([f"test images of {domain}", f"{len(set().union(*folds))}{in_folds}"])
         for label, model in settings["evaluators"].items():
-            table.append([f"{label}: steps", f"{model['steps']:,} of {model['batch_size']} crops"])
+            runs = (row for row in self.result.episodes if row["evaluator"] == label)
+            counts = sorted({row.get("steps") or model["steps"] for row in runs})
+            steps = " or ".join(f"{count:,}" for count in counts)
+            table.append([f"{label}: steps", f"{steps} of {model['batch_size']} crops"])
             if model["parameters"]:
                 table.append([f"{label}: parameters", f"{model['parameters']:,}"])
         table += [["checkpoint", settings["checkpoint"]], ["seed", settings["seed"]]]
@@ -125,7 +128,6 @@ def of_evaluation(result: Evaluation) -> Page:
     parts = _Sections(result)
     sections = [*parts.scores(), *parts.curves(), *parts.differences(), *parts.anova()]
     sections += [*parts.predictions(), *parts.regimes(), *parts.setup()]
-    lines = [answer["text"] for answer in result.answers] + result.verdicts
     failed = [f"{len(result.failed)} trainings failed."] * bool(result.failed)
-    verdict = [*(lines or ["There are no two arms to compare."]), *failed]
+    verdict = [*result.answer_lines(), *result.verdicts, *failed]
     return Page("How many real labels the renders save", verdict, sections, for_print=True)

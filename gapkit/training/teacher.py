@@ -18,6 +18,7 @@ from gapkit.training.pseudo_labels import LabelStatistics, pseudo_label
 
 ROUNDS = (0.6, 0.73, 0.86)  # the fractions of the steps at which the images are labelled
 CROPS_PER_IMAGE, MIN_IMAGES, MAX_IMAGES = 120, 16, 400  # set how many a round labels
+MAX_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as a round's masks are held in memory
 
 
 def _has_every_class(course: Course) -> bool:
@@ -39,13 +40,14 @@ class Teacher:
         self.labels: Sequence[Example] = ()
 
     def _images(self, step: int) -> Sequence[Sample]:
-        course = self.course
+        course, pixels = self.course, self.course.real_size**2
         count = min(
             max(course.steps * course.batch_size // CROPS_PER_IMAGE, MIN_IMAGES), MAX_IMAGES
         )
         if course.tile:
-            tiles = windows(upright_size(course.unlabelled[0].path), course.size)
-            count = max(count // max(len(tiles), 1), 4)
+            tiles = max(len(windows(upright_size(course.unlabelled[0].path), course.size)), 1)
+            count, pixels = count // tiles, pixels * tiles
+        count = max(min(count, MAX_PIXELS // pixels), MIN_LARGE_IMAGES)
         return shuffled(course.unlabelled, course.seed + step)[:count]
 
     @property

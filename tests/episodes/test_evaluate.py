@@ -302,6 +302,13 @@ def test_a_clear_answer_ends_the_run_early_and_opens_its_page(run, scenes, blobs
     assert "\\toprule" in Path("run/tables/01-table.tex").read_text("utf-8")
     assert Path("run/figures/02-curves.pdf").read_bytes().startswith(b"%PDF")
 
+    Recipe({"black": Camera.from_dict({"stages": {"exposure": {"stops": -7}}})}, 96).save(
+        "dark.yaml"
+    )
+    words_with_dark = [word if word != "recipe.yaml" else "dark.yaml" for word in words]
+    assert run(*words_with_dark)[1].startswith("The renders help. With unaugmented renders: +")
+    assert run(*words, "--arms", "recipe")[1].startswith("Cannot tell whether the renders help")
+
     longer = json.loads(run(*words, "--episodes", 6, "--json")[1])
     assert {row["episodes"] for row in longer["results"]} == {6}
 

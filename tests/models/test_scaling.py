@@ -28,7 +28,7 @@ def course_with(side, native_px, **options):
 def test_objects_reach_the_backbone_at_one_size_and_detail_is_never_made_up(side, native_px):
     scale = scaling.DetectorScale.of(course_with(side, native_px))
     seen = scale.typical_px * scaling.STRIDE / scale.stride
-    assert seen == pytest.approx(min(64, 4 * side), rel=0.13)
+    assert seen == pytest.approx(np.clip(64, side, 4 * side), rel=0.13)
     assert scale.detail == pytest.approx(max(min(64 / side, 4, native_px / 100), 1), rel=0.01)
 
 
