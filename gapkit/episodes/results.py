@@ -87,7 +87,7 @@ class Evaluation:
             overall = {"mean": row["mean"], "std": row["std"]}
             for name, moments in [("", overall), *row["classes"].items()]:
                 by_class.append(condition | {"class": name} | moments)
-        nested = ("classes", "drawn", "pseudo_label_rounds")
+        nested = ("classes", "drawn", "pseudo_labels")
         episodes = [{k: v for k, v in row.items() if k not in nested} for row in self.episodes]
         return {
             "results.json": json.dumps({"version": VERSION} | self.to_dict(), indent=1),

@@ -25,8 +25,8 @@ BOXES = "boxes"
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
 EDGE_PX, BOXES_PER_QUERY = 2, 4096
-LABEL_THRESHOLD = 0.75  # of a class's usual top score in an image, which domain shift lowers
-IGNORE_THRESHOLD = 0.3  # of that threshold: boxes between the two are neither object nor background
+LABEL_THRESHOLD = 0.85  # of a class's usual top score in an image, which domain shift lowers
+IGNORE_THRESHOLD = 0.2  # of that threshold: boxes between the two are neither object nor background
 MIN_CLASS_LEAD = 2  # times the score of another class for the same object
 MIN_LABEL_SCORE = 0.2  # so that images without objects get no labels
 
@@ -166,8 +166,7 @@ class Detection(Task[Boxes, Boxes]):
             is_label = boxes.scores > thresholds[boxes.classes]
             is_label[is_label] = _leads_other_classes(boxes[is_label], boxes)
             is_kept = boxes.scores > IGNORE_THRESHOLD * thresholds[boxes.classes]
-            scores = boxes.scores.clip(max=0.99) * is_label
-            return replace(boxes, scores=scores)[is_kept & (boxes.sides > 0).all(1)]
+            return replace(boxes, scores=1.0 * is_label)[is_kept & (boxes.sides > 0).all(1)]
 
         return list(map(labels, found))
 

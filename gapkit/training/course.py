@@ -65,7 +65,7 @@ class Course:
         saved_state: A file in which a long run may save what it needs to resume, or None.
         progress: Receives progress and notes.
         clock: The time spent training, and waiting for data.
-        pseudo_label_rounds: Receives the statistics of each round of pseudo-labels.
+        pseudo_label_facts: Receives the statistics of the pseudo-labels, and any drift.
 
     Example:
         >>> class Checker(gapkit.Evaluator):
@@ -100,7 +100,7 @@ class Course:
     clock: Clock = field(default_factory=Clock)
     detail: float = 1
     unlabelled: Sequence[Sample] = ()
-    pseudo_label_rounds: list[dict[str, Any]] = field(default_factory=list)
+    pseudo_label_facts: dict[str, Any] = field(default_factory=dict)
 
     @property
     def real_size(self) -> int:
@@ -213,7 +213,6 @@ class Course:
         Yields:
             For each step, `batch_size` frames with uint8 RGB `pixels` and `boxes` or `mask`.
             A box with score 0, or a mask pixel of 255, is to be ignored.
-            A box with a score between 0 and 1 is a pseudo-label.
         """
         crop_size = crop or (self.real_size, self.real_size)
         crops = min(max(self.real_size**2 // math.prod(crop_size), 1), MAX_CROPS_PER_RENDER)

@@ -74,7 +74,7 @@ class TrainingJob:
             # On a CPU one loader is enough, and helps only if cores are idle.
             loaders=int(spare_cores > 3) if device.type == "cpu" else spare_cores,
             progress=progress,
-            pseudo_label_rounds=[],
+            pseudo_label_facts={},
         )
         course = self.prepared(course)
 
@@ -105,6 +105,6 @@ class TrainingJob:
         result = result or result_of(*last)
         waiting = course.clock.waiting / max(course.clock.training, 1e-9)
         result.facts.update(seconds=time.perf_counter() - started, waiting_share=waiting)
-        if course.pseudo_label_rounds:
-            result.facts["pseudo_label_rounds"] = course.pseudo_label_rounds
+        if course.pseudo_label_facts:
+            result.facts["pseudo_labels"] = course.pseudo_label_facts
         return result

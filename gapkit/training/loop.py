@@ -26,7 +26,7 @@ from gapkit.training.teacher import Teacher
 WARM_UP_FRACTION, MAX_WARM_UP_STEPS = 0.1, 200
 WEIGHT_DECAY, MAX_GRADIENT_NORM = 0.02, 5
 AVERAGE_EVERY, AVERAGED_FRACTION = 4, 0.07  # steps, and the average's time constant over all steps
-STUDENT_RATE = 0.25  # of the peak learning rate, once there are pseudo-labels
+STUDENT_RATE = 0.5  # of the peak learning rate, once there are pseudo-labels
 SAVE_EVERY_S = 60
 
 
@@ -54,7 +54,7 @@ def _schedule(step: int, steps: int) -> float:
 
 
 def _schedule_with_teacher(step: int, steps: int, burn_in: int) -> float:
-    """Anneal fully before the first pseudo-labels, for a good teacher, and then start lower."""
+    """Anneal fully before the pseudo-labels, for a good teacher, and then start lower."""
     if step < burn_in:
         return _schedule(step, burn_in)
     return STUDENT_RATE * _schedule(step - burn_in, steps - burn_in)
@@ -92,42 +92,40 @@ class _Training:
         network.start_training()
 
     def save(self, path: Path, step: int) -> None:
-        parts = self.network, self.average, self.optimiser, self.teacher
-        torch.save([step, *(part.state_dict() for part in parts)], content := io.BytesIO())
+        parts = self.network, self.average, self.optimiser, self.teacher.model
+        states = [None if part is None else part.state_dict() for part in parts]
+        torch.save([step, *states], content := io.BytesIO())
         atomic_write(path, content.getvalue())
 
     def resume(self, path: Path) -> int:
         """Load what `save` wrote, and return the step to start at."""
         saved = torch.load(path, self.course.device, weights_only=True)
         step, network, average, optimiser, teacher = saved
+        self.course.progress.say(f"resuming at step {step}")
+        if teacher:
+            self.averaged.load_state_dict(teacher)
+            self.teacher.label_with(self.averaged)
         self.network.load_state_dict(network)
         self.average.load_state_dict(average)
         self.optimiser.load_state_dict(optimiser)
-        self.teacher.load_state_dict(teacher, self.averaged)
-        self.course.progress.say(f"resuming at step {step}")
         return step
-
-    def relabel(self, step: int) -> None:
-        if sound := self.teacher.update(self.averaged, step):
-            for network in (self.network, self.averaged):
-                network.load_state_dict(sound.state_dict())
 
     def batches(
         self, crop: Size | None, augment: jitter.Jitter, start: int
     ) -> Iterator[list[Frame]]:
-        """Yield the batches from `start`, each with the teacher's latest pseudo-labels."""
-        stops = [stop for stop in (*self.teacher.steps, self.course.steps) if stop > start]
+        """Yield the batches from `start`, with pseudo-labels once the burn-in is over."""
+        teacher, steps = self.teacher, self.course.steps
+        stops = sorted(n for n in {teacher.burn_in, teacher.renders_end, steps} if n > start)
         for first, stop in pairwise([start, *stops]):
-            if first in self.teacher.steps:
-                self.relabel(first)
-            course = self.teacher.course_from(first)
+            if first == teacher.burn_in:
+                teacher.label_with(self.averaged)
             # The last phase runs out by itself, so that its last step is counted too.
-            count = stop - first if stop < course.steps else None
-            yield from islice(course.batches(crop, augment, first), count)
+            count = stop - first if stop < steps else None
+            yield from islice(teacher.course_from(first).batches(crop, augment, first), count)
 
     def step(self, step: int, frames: list[Frame]) -> None:
         course, optimiser, is_last = self.course, self.optimiser, step + 1 == self.course.steps
-        rate = _schedule_with_teacher(step, course.steps, min([*self.teacher.steps, course.steps]))
+        rate = _schedule_with_teacher(step, course.steps, self.teacher.burn_in)
         for group in optimiser.param_groups:
             group["lr"] = course.learning_rate * group["rate"] * rate
         torch.manual_seed(course.seed + step)  # so that dropout is the same after resuming
@@ -158,5 +156,4 @@ def fit(
         if saved and time.monotonic() - saved_at > SAVE_EVERY_S:
             training.save(saved, step + 1)
             saved_at = time.monotonic()
-    training.relabel(course.steps)  # The final model is checked for drift too.
-    yield training.averaged
+    yield training.teacher.sound_model(training.averaged)

@@ -16,7 +16,7 @@ from gapkit.models.evaluator import Model
 from gapkit.models.tiles import Tiled
 from gapkit.training.course import Course
 
-# The most by which pseudo-labels may differ from those of the first round.
+# The most by which a student's pseudo-labels may differ from its teacher's.
 MAX_COUNT_RATIO, MAX_SIZE_RATIO = 3, 1.25
 MAX_BALANCE_SHIFT = 0.3  # the share of the objects that would have to change class
 
@@ -37,7 +37,7 @@ def pseudo_label(model: Model, samples: Sequence[Sample], course: Course) -> lis
 
 @dataclass(frozen=True)
 class LabelStatistics:
-    """What is watched for drift, of one round of pseudo-labels."""
+    """What is watched for drift, of one model's pseudo-labels."""
 
     counts: list[float]  # by class: boxes in an image, or the share of its pixels
     side: float  # of the typical object, in pixels
@@ -52,12 +52,12 @@ class LabelStatistics:
         side = np.average(sides, weights=counts) if any(counts) else 0
         return cls(list(map(float, counts)), float(side))
 
-    def drift_from(self, first: "LabelStatistics") -> str | None:
+    def drift_from(self, teacher: "LabelStatistics") -> str | None:
         """Name what has drifted, if anything."""
-        ours, theirs = np.array(self.counts), np.array(first.counts)
+        ours, theirs = np.array(self.counts), np.array(teacher.counts)
         if not 1 / MAX_COUNT_RATIO <= ours.sum() / theirs.sum() <= MAX_COUNT_RATIO:
             return "count"
-        if not 1 / MAX_SIZE_RATIO <= self.side / first.side <= MAX_SIZE_RATIO:
+        if not 1 / MAX_SIZE_RATIO <= self.side / teacher.side <= MAX_SIZE_RATIO:
             return "size"
         shift = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
         return "class balance" if shift > MAX_BALANCE_SHIFT else None

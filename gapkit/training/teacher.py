@@ -1,12 +1,15 @@
-"""Teacher-student training: the averaged weights label the unlabelled images, in rounds."""
+"""Teacher-student training: the averaged weights label the unlabelled images for the student.
+
+They do so once, as boxes shrink from round to round if their sizes are learnt (arXiv 2102.09480).
+"""
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from gapkit.annotations.frame import Labels
 from gapkit.annotations.geometry import windows
 from gapkit.datasets.examples import Example
 from gapkit.datasets.sampling import shuffled
@@ -16,9 +19,29 @@ from gapkit.models.networks.network import Network
 from gapkit.training.course import Course
 from gapkit.training.pseudo_labels import LabelStatistics, pseudo_label
 
-ROUNDS = (0.6, 0.73, 0.86)  # the fractions of the steps at which the images are labelled
-CROPS_PER_IMAGE, MIN_IMAGES, MAX_IMAGES = 120, 16, 400  # set how many a round labels
-MAX_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as a round's masks are held in memory
+BURN_IN, WITH_RENDERS = 0.6, 0.86  # fractions of the steps
+SCALES = (0.7, 1, 1.4)  # so that the teacher finds objects of sizes that it was not trained on
+CROPS_PER_IMAGE, MIN_IMAGES, MAX_IMAGES = 150, 16, 2000  # set how many images are labelled
+MAX_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as predicted masks are held in memory
+CHECKED_IMAGES = 24  # for drift
+
+
+@dataclass(frozen=True)
+class _MultiScale:
+    network: Network
+
+    def predict(self, picture: np.ndarray) -> Labels:
+        return self.network.predict_at_scales(picture, SCALES)
+
+
+def _images_to_label(course: Course) -> Sequence[Sample]:
+    count = min(max(course.steps * course.batch_size // CROPS_PER_IMAGE, MIN_IMAGES), MAX_IMAGES)
+    pixels = course.real_size**2
+    if course.tile and course.unlabelled:
+        tiles = max(len(windows(upright_size(course.unlabelled[0].path), course.size)), 1)
+        count, pixels = count // tiles, pixels * tiles
+    count = max(min(count, MAX_PIXELS // pixels), MIN_LARGE_IMAGES)
+    return shuffled(course.unlabelled, course.seed)[:count]
 
 
 def _has_every_class(course: Course) -> bool:
@@ -30,70 +53,44 @@ def _has_every_class(course: Course) -> bool:
 
 
 class Teacher:
-    """Holds the last model whose pseudo-labels had not drifted, and those labels."""
+    """The model at the end of the burn-in, and its pseudo-labels."""
 
     def __init__(self, course: Course) -> None:
-        self.course, self.rounds = course, course.pseudo_label_rounds
-        has_room = course.places_for_pseudo_labels(len(course.unlabelled))
-        self.steps = sorted({int(fraction * course.steps) for fraction in ROUNDS if has_room} - {0})
+        self.course, self.images = course, _images_to_label(course)
+        has_room = course.places_for_pseudo_labels(len(self.images))
+        # Without a teacher, the burn-in is the whole training.
+        self.burn_in = (has_room and int(BURN_IN * course.steps)) or course.steps
+        self.renders_end = max(int(WITH_RENDERS * course.steps), self.burn_in)
         self.model: Network | None = None
         self.labels: Sequence[Example] = ()
 
-    def _images(self, step: int) -> Sequence[Sample]:
-        course, pixels = self.course, self.course.real_size**2
-        count = min(
-            max(course.steps * course.batch_size // CROPS_PER_IMAGE, MIN_IMAGES), MAX_IMAGES
-        )
-        if course.tile:
-            tiles = max(len(windows(upright_size(course.unlabelled[0].path), course.size)), 1)
-            count, pixels = count // tiles, pixels * tiles
-        count = max(min(count, MAX_PIXELS // pixels), MIN_LARGE_IMAGES)
-        return shuffled(course.unlabelled, course.seed + step)[:count]
-
-    @property
-    def stopped(self) -> bool:
-        return any(record["drift"] for record in self.rounds)
-
-    def update(self, model: Network, step: int) -> Network | None:
-        """Label the images with `model`. If the labels have drifted, return a model to restore."""
-        if self.stopped or (step == self.course.steps and not self.model):
-            return None
-        labels = pseudo_label(model, self._images(step), self.course)
-        statistics = LabelStatistics.of(labels, self.course)
-        if not self.rounds and not any(statistics.counts):
-            return None  # Labels without any object would only teach it to find nothing.
-        first = self.rounds[0] if self.rounds else asdict(statistics)
-        drift = statistics.drift_from(LabelStatistics(first["counts"], first["side"]))
-        if drift:
-            earlier = f"returning to the model of step {self.rounds[-1]['step']}"
-            self.course.progress.say(f"The pseudo-labels drifted in {drift}; {earlier}")
-        self.rounds.append(
-            {"step": step, "images": len(labels), "drift": drift} | asdict(statistics)
-        )
-        if drift:
-            self.labels = ()
-            return self.model
-        self.model, self.labels = deepcopy(model), labels
-        return None
+    def label_with(self, model: Network) -> None:
+        self.model = deepcopy(model)
+        labels = pseudo_label(_MultiScale(model), self.images, self.course)
+        # Labels without any object would only teach the student to find nothing.
+        self.labels = labels if any(LabelStatistics.of(labels, self.course).counts) else ()
+        self.course.pseudo_label_facts["images"] = len(self.labels)
 
     def course_from(self, step: int) -> Course:
-        """Return the course with the latest pseudo-labels.
+        """Return the course with the pseudo-labels.
 
-        In the last round the renders are dropped, in case they mislead, if real labels can
-        teach every class.
+        Near the end the renders are dropped, in case they mislead, if real labels can teach
+        every class.
         """
         course = replace(self.course, pseudo_labelled=self.labels)
-        is_last = self.labels and step >= self.steps[-1] and course.mixing == "balanced"
-        return replace(course, renders=()) if is_last and _has_every_class(course) else course
+        is_late = self.labels and step >= self.renders_end and course.mixing == "balanced"
+        return replace(course, renders=()) if is_late and _has_every_class(course) else course
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"rounds": self.rounds, "weights": self.model and self.model.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any], like: Network) -> None:
-        self.rounds[:] = state["rounds"]
-        if self.rounds and not self.stopped:
-            self.model = deepcopy(like)
-            self.model.load_state_dict(state["weights"])
-            self.labels = pseudo_label(
-                self.model, self._images(self.rounds[-1]["step"]), self.course
-            )
+    def sound_model(self, student: Network) -> Network:
+        """Return the student, or the teacher if the student's labels have drifted from its own."""
+        if not (self.model and self.labels):
+            return student
+        course, images = self.course, self.images[:CHECKED_IMAGES]
+        theirs = LabelStatistics.of(self.labels[:CHECKED_IMAGES], course)
+        ours = LabelStatistics.of(pseudo_label(_MultiScale(student), images, course), course)
+        drift = ours.drift_from(theirs) if any(theirs.counts) else None
+        course.pseudo_label_facts.update(teacher=asdict(theirs), student=asdict(ours), drift=drift)
+        if drift:
+            earlier = f"keeping the model of step {self.burn_in}"
+            course.progress.say(f"The pseudo-labels drifted in {drift}; {earlier}")
+        return self.model if drift else student

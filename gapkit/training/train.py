@@ -43,8 +43,8 @@ class Trained:
         scores: For each domain that has test images, each metric from 0 to 1, and under `classes`
             the same for each class.
         facts: The `device`, the chosen `checkpoint`, the model's `parameters`, the `seconds`
-            taken, the `waiting_share` of them that went on waiting for data, and any
-            `pseudo_label_rounds`.
+            taken, the `waiting_share` of them that went on waiting for data, and the
+            statistics of any `pseudo_labels`.
         skipped: A line for each image that could not be used, with the cause.
 
     Example:

@@ -16,7 +16,6 @@ import gapkit
 from gapkit import Boxes, Course, GapkitError
 from gapkit.models.checkpoint import StoredModel
 from gapkit.models.evaluator import find_evaluator
-from gapkit.models.networks.detector import _targets
 from gapkit.tasks.registry import find_task
 from gapkit.training import loop, teacher
 from gapkit.training.pseudo_labels import LabelStatistics
@@ -32,27 +31,20 @@ def pseudo_boxes(*images):
         return Boxes.of([[left, 0, left + 10, 10] for left in lefts], classes, scores)
 
     labels = BOXES.pseudo_labels((boxes(rows), (100, 10)) for rows in images)
-    return [boxes.scores.round(2).tolist() for boxes in labels]
+    return [boxes.scores.tolist() for boxes in labels]
 
 
 def test_boxes_are_labelled_ignored_or_dropped_by_their_own_class():
     image = [(0, 0, 0.8), (20, 0, 0.4), (40, 0, 0.1), (60, 1, 0.4), (80, 1, 0.1)]
-    assert pseudo_boxes(image, image, []) == [[0.8, 0, 0.4, 0]] * 2 + [[]]
+    assert pseudo_boxes(image, image, []) == [[1, 0, 1, 0]] * 2 + [[]]
 
 
 def test_an_object_of_doubtful_class_is_ignored():
-    assert pseudo_boxes([(0, 0, 0.8), (1, 1, 0.5), (50, 0, 0.8), (51, 1, 0.3)]) == [[0, 0, 0.8, 0]]
+    assert pseudo_boxes([(0, 0, 0.8), (1, 1, 0.5), (50, 0, 0.8), (51, 1, 0.3)]) == [[0, 0, 1, 0]]
 
 
 def test_images_without_objects_get_no_labels():
     assert not np.any(pseudo_boxes([(0, 0, 0.1)], [(20, 0, 0.12)]))
-
-
-def test_a_pseudo_label_teaches_its_place_but_not_its_size():
-    (heatmap, *_, weights), (pseudo_heatmap, *_, pseudo_weights) = (
-        _targets(Boxes.of([8, 8, 40, 40], [0], score), (1, 4, 4), 16) for score in (1, 0.7)
-    )
-    assert (heatmap == pseudo_heatmap).all() and weights.any() and not pseudo_weights.any()
 
 
 @given(st.integers(0, 2**32).map(np.random.default_rng), st.floats(0.1, 10))
@@ -100,46 +92,42 @@ def scripted(scenes, monkeypatch):
     truths, scales, teachers = {e.sample: e for e in examples(scenes[1])[0]}, [], []
 
     def pseudo_label(model, samples, course):
-        teachers.append({name: values.copy() for name, values in model.arrays().items()})
+        teachers.append({name: values.copy() for name, values in model.network.arrays().items()})
         scale = scales.pop(0) if scales else 1
-        return [
-            replace(e, truth=replace(e.truth.moved(scale), scores=e.truth.scores * 0.9))
-            for e in map(truths.get, samples)
-        ]
+        return [replace(e, truth=e.truth.moved(scale)) for e in map(truths.get, samples)]
 
     monkeypatch.setattr(teacher, "pseudo_label", pseudo_label)
     return scales, teachers
 
 
-def test_a_model_that_has_drifted_gives_way_to_the_last_sound_one(small_detector, course, scripted):
-    scales, teachers = scripted
-    scales += [1, 1, 1, 0.5]
+@pytest.mark.parametrize(("scale", "drift"), [(1, None), (0.5, "size")])
+def test_a_student_that_has_drifted_gives_way_to_its_teacher(
+    small_detector, course, scripted, scale, drift
+):
+    scales, models = scripted
+    scales += [1, scale]
     [model] = small_detector.fit(course)
-    assert [record["drift"] for record in course.pseudo_label_rounds] == [None] * 3 + ["size"]
-    np.testing.assert_equal(model.arrays(), teachers[2])
-    assert not np.array_equal(teachers[2]["head.0.weight"], teachers[3]["head.0.weight"])
+    (its_teacher, student), facts = models, course.pseudo_label_facts
+    assert not np.array_equal(its_teacher["head.0.weight"], student["head.0.weight"])
+    np.testing.assert_equal(model.arrays(), its_teacher if drift else student)
+    assert facts["drift"] == drift
 
 
-def test_after_a_drift_no_pseudo_label_is_used(small_detector, course, scripted):
-    scripted[0].extend([1, 0.5])
-    [model] = small_detector.fit(replace(course, steps=0))
-    labeller = teacher.Teacher(course)
-    assert labeller.update(model, 9) is None and labeller.course_from(9).pseudo_labelled
-    assert labeller.update(model, 10) is labeller.model
-    assert labeller.update(model, 12) is None and not labeller.course_from(12).pseudo_labelled
-
-
-def test_real_labels_of_every_class_have_the_last_round(small_detector, course, scripted):
+def test_real_labels_of_every_class_have_the_last_steps(small_detector, course, scripted):
     [model] = small_detector.fit(replace(course, steps=0))
 
-    def rounds_with_renders(course):
-        (labeller := teacher.Teacher(course)).update(model, 9)
-        return [bool(labeller.course_from(step).renders) for step in labeller.steps]
+    def has_renders(course):
+        (labeller := teacher.Teacher(course)).label_with(model)
+        return [bool(labeller.course_from(step).renders) for step in (9, 12)]
 
-    assert rounds_with_renders(course) == [True, True, False]
-    assert rounds_with_renders(replace(course, real=[])) == [True] * 3
-    unseen_class = replace(course, classes=["a", "b"], pseudo_label_rounds=[])
-    assert rounds_with_renders(unseen_class) == [True] * 3
+    assert has_renders(course) == [True, False]
+    assert has_renders(replace(course, real=[])) == [True, True]
+    assert has_renders(replace(course, classes=["a", "b"])) == [True, True]
+
+
+def test_too_few_unlabelled_images_for_a_batch_change_nothing(course):
+    assert teacher.Teacher(course).burn_in == 9
+    assert teacher.Teacher(replace(course, real=[*course.real] * 80)).burn_in == course.steps
 
 
 @pytest.mark.parametrize("stop", [9, 11])
@@ -152,14 +140,14 @@ def test_self_training_resumes_as_if_unbroken(small_detector, course, scripted, 
     monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
     monkeypatch.setattr(loop._Training, "save", save_and_stop)
     first, second = (
-        replace(course, saved_state=Path("state.pt"), pseudo_label_rounds=[]) for _ in range(2)
+        replace(course, saved_state=Path("state.pt"), pseudo_label_facts={}) for _ in range(2)
     )
     with pytest.raises(KeyboardInterrupt):
         list(small_detector.fit(first))
     assert torch.load("state.pt")[0] == stop
     [resumed], [unbroken] = small_detector.fit(second), small_detector.fit(course)
     np.testing.assert_equal(resumed.arrays(), unbroken.arrays())
-    assert second.pseudo_label_rounds == course.pseudo_label_rounds != []
+    assert second.pseudo_label_facts == course.pseudo_label_facts != {}
 
 
 @pytest.mark.parametrize("task", ["boxes", "masks"])
@@ -169,8 +157,9 @@ def test_train_learns_from_unlabelled_images_unless_told_not_to(run, scenes, mas
         save(f"real/{path.name}", path.read_bytes())
     words = ["train", renders, "real", "--size", 96, "--batch-size", 4, "--json"]
     trained = json.loads(run(*words, "--steps", 100)[1])
-    first, *_ = trained["facts"]["pseudo_label_rounds"]
-    assert (trained["settings"]["pseudo_labelled"], first["step"], first["images"]) == (8, 60, 8)
+    facts = trained["facts"]["pseudo_labels"]
+    assert (trained["settings"]["pseudo_labelled"], facts["images"]) == (8, 8)
+    assert all(facts[model]["counts"][0] > 0 for model in ("teacher", "student"))
     assert len(StoredModel.read(Path(trained["model"])).trained_on) == 8
     without = json.loads(run(*words, "--steps", 2, "--no-pseudo-labels")[1])
     assert not without["settings"]["pseudo_labelled"] and without["model"] != trained["model"]

@@ -12,14 +12,13 @@ from torchvision.ops import batched_nms, box_iou
 
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
-from gapkit.models.networks.network import Network, with_outputs
+from gapkit.models.networks.network import Network, rescaled, with_outputs
 from gapkit.models.scaling import STRIDE
 from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
 WIDTH = 64
 HEATMAP_SIGMA = 0.2  # of the Gaussian at an object's centre, as a fraction of its sides
 BOX_LOSS_WEIGHT = 2
-PSEUDO_IOU = 0.8  # assumed, as the teacher's box is no truth to compare with
 MIN_SCORE, MAX_CANDIDATES, MAX_BOXES = 0.02, 3000, 1000
 NMS_IOU, VOTING_IOU = 0.4, 0.6
 # The options that let each timm family of transformers take any input size.
@@ -78,13 +77,8 @@ def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.nd
         np.maximum(heatmap[category], gaussian, out=heatmap[category])
         assigned = (gaussian > strongest) & (gaussian > 0.1)
         corners[:, assigned], strongest[assigned] = box[:, None], gaussian[assigned]
-        # A pseudo-label's size is not learnt: it would shrink in every round (arXiv 2102.09480).
-        weights[assigned] = gaussian[assigned] / gaussian.sum() * (score == 1)
+        weights[assigned] = gaussian[assigned] / gaussian.sum()
     return heatmap, np.maximum(loss_mask, heatmap > 0.1), corners, weights
-
-
-def _is_pseudo_labelled(boxes: Boxes) -> np.ndarray:
-    return np.asarray(((boxes.scores > 0) & (boxes.scores < 1)).any())
 
 
 def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
@@ -172,8 +166,7 @@ class CentreNet(Network):
         heatmap, loss_mask, corners, weights = map(self.tensor, zip(*targets, strict=True))
         iou, giou = _overlaps(boxes, corners)
         # Confidence is trained towards the box's IoU, so that NMS keeps an object's best box.
-        is_pseudo = self.tensor([_is_pseudo_labelled(frame.boxes) for frame in frames])
-        quality = heatmap * iou.detach().masked_fill(is_pseudo[:, None, None], PSEUDO_IOU)[:, None]
+        quality = heatmap * iou.detach()[:, None]
         focal = loss_mask * (logits.sigmoid() - quality).abs()
         cross_entropy = functional.binary_cross_entropy_with_logits(
             logits, quality, reduction="none"
@@ -196,6 +189,15 @@ class CentreNet(Network):
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
         return detections(*self.cell_predictions(picture))[0]
+
+    @torch.inference_mode()
+    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes:
+        scores, corners = [], []
+        for scale in scales:
+            cell_scores, cell_corners = self.cell_predictions(scaled := rescaled(picture, scale))
+            scores.append(cell_scores)
+            corners.append(cell_corners * max(picture.shape[:2]) / max(scaled.shape[:2]))
+        return detections(torch.cat(scores, 1), torch.cat(corners))[0]
 
 
 def detections(scores: Tensor, corners: Tensor) -> tuple[Boxes, Tensor]:

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
+from gapkit.annotations.geometry import size_of, working_size
 from gapkit.errors import GapkitError, first_line
+from gapkit.formats.images.resizing import resize
 from gapkit.runs.devices import fastest_precision, memory_format
 
 
@@ -80,6 +82,14 @@ class Network(nn.Module):
 
     def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
         raise NotImplementedError
+
+    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes | np.ndarray:
+        """Predict with multi-scale test-time augmentation, where the network has it."""
+        return self.predict(picture)
+
+
+def rescaled(picture: np.ndarray, scale: float) -> np.ndarray:
+    return resize(picture, working_size(size_of(picture), round(scale * max(size_of(picture)))))
 
 
 @torch.no_grad()

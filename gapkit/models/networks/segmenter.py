@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gapkit.annotations.categories import IGNORE_INDEX
 from gapkit.annotations.frame import Frame
-from gapkit.models.networks.network import Network, with_outputs
+from gapkit.models.networks.network import Network, rescaled, with_outputs
 
 SIDE_MULTIPLE = 32
 QUICK_ZOOM = 1.6  # An FPN predicts at a quarter resolution, too coarse for thin leaves.
@@ -70,3 +70,8 @@ class Segmenter(Network):
         with self.autocast():
             scores = self(images) + self(images.flip(3)).flip(3) if self.quick else self(images)
         return scores[0, :, : picture.shape[0], : picture.shape[1]].contiguous().cpu().numpy()
+
+    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+        scores = (torch.tensor(self.predict(rescaled(picture, scale)))[None] for scale in scales)
+        alike = (functional.interpolate(s, picture.shape[:2], mode="bilinear") for s in scores)
+        return torch.cat(list(alike)).mean(0).numpy()
