@@ -16,9 +16,9 @@ from gapkit.models.evaluator import Model
 from gapkit.models.tiles import Tiled
 from gapkit.training.course import Course
 
-# The most by which a student's pseudo-labels may differ from its teacher's.
-MAX_COUNT_RATIO, MAX_SIZE_RATIO = 3, 1.25
-MAX_BALANCE_SHIFT = 0.3  # the share of the objects that would have to change class
+# The most by which a student's pseudo-labels may differ from its teacher's: two log ratios, and the
+# share of the objects that would have to change class.
+MAX_DRIFT = {"count": np.log(3), "size": np.log(1.25), "class balance": 0.3}
 
 
 def pseudo_label(model: Model, samples: Sequence[Sample], course: Course) -> list[Example]:
@@ -52,12 +52,22 @@ class LabelStatistics:
         side = np.average(sides, weights=counts) if any(counts) else 0
         return cls(list(map(float, counts)), float(side))
 
-    def drift_from(self, teacher: "LabelStatistics") -> str | None:
-        """Name what has drifted, if anything."""
-        ours, theirs = np.array(self.counts), np.array(teacher.counts)
-        if not 1 / MAX_COUNT_RATIO <= ours.sum() / theirs.sum() <= MAX_COUNT_RATIO:
-            return "count"
-        if not 1 / MAX_SIZE_RATIO <= self.side / teacher.side <= MAX_SIZE_RATIO:
-            return "size"
-        shift = np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2
-        return "class balance" if shift > MAX_BALANCE_SHIFT else None
+    def _distances(self, other: "LabelStatistics") -> dict[str, float]:
+        ours, theirs = np.array(self.counts), np.array(other.counts)
+        if not (ours.any() and theirs.any()):
+            return dict.fromkeys(MAX_DRIFT, np.inf)
+        return {
+            "count": abs(np.log(ours.sum() / theirs.sum())),
+            "size": abs(np.log(self.side / other.side)),
+            "class balance": np.abs(ours / ours.sum() - theirs / theirs.sum()).sum() / 2,
+        }
+
+    def drift_from(
+        self, teacher: "LabelStatistics", real: "LabelStatistics | None" = None
+    ) -> str | None:
+        """Name what has drifted, if anything. A change towards the `real` labels is no drift."""
+        for name, distance in self._distances(teacher).items():
+            is_nearer = real and self._distances(real)[name] < teacher._distances(real)[name]
+            if distance > MAX_DRIFT[name] and not is_nearer:
+                return name
+        return None

@@ -12,7 +12,7 @@ import numpy as np
 from gapkit.annotations.frame import Labels
 from gapkit.annotations.geometry import windows
 from gapkit.datasets.examples import Example
-from gapkit.datasets.sampling import shuffled
+from gapkit.datasets.sampling import shuffled, spaced
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import upright_size
 from gapkit.models.networks.network import Network
@@ -88,7 +88,9 @@ class Teacher:
         course, images = self.course, self.images[:CHECKED_IMAGES]
         theirs = LabelStatistics.of(self.labels[:CHECKED_IMAGES], course)
         ours = LabelStatistics.of(pseudo_label(_MultiScale(student), images, course), course)
-        drift = ours.drift_from(theirs) if any(theirs.counts) else None
+        labelled = spaced(course.real, CHECKED_IMAGES)
+        real = LabelStatistics.of(labelled, course) if labelled else None
+        drift = ours.drift_from(theirs, real) if any(theirs.counts) else None
         course.pseudo_label_facts.update(teacher=asdict(theirs), student=asdict(ours), drift=drift)
         if drift:
             earlier = f"keeping the model of step {self.burn_in}"

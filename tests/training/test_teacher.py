@@ -73,6 +73,13 @@ def test_drift_is_named(counts, side, drift):
     assert LabelStatistics(counts, side).drift_from(LabelStatistics([5, 5], 20)) == drift
 
 
+def test_a_change_towards_the_real_labels_is_no_drift():
+    its_teacher, real = LabelStatistics([5], 97), LabelStatistics([1], 34)
+    assert LabelStatistics([1.5], 57).drift_from(its_teacher, real) is None
+    assert LabelStatistics([5], 130).drift_from(its_teacher, real) == "size"
+    assert LabelStatistics([0], 0).drift_from(its_teacher, real) == "count"
+
+
 @pytest.fixture
 def small_detector():
     save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
