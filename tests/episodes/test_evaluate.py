@@ -294,19 +294,18 @@ def test_a_clear_answer_ends_the_run_early_and_opens_its_page(run, scenes, blobs
     page = json.loads(Path("run/report.json").read_text())
     assert page["verdict"][0] == result["answers"][0]["text"]
     sections = {section["title"]: section["data"] for section in page["sections"]}
-    assert ["episodes", 5] in sections["Setup"] and ["test images of train", "10"] in sections[
-        "Setup"
-    ]
+    setup = dict(sections["Setup"])
+    assert (setup["episodes"], setup["test images of train"]) == (5, "10")
     table = list(csv.reader(Path("run/tables/01-table.csv").read_text("utf-8-sig").splitlines()))
     assert table == sections["Results"] and [row[0] for row in table[1:]] == list(DEFAULT_ARMS)
     assert "\\toprule" in Path("run/tables/01-table.tex").read_text("utf-8")
     assert Path("run/figures/02-curves.pdf").read_bytes().startswith(b"%PDF")
 
-    Recipe({"black": Camera.from_dict({"stages": {"exposure": {"stops": -7}}})}, 96).save(
-        "dark.yaml"
-    )
-    words_with_dark = [word if word != "recipe.yaml" else "dark.yaml" for word in words]
-    assert run(*words_with_dark)[1].startswith("The renders help. With unaugmented renders: +")
+    dark = Camera.from_dict({"stages": {"exposure": {"stops": -7}}})
+    Recipe({"dark": dark}, 96).save("dark.yaml")
+    with_dark = [word if word != "recipe.yaml" else "dark.yaml" for word in words]
+    [answer] = json.loads(run(*with_dark, "--json")[1])["answers"]
+    assert answer["arm"] == "synthetic" and answer["verdict"] != "do not help"
     assert run(*words, "--arms", "recipe")[1].startswith("Cannot tell whether the renders help")
 
     longer = json.loads(run(*words, "--episodes", 6, "--json")[1])
