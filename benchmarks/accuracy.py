@@ -87,7 +87,9 @@ class Bench:
     def job(self, arm, shots, seed, recipe=None, renders="own", budget=1):
         """Return the key and the job of one training."""
         self.plan.recipe_for = lambda *_: recipe
-        self.plan.settings = replace(self.plan.settings, steps=budget * self.model.steps)
+        labelled = len(self.fold.pool) if shots == "all" else shots
+        usual = replace(self.plan.settings, steps=None).for_evaluator(self.model, labelled)
+        self.plan.settings = replace(self.plan.settings, steps=budget * usual.steps)
         kind = renders if arm in WITH_RENDERS else None
         self.plan.add(Condition("", arm, shots, "", kind), self.domain, self.fold, seed)
         return (key := self.plan.episodes[-1].key), self.plan.jobs[key]

@@ -53,6 +53,10 @@ class Boxes:
     def sides(self) -> np.ndarray:
         return self.corners[:, 2:] - self.corners[:, :2]
 
+    @property
+    def centres(self) -> np.ndarray:
+        return self.corners[:, :2] + self.sides / 2
+
     def moved(self, scale: Any = 1, shift: Any = 0) -> "Boxes":
         """Scaled, then shifted: each by a number, or by one for x and one for y."""
         ends = self.corners.reshape(-1, 2, 2) * scale + shift

@@ -10,7 +10,6 @@ from gapkit.episodes.conditions import Shots
 from gapkit.episodes.resampling import CONFIDENCE_LEVEL, Difference
 from gapkit.episodes.results import Row
 from gapkit.episodes.verdicts import effect_text
-from gapkit.tasks.metrics import plain_number
 
 HELP, CANNOT_TELL, NO_HELP = VERDICTS = "help", "cannot tell", "do not help"
 MIN_USEFUL_GAIN = 0.03
@@ -38,10 +37,6 @@ class Answer:
         if gain - half_width > 0:
             return HELP
         return NO_HELP if gain + half_width < MIN_USEFUL_GAIN else CANNOT_TELL
-
-    @property
-    def allows_stopping(self) -> bool:
-        return self.verdict(EARLY_STOPPING_LEVEL) != CANNOT_TELL
 
     def needed(self) -> tuple[int, int]:
         """The further episodes and test images that would decide it, if the mean gain holds."""
@@ -82,14 +77,18 @@ class Answer:
         )
 
     def to_dict(self) -> Row:
-        difference, (episodes, images) = self.difference, self.needed()
-        interval = [difference.low, difference.high] if np.isfinite(difference.low) else None
+        episodes, images = self.needed()
         return {
             "verdict": self.verdict(),
             "arm": self.arm,
             "shots": list(self.shots),
-            "difference": plain_number(difference.mean),
-            "interval": interval,
+            **self.difference.to_dict(),
             "more_episodes": episodes,
             "more_test_images": images,
         }
+
+
+def allows_stopping(by_arm: Sequence[Answer]) -> bool:
+    """Whether one arm clearly helps, or every arm clearly does not."""
+    verdicts = {answer.verdict(EARLY_STOPPING_LEVEL) for answer in by_arm}
+    return HELP in verdicts or verdicts == {NO_HELP}

@@ -32,7 +32,6 @@ from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import open_run
 from gapkit.runs.progress import SILENT, Progress
-from gapkit.training.job import TrainingResult
 from gapkit.training.pretrained import Pretrained
 from gapkit.training.settings import TrainingSettings, mixing_named
 
@@ -94,31 +93,28 @@ def _refuse_leaks(
 
 def _run(
     plan: Plan, early: int | None, folder: Path, progress: Progress
-) -> tuple[Plan, Summary, dict[str, TrainingResult], dict[str, str]]:
+) -> tuple[Plan, Summary, dict[str, str]]:
     """Run the plan, or only its first `early` episodes if their answer is clear."""
     stages = [plan.first(early), plan] if early and early < DEFAULT_EPISODES else [plan]
+    failed: dict[str, str] = {}
     for stage in stages:
-        done, failed = run_jobs(stage.jobs, folder, progress)
+        if stage is not plan:
+            progress.say(f"Running {early} episodes, and more if their answer is not clear")
+        jobs = {key: job for key, job in stage.jobs.items() if key not in failed}
+        done, newly_failed = run_jobs(jobs, folder, progress)
+        failed |= newly_failed
         finished = [(e, done[e.key]) for e in stage.episodes if e.key in done]
         summary = Summary(finished, plan.data.classes)
-        answers = summary.answers.values()
-        if stage is not plan and answers and all(answer.allows_stopping for answer in answers):
+        if stage is not plan and summary.is_clear:
             progress.say(f"The answer is clear after {early} episodes; --episodes runs more")
             break
-    return stage, summary, done, failed
+    return stage, summary, failed
 
 
 def _summarise(
-    plan: Plan,
-    summary: Summary,
-    done: dict[str, TrainingResult],
-    failed: dict[str, str],
-    split: Split,
-    gaps: dict,
-    run: Path,
+    plan: Plan, summary: Summary, failed: dict[str, str], split: Split, gaps: dict, run: Path
 ) -> Evaluation:
-    data = plan.data
-    finished = [(episode, done[episode.key]) for episode in plan.episodes if episode.key in done]
+    data, finished = plan.data, summary.finished
     parameters = {e.condition.evaluator: result.facts.get("parameters") for e, result in finished}
     observed = list(summary.observations())
     tested = {
@@ -341,13 +337,13 @@ def evaluate(
     with open_run(run_folder, fingerprint([*plan.jobs]), progress) as run:
         # An early answer must rest on every fold's test images.
         early = None if episodes else max(EARLY_EPISODES, *map(len, split.values()))
-        plan, summary, done, failed = _run(plan, early, run_folder / "episodes", progress)
+        plan, summary, failed = _run(plan, early, run_folder / "episodes", progress)
         gaps = {
             name: context.regime_gaps(domain_folds, extractor, progress)
             for name, domain_folds in split.items()
             if regime_of
         }
-        evaluation = _summarise(plan, summary, done, failed, split, gaps, run_folder)
+        evaluation = _summarise(plan, summary, failed, split, gaps, run_folder)
         for name, content in evaluation.files().items():
             run.publish(name, content)
     return evaluation

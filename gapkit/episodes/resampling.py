@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from gapkit.tasks.metrics import Score, class_mean
+from gapkit.tasks.metrics import Score, class_mean, plain_number
 
 RESAMPLES, CONFIDENCE_LEVEL = 1000, 0.95
 # Larger test sets get a block bootstrap, as neighbouring images are correlated anyway.
@@ -67,17 +69,21 @@ class Difference:
         between_images = stats.norm.ppf(tail) ** 2 * self.image_variance / times_the_images
         return float(np.sqrt(between_episodes / max(episodes, 1) + between_images))
 
-    @property
+    @cached_property
     def low(self) -> float:
         return float(np.maximum(self.mean - self.half_width(), -1))
 
-    @property
+    @cached_property
     def high(self) -> float:
         return float(np.minimum(self.mean + self.half_width(), 1))
 
     @property
     def detectable(self) -> bool:
         return abs(self.mean) > self.half_width()
+
+    def to_dict(self) -> dict[str, Any]:
+        interval = [self.low, self.high] if np.isfinite(self.low) else None
+        return {"difference": plain_number(self.mean), "interval": interval}
 
 
 def paired_difference(first: Series, second: Series, column: int = 0) -> Difference:

@@ -112,7 +112,7 @@ def _run_locally(
         device_capacity = min(gpu_capacity, cores // 2) if gpu_capacity else cores
         count = max(1, min(max_parallel, len(jobs), ram_capacity, device_capacity))
         children = [first, *(stack.enter_context(ChildProcess()) for _ in range(count - 1))]
-        steps = sum(job.course.steps for job in jobs.values()) / count
+        steps = sum(job.total_steps for job in jobs.values()) / count
 
         def run(child: ChildProcess, key: str) -> TrainingResult:
             estimate = _TimeEstimate(steps, progress, announced)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gapkit.datasets.examples import Example
 from gapkit.episodes import verdicts
-from gapkit.episodes.answer import VERDICTS, Answer
+from gapkit.episodes.answer import VERDICTS, Answer, allows_stopping
 from gapkit.episodes.conditions import (
     ALL_REAL,
     COUNTERPARTS,
@@ -68,7 +68,7 @@ class Summary:
     def __init__(
         self, finished: Sequence[tuple[Episode, TrainingResult]], classes: list[str]
     ) -> None:
-        self.classes = classes
+        self.finished, self.classes = finished, classes
         self.cells: dict[Cell, list[tuple[Episode, TrainingResult]]] = defaultdict(list)
         for episode, result in finished:
             for test in episode.fold.tests:
@@ -136,9 +136,7 @@ class Summary:
             }
             for column, name in self._columns().items():
                 paired = paired_difference(self.series[cell], self.series[other], column)
-                interval = [paired.low, paired.high] if np.isfinite(paired.low) else None
-                figures: Row = {"difference": plain_number(paired.mean), "interval": interval}
-                figures |= {"detectable": paired.detectable}
+                figures = paired.to_dict() | {"detectable": paired.detectable}
                 yield _cell_keys(cell) | variants | contrast | {"class": name} | figures
 
     def observations(self) -> Iterator[tuple[Row, list[Observation]]]:
@@ -181,8 +179,8 @@ class Summary:
         count, treatment = self._label_count(cell), ARM_PHRASES[condition.arm]
         return verdicts.sentence(count, treatment, matches, [*comparisons.values()])
 
-    def _answer(self, domain: str, test: str) -> Answer | None:
-        """From the arm that speaks best for the renders, in its first variant."""
+    def _answers_by_arm(self, domain: str, test: str) -> list[Answer]:
+        """For each arm with renders that has a real-only counterpart, in its first variant."""
         cells = [cell[0] for cell in self.series if (cell[0].domain, cell[1]) == (domain, test)]
         answers = []
         for arm, counterpart in COUNTERPARTS.items():
@@ -198,17 +196,23 @@ class Summary:
                 answers.append(
                     Answer(arm, [*pairs], paired_difference(arm_mean, counterpart_mean), images)
                 )
-        return min(answers, key=lambda answer: VERDICTS.index(answer.verdict()), default=None)
+        return answers
 
     @cached_property
-    def answers(self) -> dict[tuple[str, str], Answer]:
-        """By domain and test set, where an arm with renders has a real-only counterpart."""
-        return {key: answer for key in self._test_images if (answer := self._answer(*key))}
+    def _answers(self) -> dict[tuple[str, str], list[Answer]]:
+        return {key: by_arm for key in self._test_images if (by_arm := self._answers_by_arm(*key))}
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether more episodes are unlikely to change any answer."""
+        return bool(self._answers) and all(map(allows_stopping, self._answers.values()))
 
     def answer_rows(self) -> Iterator[Row]:
-        for (domain, test), answer in self.answers.items():
+        """For each domain and test set, the answer of the arm that speaks best for the renders."""
+        for (domain, test), by_arm in self._answers.items():
+            answer = min(by_arm, key=lambda answer: VERDICTS.index(answer.verdict()))
             where = ", ".join(filter(None, [domain, test])) + ": "
-            text = where * (len(self.answers) > 1) + answer.text(ARM_PHRASES[answer.arm])
+            text = where * (len(self._answers) > 1) + answer.text(ARM_PHRASES[answer.arm])
             yield {"domain": domain, "regime": test or None} | answer.to_dict() | {"text": text}
 
     def verdicts(self) -> Iterator[str]:

@@ -65,7 +65,7 @@ class RecipeDataset(YOLODataset):
     def _label(self, index: int, boxes: Boxes) -> dict[str, Any]:
         """The label dict that ultralytics expects, from boxes normalised to 0..1."""
         (example, _, _, numbers), boxes = self.sources[index], boxes[boxes.scores > 0]
-        centred = np.hstack([boxes.corners[:, :2] + boxes.sides / 2, boxes.sides])
+        centred = np.hstack([boxes.centres, boxes.sides])
         return {
             "im_file": str(example.sample.path),
             "cls": numbers[boxes.classes].astype(np.float32)[:, None],

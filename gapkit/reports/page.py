@@ -105,6 +105,5 @@ class Page:
         template = Environment(autoescape=True).from_string(source)
         text = template.render(page=self, figures=figures, version=__version__)
         atomic_write(page, text.encode(errors="replace"))  # File names need not be valid Unicode.
-        fields = {key: value for key, value in asdict(self).items() if value is not False}
-        atomic_write(data, json.dumps({"version": VERSION} | fields))
+        atomic_write(data, json.dumps({"version": VERSION} | asdict(self)))
         return page

@@ -60,7 +60,7 @@ def _merged(found: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
 
 def _leads_other_classes(boxes: Boxes, among: Boxes) -> np.ndarray:
     """Whether each box scores clearly higher than any box of another class at its centre."""
-    centres = shapely.points(boxes.corners[:, :2] + boxes.sides / 2)
+    centres = shapely.points(boxes.centres)
     ours, theirs = shapely.STRtree(shapely.box(*among.corners.T)).query(centres)
     is_rival = boxes.classes[ours] != among.classes[theirs]
     # A small object may lie inside a large one.
@@ -126,7 +126,7 @@ class Detection(Task[Boxes, Boxes]):
 
     def object_points(self, labels: Boxes) -> tuple[np.ndarray, np.ndarray]:
         boxes = labels[labels.scores > 0]
-        return boxes.classes, boxes.corners[:, :2] + boxes.sides / 2
+        return boxes.classes, boxes.centres
 
     def region(
         self, labels: Boxes, shape: tuple[int, ...], classes: Sequence[int], scale: float = 1
@@ -204,7 +204,7 @@ class Detection(Task[Boxes, Boxes]):
             predicted[predicted.scores >= confidence].moved(1 / np.array(size)),
             coco_ids(listed),
         )
-        rows = np.column_stack([kept.corners[:, :2] + kept.sides / 2, kept.sides, kept.scores])
+        rows = np.column_stack([kept.centres, kept.sides, kept.scores])
         indices = (classes[index].index or 0 for index in kept.classes)
         text = rows_text(zip(indices, rows.round(6).tolist(), strict=True))
         numbers = np.array([ids[category] for category in classes])[predicted.classes]

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from gapkit.annotations.frame import Frame
-from gapkit.annotations.geometry import Size
+from gapkit.annotations.geometry import Size, windows
 from gapkit.augment import jitter
 from gapkit.augment.camera.camera import plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
 from gapkit.datasets.frames import load_frame
+from gapkit.datasets.sampling import shuffled
 from gapkit.formats.images.discovery import Sample
+from gapkit.formats.images.reading import upright_size
 from gapkit.runs.parallel import prefetch
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.training.sampler import REAL_BYTES, RENDERS_BYTES, ShardSampler
@@ -29,6 +31,8 @@ FINE_TUNING_FRACTION = 0.25  # of the steps
 MAX_CROPS_PER_RENDER = 8
 MAX_REUSE_PERIOD = 5  # steps between two crops of one augmented render
 MAX_PSEUDO_FRACTION = 0.5  # of a batch
+CROPS_PER_PSEUDO_LABELLED, MIN_PSEUDO_LABELLED = 150, 16  # set how many images a teacher labels
+MAX_PSEUDO_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as predicted masks are held in memory
 
 
 @dataclass
@@ -125,6 +129,16 @@ class Course:
     def real_examples(self, step: int = 0, pseudo_labelled: bool = False) -> Sequence[Example]:
         """Return the shard of labelled, or pseudo-labelled, images that `step` samples from."""
         return self._samplers[2 if pseudo_labelled else 1].shard(step * self.batch_size).renders
+
+    def images_to_label(self) -> Sequence[Sample]:
+        """Return the sample of `unlabelled` that the steps and the memory have room for."""
+        count = max(self.steps * self.batch_size // CROPS_PER_PSEUDO_LABELLED, MIN_PSEUDO_LABELLED)
+        pixels = self.real_size**2
+        if self.tile and self.unlabelled:
+            tiles = max(len(windows(upright_size(self.unlabelled[0].path), self.size)), 1)
+            count, pixels = count // tiles, pixels * tiles
+        count = max(min(count, MAX_PSEUDO_PIXELS // pixels), MIN_LARGE_IMAGES)
+        return shuffled(self.unlabelled, self.seed)[:count]
 
     def places_for_pseudo_labels(self, count: int) -> int:
         """Return the places in a batch that `count` pseudo-labelled images take."""

@@ -58,7 +58,14 @@ class TrainingJob:
         # Another evaluator has its own loop, so its teacher is a whole training run.
         saved = course.saved_state and course.saved_state.with_stem("teacher")
         *_, teacher = self.evaluator.fit(replace(course, checkpoints=1, saved_state=saved))
+        course.pseudo_label_facts["images"] = len(course.unlabelled)
         return replace(course, pseudo_labelled=pseudo_label(teacher, course.unlabelled, course))
+
+    @property
+    def total_steps(self) -> int:
+        """The steps of the training, and of a teacher that is trained apart."""
+        has_own_teacher = bool(self.course.unlabelled) and not self.evaluator.built_in
+        return self.course.steps * (1 + has_own_teacher)
 
     def run(self, progress: Progress) -> TrainingResult:
         from gapkit.models.inference import input_size, score

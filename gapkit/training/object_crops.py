@@ -29,11 +29,11 @@ def _crops(frames: Iterable[Frame], limit: int, copies: int, seed: int) -> list[
     rng, counts, crops = np.random.default_rng(seed), Counter[int](), list[_Crop]()
     for frame in frames:
         boxes = frame.boxes[frame.boxes.scores > 0]
-        for box, sides, category in zip(boxes.corners, boxes.sides, boxes.classes, strict=True):
+        for middle, sides, category in zip(boxes.centres, boxes.sides, boxes.classes, strict=True):
             rank = counts[category] = counts[category] + 1
             # Every object comes before any object's second copy.
             for copy in range(copies if rank <= limit else 0):
-                centre = box[:2] + sides / 2 + rng.uniform(-MAX_SHIFT, MAX_SHIFT, 2) * sides.max()
+                centre = middle + rng.uniform(-MAX_SHIFT, MAX_SHIFT, 2) * sides.max()
                 side = sides.max() * 2 ** rng.uniform(-MAX_ZOOM_OCTAVES, MAX_ZOOM_OCTAVES)
                 pixels = object_crop(frame.pixels, centre, side)[:, :: rng.choice([-1, 1])]
                 crops.append(_Crop(pixels, category, copy * limit + rank))

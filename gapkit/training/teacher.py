@@ -1,6 +1,6 @@
 """Teacher-student training: the averaged weights label the unlabelled images for the student.
 
-They do so once, as boxes shrink from round to round if their sizes are learnt (arXiv 2102.09480).
+They do so once, as boxes shrink from round to round if their sizes are learnt.
 """
 
 from collections.abc import Sequence
@@ -10,19 +10,14 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from gapkit.annotations.frame import Labels
-from gapkit.annotations.geometry import windows
 from gapkit.datasets.examples import Example
-from gapkit.datasets.sampling import shuffled, spaced
-from gapkit.formats.images.discovery import Sample
-from gapkit.formats.images.reading import upright_size
+from gapkit.datasets.sampling import spaced
 from gapkit.models.networks.network import Network
 from gapkit.training.course import Course
 from gapkit.training.pseudo_labels import LabelStatistics, pseudo_label
 
 BURN_IN, WITH_RENDERS = 0.6, 0.86  # fractions of the steps
 SCALES = (0.7, 1, 1.4)  # so that the teacher finds objects of sizes that it was not trained on
-CROPS_PER_IMAGE, MIN_IMAGES, MAX_IMAGES = 150, 16, 2000  # set how many images are labelled
-MAX_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as predicted masks are held in memory
 CHECKED_IMAGES = 24  # for drift
 
 
@@ -32,16 +27,6 @@ class _MultiScale:
 
     def predict(self, picture: np.ndarray) -> Labels:
         return self.network.predict_at_scales(picture, SCALES)
-
-
-def _images_to_label(course: Course) -> Sequence[Sample]:
-    count = min(max(course.steps * course.batch_size // CROPS_PER_IMAGE, MIN_IMAGES), MAX_IMAGES)
-    pixels = course.real_size**2
-    if course.tile and course.unlabelled:
-        tiles = max(len(windows(upright_size(course.unlabelled[0].path), course.size)), 1)
-        count, pixels = count // tiles, pixels * tiles
-    count = max(min(count, MAX_PIXELS // pixels), MIN_LARGE_IMAGES)
-    return shuffled(course.unlabelled, course.seed)[:count]
 
 
 def _has_every_class(course: Course) -> bool:
@@ -56,7 +41,7 @@ class Teacher:
     """The model at the end of the burn-in, and its pseudo-labels."""
 
     def __init__(self, course: Course) -> None:
-        self.course, self.images = course, _images_to_label(course)
+        self.course, self.images = course, course.images_to_label()
         has_room = course.places_for_pseudo_labels(len(self.images))
         # Without a teacher, the burn-in is the whole training.
         self.burn_in = (has_room and int(BURN_IN * course.steps)) or course.steps

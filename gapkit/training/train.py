@@ -236,7 +236,6 @@ def train(
 
     loaded, by_camera = _labels_by_camera(loaded, data) if loaded else (None, {})
     unlabelled = _unlabelled(data, settings.size, chosen, pseudo_labels)
-    seen += [*unlabelled.values(), *provenance.searched, *start.trained_on]
     tests = {domain.argument: domain.test for domain in data.domains if domain.test}
     course = Course(
         data.classes,
@@ -250,6 +249,13 @@ def train(
     )
     if not course.renders and not course.real:
         raise GapkitError(f"{synthetic}: all of its labelled images are test or validation images")
+    if chosen.built_in:
+        course = replace(course, unlabelled=course.images_to_label())
+    seen += [
+        *map(unlabelled.__getitem__, course.unlabelled),
+        *provenance.searched,
+        *start.trained_on,
+    ]
     job = TrainingJob(chosen, course, tests, data.validation, by_camera, keep_model=True)
     contents = [course.renders, data.pool, data.validation, *tests.values(), *by_camera.values()]
     identity = fingerprint(
@@ -260,14 +266,15 @@ def train(
     with open_run(run_folder, identity, progress) as run:
         record = run.state / "result.json"
         if not (record.exists() and (run.state / FILE_NAME).exists()):
+            fitted = _fit(job, data, seen, run)
             counts = {
                 "renders": len(course.renders),
                 "real_images": len(course.real),
-                "pseudo_labelled": len(unlabelled),
+                "pseudo_labelled": fitted["facts"].get("pseudo_labels", {}).get("images", 0),
             }
             result = {"version": 1, "task": data.task.name, "classes": data.classes}
             result["settings"] = {"evaluator": chosen.label} | settings.to_dict() | counts
-            run.publish("result.json", json.dumps(result | _fit(job, data, seen, run), indent=1))
+            run.publish("result.json", json.dumps(result | fitted, indent=1))
         path = run.publish(FILE_NAME, (run.state / FILE_NAME).read_bytes())
         run.publish("result.json", stored := record.read_bytes())
     fields = {key: value for key, value in json.loads(stored).items() if key != "version"}

@@ -7,7 +7,7 @@ from scipy import stats
 
 import gapkit
 from gapkit.episodes import verdicts
-from gapkit.episodes.answer import Answer
+from gapkit.episodes.answer import Answer, allows_stopping
 from gapkit.episodes.effects import Observation, anova, welch
 from gapkit.episodes.resampling import Difference, Resampled, paired_difference
 from gapkit.tasks.metrics import Score
@@ -91,7 +91,12 @@ def test_an_open_answer_asks_for_what_would_close_it():
 
 def test_stopping_early_takes_more_than_a_detectable_difference():
     marginal = Answer("recipe", [1], Difference(0.05, 5, 0.02**2, 0.01**2), 20)
-    assert (marginal.verdict(), marginal.allows_stopping) == ("help", False)
+    assert (marginal.verdict(), allows_stopping([marginal])) == ("help", False)
+    hurts, helps = (
+        replace(marginal, difference=Difference(gain, 5, 0.02**2, 0.01**2)) for gain in (-0.2, 0.2)
+    )
+    assert not allows_stopping([hurts, marginal])
+    assert allows_stopping([hurts, hurts]) and allows_stopping([marginal, helps])
 
 
 CELLS = np.random.default_rng(0).normal(0, 1, (3, 2, 6)) + np.arange(3)[:, None, None]

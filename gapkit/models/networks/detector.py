@@ -115,8 +115,7 @@ class CentreNet(Network):
         self.settings["colour"] = colour
         self.zoom, self.typical_px, self.stride = zoom, typical_px, round(STRIDE / zoom)
         self.backbone = _backbone(backbone, options)
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(self.backbone.pretrained_cfg[key]).view(3, 1, 1))
+        self.normalise_as(self.backbone.pretrained_cfg)
         out = nn.Conv2d(WIDTH, classes + 4, 1)
         nn.init.normal_(out.weight, std=0.01)
         out.bias = nn.Parameter(torch.tensor([-3.0] * classes + [0.0] * 4))

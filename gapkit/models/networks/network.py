@@ -1,6 +1,6 @@
 """What the built-in networks share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -30,6 +30,10 @@ class Network(nn.Module):
     def detail(self) -> float:
         """The resolution at which it takes images, over that of the working size."""
         return float(self.settings.get("detail", 1))
+
+    def normalise_as(self, pretrained_config: Mapping[str, Any]) -> None:
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(pretrained_config[key]).view(3, 1, 1))
 
     def drop_detail(self) -> None:
         """Take images at the working size from now on, as tiles are, and enlarge them itself."""

@@ -34,9 +34,8 @@ class Segmenter(Network):
         super().__init__()
         self.model, self.settings = model, settings
         self.quick = self.freeze_backbone_norms = quick
-        config = getattr(getattr(model.encoder, "model", None), "pretrained_cfg", IMAGENET)
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(config[key]).view(3, 1, 1))
+        encoder = getattr(model.encoder, "model", None)
+        self.normalise_as(getattr(encoder, "pretrained_cfg", IMAGENET))
 
     def pretrained_part(self) -> nn.Module:
         return self.model.encoder

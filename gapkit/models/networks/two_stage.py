@@ -42,8 +42,7 @@ class CropClassifier(Network):
         self.settings = {"classifier": backbone}
         model: Any = timm.create_model(backbone, img_size=CROP_PX, num_classes=0, **options)
         self.backbone = model
-        for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1))
+        self.normalise_as(model.pretrained_cfg)
         self.probe = nn.Conv2d(2 * model.num_features, classes, 1)
         for weights in self.probe.parameters():
             nn.init.zeros_(weights)
@@ -92,11 +91,13 @@ class TwoStageDetector(Network):
     def __init__(self, detector: CentreNet, classifier: CropClassifier) -> None:
         super().__init__()
         self.detector, self.classifier = detector, classifier
-        self.settings = detector.settings | classifier.settings
+
+    @property
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        return self.detector.settings | self.classifier.settings
 
     def drop_detail(self) -> None:
         self.detector.drop_detail()
-        self.settings = self.detector.settings | self.classifier.settings
 
     def keep_classes(self, sources: Sequence[int | None]) -> None:
         self.detector.keep_classes(sources)
@@ -116,8 +117,7 @@ class TwoStageDetector(Network):
         # Boxes come in descending order of score.
         threshold = min(MIN_RELATIVE_SCORE * objects.scores[0], CONFIDENCE_THRESHOLD)
         likely = objects[objects.scores >= threshold][:MAX_CLASSIFIED]
-        centres = likely.corners[:, :2] + likely.sides / 2
-        pairs = zip(centres, likely.sides.max(1), strict=True)
+        pairs = zip(likely.centres, likely.sides.max(1), strict=True)
         features = self.classifier.features([object_crop(picture, *pair) for pair in pairs])
         logits[: len(likely)].lerp_(self.classifier(features).cpu(), 1 - DETECTOR_WEIGHT)
         shares, classes = logits.softmax(1).topk(min(CLASSES_PER_BOX, len(scores)))

@@ -163,7 +163,7 @@ class Yolo(Network):
         rows = []
         for index, frame in enumerate(frames):
             boxes = frame.boxes[frame.boxes.scores > 0].moved(1 / np.array(frame.size))
-            centres = boxes.corners[:, :2] + boxes.sides / 2
+            centres = boxes.centres
             rows.append(
                 np.column_stack([[index] * len(boxes), boxes.classes, centres, boxes.sides])
             )
