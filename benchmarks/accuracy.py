@@ -40,19 +40,19 @@ ARMS = ["real", "real-pseudo-labels", "synthetic", "hand-set", "recipe", "pseudo
 PUBLISHED = ["histogram", "fourier", "search"]
 ABLATIONS = ["no-camera", "no-scale", "no-objects"]
 # Paired differences, as an arm and its baseline.
-CONTRASTS = [("recipe", "real"), ("recipe", "synthetic"), ("pseudo-labels", "recipe")]
-CONTRASTS += [("real-pseudo-labels", "real"), *(("recipe", arm) for arm in PUBLISHED + ABLATIONS)]
+CONTRASTS = [("recipe", arm) for arm in ("real", "synthetic", "hand-set")]
+CONTRASTS += [
+    ("pseudo-labels", "recipe"),
+    ("real-pseudo-labels", "real"),
+    *(("recipe", arm) for arm in PUBLISHED + ABLATIONS),
+]
 
 
 def without(part: str, camera, linear: bool):
     """Remove the camera's stages, or the scene stage named `part`."""
     if part == "camera":
         return replace(camera, stages=plain_camera(linear).stages)
-    scenes = {
-        name: replace(scene, stages={k: v for k, v in scene.stages.items() if k[0] != part})
-        for name, scene in camera.scenes.items()
-    }
-    return replace(camera, **scenes)
+    return camera.with_scenes(lambda scene: scene.with_stages(**{part: None}))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import gapkit
 
 from .options import (
     Backbone,
+    Classes,
     Device,
     Folders,
     Json,
@@ -36,7 +37,6 @@ Many = list[str] | None
 Tests = Annotated[Many, _many("DIR", "A folder of test images for each domain.")]
 Validation = Annotated[Many, _many("DIR", "Pick the best checkpoint on these. Default: the last.")]
 Task = Annotated[str | None, Option(help="boxes or masks. Default: as the labels are.")]
-Classes = Annotated[Many, _many("NAME[=OTHER,..]", "Keep, rename or merge classes.")]
 Pretrained = Annotated[str | None, Option(metavar="FILE", help="Local weights to start from.")]
 Steps = Annotated[int | None, Option(help="Training steps. Default: the evaluator's.")]
 BatchSize = Annotated[int | None, Option("--batch-size", "--batch", help="Crops in each step.")]

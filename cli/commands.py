@@ -16,6 +16,7 @@ from gapkit.errors import check_between
 from .options import (
     EVERY_STAGE,
     Backbone,
+    Classes,
     Device,
     Folders,
     Json,
@@ -42,6 +43,7 @@ def measure(
     by: Annotated[
         list[str] | None, Option(metavar="COLUMN...", help="Group the real images by these.")
     ] = None,
+    classes: Classes = None,
     rank: Annotated[
         list[str] | None,
         Option(metavar="DIR...", help="More folders of renders, to rank beside SYNTH."),
@@ -75,6 +77,7 @@ def measure(
             recipe=recipe,
             metadata=metadata,
             by=by or [],
+            classes=classes or [],
             size=size if recipe else given.size,
             seed=seed,
             backbone=given.backbone,
@@ -140,6 +143,7 @@ def search(
     ] = None,
     metadata: Metadata = None,
     keep_together: KeepTogether = None,
+    classes: Classes = None,
     stages: Annotated[
         list[str] | None,
         Option(metavar="[NAME...]", help="Stage families to search. No names means all."),
@@ -155,7 +159,9 @@ def search(
     tile: Tile = False,
     seed: Seed = 0,
     trials: Annotated[int | None, Option(help="Trials for each family.")] = None,
-    rounds: Annotated[int | None, Option(help="Rounds of the gradient fit.")] = None,
+    rounds: Annotated[
+        int | None, Option(help="Rounds of the fit; quick models train to match.")
+    ] = None,
     out: Run = None,
     storage: Annotated[
         str | None, Option(metavar="URL", help="An Optuna database. Default: the run folder.")
@@ -166,7 +172,7 @@ def search(
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
-    """Find the camera that closes the gap, and write it as a recipe."""
+    """Find the scene and camera that train the best model, and write them as a recipe."""
     from . import console, inputs
 
     names = [name for word in stages or [] for name in word.split(",") if name]
@@ -190,6 +196,7 @@ def search(
             test=given.test,
             metadata=given.metadata,
             keep_together=given.keep_together,
+            classes=classes or [],
             stages=[] if EVERY_STAGE in names else names,
             method=method,
             objective=objective,

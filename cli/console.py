@@ -101,10 +101,8 @@ def _show_diagnosis(domain: "DomainGap") -> None:
     for finding in domain.findings:
         print(f"  - {finding}")
     if domain.findings:
-        camera, content = (f"{domain.diagnosis[part]:.2f}" for part in ("camera", "content"))
-        print(
-            f"  Of the gap, {camera} comes from camera settings, and {content} mostly from content."
-        )
+        camera, content = (domain.diagnosis[f"{p}_over_floor"] for p in ("camera", "content"))
+        print(f"  Times their floors: median camera term {camera:.1f}, content {content:.1f}.")
     for advice in domain.diagnosis["advice"]:
         print(f"  - {advice}")
 
@@ -132,6 +130,15 @@ def show_measurement(result: "Measurement") -> None:
 
 
 def show_search(result: "SearchResult") -> None:
+    from gapkit.searches.results import verdicts
+
+    for line in verdicts(result.rankings):
+        print(line)
+    for ranking in result.rankings:
+        print(f"\nCandidates for {ranking.camera}")
+        ordered = sorted(ranking.candidates, key=lambda candidate: -candidate.accuracy)
+        scores = [(c.name, f"{100 * c.accuracy:.1f}", f"{c.gap:.2f}") for c in ordered]
+        table([("candidate", ranking.metric, "gap"), *scores])
     seen = "held-out images" if result.held_out else "searched images (too few to hold any out)"
     print(f"\nGap on {seen}")
     rows = [("domain", "before", "after", "95% interval", "floor", "real images")]
@@ -143,6 +150,11 @@ def show_search(result: "SearchResult") -> None:
     for folder, after in result.after.domains.items():
         print(f"\nRemaining gap to {folder}:")
         _show_diagnosis(after)
+        if (diagnosis := result.before.domains[folder].diagnosis)["advice"]:
+            print(
+                f"\nAdvice for the renderer{', from pseudo-labels' * ('estimated' in diagnosis)}:"
+            )
+            print(*(f"  - {advice}" for advice in diagnosis["advice"]), sep="\n")
     print(f"\nRecipe: {result.recipe_path}")
 
 

@@ -32,6 +32,10 @@ KeepTogether = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN...", help="Split by groups of these metadata columns."),
 ]
+Classes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME[=OTHER,..]...", help="Keep, rename or merge classes."),
+]
 Folders = Annotated[
     list[str] | None,
     typer.Argument(

@@ -44,3 +44,11 @@ def unknown(what: str, name: object, known: Iterable[str]) -> GapkitError:
 def check_between(name: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise GapkitError(f"{name} must lie between {low:,} and {high:,}, got {value}")
+
+
+class MissingWeights(GapkitError):
+    """Published weights are not in the cache, and cannot be fetched."""
+
+    @property
+    def cause(self) -> str:
+        return str(self).rpartition("; ")[0]

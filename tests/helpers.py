@@ -4,6 +4,7 @@ import numpy as np
 import OpenEXR
 from PIL import Image
 
+import gapkit
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import read_examples
 
@@ -52,3 +53,10 @@ def orientation(number):
 def examples(*folders):
     found = read_examples([[Dataset.open(folder, prefer_linear=True)] for folder in folders])
     return [group[0] for group in found.examples]
+
+
+def small_and_blue(scenes):
+    """Write photographs whose fruit is half the size, and blue."""
+    scene = {"scale": {"zoom": 0.5}, "objects": {"fruit": {"red": -0.5, "blue": 0.6}}}
+    known = gapkit.Recipe({"a": gapkit.Camera.from_dict({"scene": scene})}, 192)
+    return gapkit.apply(known, scenes[1], Path("unlike").resolve()).out

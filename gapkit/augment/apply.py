@@ -192,8 +192,8 @@ def apply(
     written_as = label_format(labels) if isinstance(labels, str) else None
     if task and not written_as:
         raise GapkitError("--task goes with --labels FORMAT")
-    # A scene that recolours a class needs the labels, even where none are written.
-    needs_labels = bool(labels) or any(scene.classes for scene in recipe.scenes)
+    # A scene that recolours needs the labels, even where none are written.
+    needs_labels = bool(labels) or any(scene.needs_labels for scene in recipe.scenes)
     renders.describe(progress)
 
     def write(staging: Path) -> dict:

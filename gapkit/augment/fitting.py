@@ -1,19 +1,20 @@
-"""Fitting a scene to a few labelled photographs: the objects' size, shape and colour."""
+"""Fitting a scene to labelled or pseudo-labelled photographs: sizes, shapes and colours."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from gapkit.annotations.frame import Frame
-from gapkit.augment.camera.camera import Camera, plain_camera
-from gapkit.augment.camera.pipeline import apply_camera
+from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.pipeline import apply_camera, to_display
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.augment.scene.objects import OBJECTS
 from gapkit.augment.scene.scale import SCALE
 from gapkit.augment.scene.scene import Scene
-from gapkit.augment.scene.statistics import ColourStats, size_stats
+from gapkit.augment.scene.statistics import POOLED, ColourStats, colour_is_class, pooled, size_stats
 from gapkit.augment.stages import CHANNELS, Parameter, Range, Stage
 from gapkit.datasets.examples import Example
 from gapkit.datasets.frames import load_frame
@@ -21,8 +22,13 @@ from gapkit.datasets.sampling import spaced
 
 MAX_IMAGES, RENDERS_PER_ROUND, ROUNDS = 32, 5, 4
 # One photograph may be atypical, so ranges are wide and a share of the renders is left unchanged.
-ZOOM_SPREAD, STRENGTH = 1.4, (0.6, 1.3)
+ZOOM_SPREAD, STRETCH_SPREAD, STRENGTH = 1.4, 1.1, (0.6, 1.3)
 MAX_PROBABILITY = 0.9
+# A model's pseudo-labels keep some of the rendered shape, so the true stretch may lie beyond.
+PSEUDO_STRETCH_EXPONENTS = (0.5, 1.8)
+PSEUDO_STRENGTH = (0.4, 1.1)  # as the most confident boxes are on the most distinct objects
+MAX_CONTRAST = 4
+MAX_BACKGROUND_CONTRAST = 0.15  # a background is flattened only if it needs less than this
 
 
 def render_frame(compositor: SceneCompositor, render: Example, camera: Camera, key: str) -> Frame:
@@ -31,70 +37,142 @@ def render_frame(compositor: SceneCompositor, render: Example, camera: Camera, k
     return Frame(apply_camera(frame.pixels, camera, key, torch.device("cpu")), frame.labels)
 
 
-def _range_around(value: float, parameter: Parameter, factor: float = 1) -> Range:
-    low, high = np.clip([value / factor, value * factor], parameter.low, parameter.high).tolist()
+def display_frames(examples: Sequence[Example], size: int, limit: int = MAX_IMAGES) -> list[Frame]:
+    """An evenly spaced sample of the examples, in uint8."""
+    frames = (load_frame(example, size) for example in spaced(examples, limit))
+    return [Frame(to_display(frame.pixels), frame.labels) for frame in frames]
+
+
+def _range(ends: Sequence[float] | np.ndarray, parameter: Parameter) -> Range:
+    low, high = np.clip([min(ends), max(ends)], parameter.low, parameter.high).tolist()
     return low, high
 
 
-def _fit_scale(renders: list[Frame], real: list[Frame], classes: range) -> Stage | None:
-    """The `scale` stage that gives rendered objects the real ones' size and aspect ratio."""
-    pairs = [(size_stats(renders, category), size_stats(real, category)) for category in classes]
-    rows = [
-        (wanted.side / rendered.side, wanted.tallness / rendered.tallness, wanted.count)
-        for rendered, wanted in pairs
-        if rendered and wanted
-    ]
-    if not rows:
-        return None
-    ratios = np.array(rows)
-    zoom, stretch = np.exp(np.average(np.log(ratios[:, :2]), 0, ratios[:, 2]))
-    ranges = {
-        "zoom": _range_around(zoom, SCALE["zoom"], ZOOM_SPREAD),
-        "stretch": _range_around(stretch, SCALE["stretch"]),
-    }
-    return Stage(ranges).rounded()
-
-
 def _objects_stage(shift: np.ndarray, contrast: float) -> Stage:
-    ranges = {
-        name: _range_around(value, OBJECTS[name])
-        for name, value in zip(CHANNELS, shift, strict=True)
-    }
-    return Stage(ranges | {"contrast": _range_around(contrast, OBJECTS["contrast"])}).rounded()
+    values = dict(zip(CHANNELS, shift, strict=True)) | {"contrast": contrast}
+    return Stage({name: _range([value], OBJECTS[name]) for name, value in values.items()}).rounded()
 
 
-def fit_recolouring(
-    compositor: SceneCompositor,
-    camera: Camera,
-    scale: Stage | None,
-    wanted: Mapping[int, ColourStats],
-) -> dict[str, Stage]:
-    """Fit an `objects` stage for each class in `wanted`, so that it gets that colour.
+@dataclass(frozen=True)
+class RenderedObjects:
+    """A sample of the renders, which every fit compares the photographs with."""
 
-    The camera changes colours too, so each round measures through it and corrects the last.
-    """
-    settings = dict.fromkeys(wanted, (np.zeros(3), 1.0))
-    renders = spaced(compositor.renders, ROUNDS * RENDERS_PER_ROUND)
+    compositor: SceneCompositor
 
-    def stages() -> dict[str, Stage]:
-        return {
-            compositor.classes[category]: _objects_stage(shift, contrast)
-            for category, (shift, contrast) in settings.items()
-        }
+    @cached_property
+    def frames(self) -> list[Frame]:
+        return display_frames(self.compositor.renders, self.compositor.size, 2 * MAX_IMAGES)
 
-    for number in range(ROUNDS * bool(wanted)):
-        candidate = Camera(camera.stages, scene=Scene.of(scale=scale, objects=stages()))
-        batch = renders[number::ROUNDS] or renders
-        frames = [
-            render_frame(compositor, render, candidate, f"{number}/{n}")
-            for n, render in enumerate(batch)
+    @cached_property
+    def colour_is_class(self) -> bool:
+        return colour_is_class(self.frames, self.compositor.categories)
+
+    def by_colour(self, frames: Sequence[Frame]) -> dict[int, ColourStats]:
+        """Each class's colour. Unless colour tells the classes apart, they share one."""
+        categories = self.compositor.categories
+        if self.colour_is_class:
+            return {n: colour for n in categories if (colour := ColourStats.of(frames, n))}
+        shared = ColourStats.of(pooled(frames), POOLED)
+        return dict.fromkeys(categories, shared) if shared else {}
+
+
+@dataclass(frozen=True)
+class SceneFit:
+    """The scene stages that make rendered objects look like the labelled ones in `real`."""
+
+    renders: RenderedObjects
+    real: Sequence[Frame]
+    is_pseudo: bool = False  # whether the labels are a model's, whose classes may be wrong
+    size_bias: float = 1  # of the labelled objects, over the typical one
+
+    def _size_ratios(self, real: Sequence[Frame]) -> np.ndarray | None:
+        """The logs of the zoom and the stretch, averaged over the classes by their counts."""
+        renders, categories = self.renders.frames, self.renders.compositor.categories
+        if self.is_pseudo:
+            renders, real, categories = pooled(renders), pooled(real), range(POOLED, POOLED + 1)
+        rows = [
+            (wanted.side / rendered.side, wanted.tallness / rendered.tallness, wanted.count)
+            for category in categories
+            if (wanted := size_stats(real, category))
+            and (rendered := size_stats(renders, category))
         ]
-        for category, (shift, contrast) in settings.items():
-            if measured := ColourStats.of(frames, category):
-                ratio = (wanted[category].spread + 0.01) / (measured.spread + 0.01)
-                step = 0.7 * (wanted[category].difference - measured.difference)
-                settings[category] = shift + step, float(np.clip(contrast * ratio**0.5, 0.4, 4))
-    return {name: Stage({**stage.ranges, "strength": STRENGTH}) for name, stage in stages().items()}
+        ratios = np.reshape(rows, (-1, 3))
+        return np.average(np.log(ratios[:, :2]), 0, ratios[:, 2]) if rows else None
+
+    @cached_property
+    def scale(self) -> Stage | None:
+        """Its zoom range grows with the difference between two halves of the photographs."""
+        if (ratios := self._size_ratios(self.real)) is None:
+            return None
+        first, second = (self._size_ratios(self.real[start::2]) for start in (0, 1))
+        error = 0 if first is None or second is None else abs(first[0] - second[0]) / 2
+        zoom, stretch = np.exp(ratios) / (self.size_bias, 1)
+        spread = ZOOM_SPREAD * np.exp(error)
+        low, high = np.sort(stretch ** np.array(PSEUDO_STRETCH_EXPONENTS) ** self.is_pseudo)
+        ranges = {"zoom": _range([zoom / spread, zoom * spread], SCALE["zoom"])}
+        if stretch != 1:
+            ends = [low / STRETCH_SPREAD, high * STRETCH_SPREAD]
+            ranges["stretch"] = _range(ends, SCALE["stretch"])
+        return Stage(ranges).rounded()
+
+    @cached_property
+    def background(self) -> Stage | None:
+        """Flatten a background that is far busier than the real one, beside its objects.
+
+        Otherwise the camera would match it by washing out the objects too.
+        """
+        rendered, real = (
+            ColourStats.of(pooled(frames), POOLED) for frames in (self.renders.frames, self.real)
+        )
+        if not (rendered and real):
+            return None
+        ours, theirs = (
+            (s.background_spread + 0.01) / (s.contrast + 0.01) for s in (rendered, real)
+        )
+        if (contrast := theirs / ours) > MAX_BACKGROUND_CONTRAST:
+            return None
+        return Stage({"contrast": (contrast / 2, 2 * contrast)}).rounded()
+
+    @cached_property
+    def _colours(self) -> Mapping[int, ColourStats]:
+        """The real colours to match. Objects of many colours have a mean like the background's."""
+        if self.is_pseudo and self.renders.colour_is_class:
+            return {}
+        found = self.renders.by_colour(self.real).items()
+        return {category: colour for category, colour in found if colour.is_consistent}
+
+    def objects(self, camera: Camera, scene: Scene) -> dict[str, Stage]:
+        """An `objects` stage for each class, to follow `scene`. It never lowers their contrast.
+
+        The camera changes colours too, so each round measures through it and corrects the last.
+        """
+        compositor, rendered = self.renders.compositor, self.renders.by_colour(self.renders.frames)
+        renders = spaced(compositor.renders, ROUNDS * RENDERS_PER_ROUND)
+        settings = dict.fromkeys(sorted(self._colours.keys() & rendered), (np.zeros(3), 1.0))
+
+        def stages() -> dict[str, Stage]:
+            return {compositor.classes[n]: _objects_stage(*pair) for n, pair in settings.items()}
+
+        for number in range(ROUNDS * bool(settings)):
+            candidate = Camera(camera.stages, scene=scene.with_stages(objects=stages()))
+            batch = enumerate(renders[number::ROUNDS] or renders)
+            frames = [render_frame(compositor, r, candidate, f"{number}/{n}") for n, r in batch]
+            measured = self.renders.by_colour(frames)
+            for category in settings.keys() & measured:
+                (shift, contrast), real = settings[category], self._colours[category]
+                shift = shift + 0.7 * (real.difference - measured[category].difference)
+                contrast *= ((real.spread + 0.01) / (measured[category].spread + 0.01)) ** 0.5
+                # A lighter surface reflects more of every highlight and shadow too.
+                gain = 1 + max(shift.mean(), 0) / (rendered[category].level + 0.05)
+                settings[category] = shift, min(max(contrast, gain), MAX_CONTRAST)
+        strength = {"strength": PSEUDO_STRENGTH if self.is_pseudo else STRENGTH}
+        return {name: Stage({**stage.ranges, **strength}) for name, stage in stages().items()}
+
+
+def labelled_share(real: Sequence[Example]) -> float:
+    """The share of the renders that get the scene of these labelled images."""
+    images = len({example.sample.path for example in real})
+    return round(min(images / (images + 0.45), MAX_PROBABILITY), 2)
 
 
 def fit_scene(camera: Camera, compositor: SceneCompositor, real: Sequence[Example]) -> Camera:
@@ -103,17 +181,7 @@ def fit_scene(camera: Camera, compositor: SceneCompositor, real: Sequence[Exampl
         return camera
     if not real or not compositor.renders:
         return replace(camera, labelled_scene=Scene())
-    size, categories = compositor.size, compositor.categories
-    real_compositor = SceneCompositor(real, compositor.classes, size)
-    photographs = [
-        render_frame(real_compositor, example, plain_camera(example.sample.linear), "")
-        for example in spaced(real, MAX_IMAGES)
-    ]
-    renders = [load_frame(render, size) for render in spaced(compositor.renders, 2 * MAX_IMAGES)]
-    scale = _fit_scale(renders, photographs, categories)
-    colours = {n: colour for n in categories if (colour := ColourStats.of(photographs, n))}
-    images = len({example.sample.path for example in real})
-    probability = round(min(images / (images + 0.45), MAX_PROBABILITY), 2)
-    objects = fit_recolouring(compositor, camera, scale, colours)
-    scene = Scene.of(probability, scale=scale, objects=objects)
+    fit = SceneFit(RenderedObjects(compositor), display_frames(real, compositor.size))
+    scene = Scene.of(labelled_share(real), scale=fit.scale, background=fit.background)
+    scene = scene.with_stages(objects=fit.objects(camera, replace(scene, probability=1)))
     return replace(camera, labelled_scene=scene or Scene())

@@ -62,14 +62,14 @@ def zoomed_crop(frame: Frame, size: Size, rng: Generator, zoom: float) -> Frame:
     return warp(frame, _zoom_matrix(frame, size, zoom, rng), size)
 
 
-def _crop_matrix(frame: Frame, size: Size, zoom: float | np.ndarray, rng: Generator) -> np.ndarray:
+def crop_matrix(frame: Frame, size: Size, zoom: float | np.ndarray, rng: Generator) -> np.ndarray:
     """The homography to a random crop at this zoom, mirrored half of the time."""
     matrix = _zoom_matrix(frame, size, zoom, rng)
     mirror = np.array([[-1, 0, size[0]], [0, 1, 0], [0, 0, 1]])
     return mirror @ matrix if rng.random() < 0.5 else matrix
 
 
-def _apply_lut(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def apply_lut(pixels: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return cv2.LUT(pixels, levels.clip(0, 255).round().astype(np.uint8))
 
 
@@ -79,7 +79,7 @@ def _hsv(
     """`hue_shift` is in OpenCV's steps of two degrees. The other two are lookup tables."""
     levels = np.dstack([(LEVELS + round(hue_shift)) % 180, saturations, values])
     hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV)
-    return cv2.cvtColor(_apply_lut(hsv, levels), cv2.COLOR_HSV2RGB)
+    return cv2.cvtColor(apply_lut(hsv, levels), cv2.COLOR_HSV2RGB)
 
 
 def _hsv_jitter(pixels: np.ndarray, rng: Generator) -> np.ndarray:
@@ -89,7 +89,7 @@ def _hsv_jitter(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 def standard(frame: Frame, size: Size, rng: Generator) -> Frame:
     """A random horizontal flip, a zoom of 0.7 to 1.4, and HSV jitter."""
-    frame = warp(frame, _crop_matrix(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
+    frame = warp(frame, crop_matrix(frame, size, 2 ** rng.uniform(-0.5, 0.5), rng), size)
     return Frame(_hsv_jitter(frame.pixels, rng), frame.labels)
 
 
@@ -101,13 +101,13 @@ def strong_colour(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     )
     mean = pixels[::8, ::8].mean() / 255
     levels = ((LEVELS[:, None] / 255 * gains - mean) * contrast + mean).clip(0, 1)
-    return _apply_lut(pixels, 255 * levels[None] ** gamma)
+    return apply_lut(pixels, 255 * levels[None] ** gamma)
 
 
 def strong(frame: Frame, size: Size, rng: Generator) -> Frame:
     """A random horizontal flip, a zoom of 0.7 to 1.4, a stretch of up to 1.3, and colour jitter."""
     zooms = 2 ** (rng.uniform(-0.5, 0.5) + rng.uniform(-0.2, 0.2) * np.array([1, -1]))
-    frame = warp(frame, _crop_matrix(frame, size, zooms, rng), size)
+    frame = warp(frame, crop_matrix(frame, size, zooms, rng), size)
     return Frame(strong_colour(frame.pixels, rng), frame.labels)
 
 
@@ -118,11 +118,11 @@ def _clahe(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 
 def _brightness_contrast(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    return _apply_lut(pixels, LEVELS * rng.uniform(0.8, 1.2) + 255 * rng.uniform(-0.2, 0.2))
+    return apply_lut(pixels, LEVELS * rng.uniform(0.8, 1.2) + 255 * rng.uniform(-0.2, 0.2))
 
 
 def _gamma(pixels: np.ndarray, rng: Generator) -> np.ndarray:
-    return _apply_lut(pixels, 255 * (LEVELS / 255) ** rng.uniform(0.8, 1.2))
+    return apply_lut(pixels, 255 * (LEVELS / 255) ** rng.uniform(0.8, 1.2))
 
 
 def _sharpen(pixels: np.ndarray, rng: Generator) -> np.ndarray:
@@ -149,7 +149,7 @@ def _hue_saturation_value(pixels: np.ndarray, rng: Generator) -> np.ndarray:
 
 def table_s1(frame: Frame, size: Size, rng: Generator) -> Frame:
     """For masks: Table S1 of arXiv 2509.19208, at the default strengths of Albumentations 1.4."""
-    matrix = _crop_matrix(frame, size, rng.uniform(0.5, 1.5), rng)
+    matrix = crop_matrix(frame, size, rng.uniform(0.5, 1.5), rng)
     matrix[:2, 2] += rng.uniform(-0.1, 0.1, 2) * size
     if rng.random() < 0.5:
         square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])

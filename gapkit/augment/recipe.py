@@ -24,8 +24,8 @@ from gapkit.formats.text import fields, mapping, number, plain_key, read_yaml, s
 from gapkit.runs.files import PathLike, as_path, atomic_write
 from gapkit.runs.progress import SILENT, Progress
 
-VERSION = 4
-PLAIN, WITH_SCENES, WITH_TILES = 1, 2, 3  # a file gets the oldest version that can hold it
+# A file gets the oldest version that can hold it.
+PLAIN, WITH_SCENES, WITH_TILES, WITH_SEARCHED_ON, VERSION = 1, 2, 3, 4, 5
 INPUTS = {"8bit": False, "linear": True}
 
 
@@ -131,17 +131,25 @@ class Recipe:
             searched_on = parse_signatures(entries.get("searched_on") or [])
         return cls(cameras, size, INPUTS[kind], tile, searched_on)
 
+    def _version(self) -> int:
+        cameras = self.cameras.values()
+        has_background = any(("background", None) in scene.stages for scene in self.scenes)
+        if has_background or any(camera.mix or camera.without_labels for camera in cameras):
+            return VERSION
+        version = WITH_SCENES if any(camera.scenes for camera in cameras) else PLAIN
+        return WITH_TILES if self.tile else version
+
     def settings(self) -> dict:
         """Return the part of `to_dict` that determines the output: all but `searched_on`."""
         cameras = {name: camera.to_dict() for name, camera in self.cameras.items()}
         kind = "linear" if self.linear else "8bit"
-        version = WITH_SCENES if any(camera.scenes for camera in self.cameras.values()) else PLAIN
-        top = {"version": WITH_TILES if self.tile else version, "size": self.size, "input": kind}
+        top = {"version": self._version(), "size": self.size, "input": kind}
         return top | ({"tile": True} if self.tile else {}) | {"cameras": cameras}
 
     def to_dict(self) -> dict:
         """Return the mapping that `from_dict` reads."""
-        record = {"version": VERSION, "searched_on": list(map(str, self.searched_on))}
+        version = max(self._version(), WITH_SEARCHED_ON)
+        record = {"version": version, "searched_on": list(map(str, self.searched_on))}
         return self.settings() | (record if self.searched_on else {})
 
     def to_yaml(self) -> str:
@@ -194,24 +202,16 @@ class Recipe:
     @property
     def scenes(self) -> list[Scene]:
         """The non-empty scenes of all cameras."""
-        cameras = self.cameras.values()
+        cameras = (nested for camera in self.cameras.values() for nested in camera.flattened())
         return [scene for camera in cameras for scene in camera.scenes.values() if scene]
 
     def with_cameras(self, change: Callable[[Camera], Camera]) -> "Recipe":
-        return replace(
-            self, cameras={name: change(camera) for name, camera in self.cameras.items()}
-        )
+        cameras = {name: camera.changed(change) for name, camera in self.cameras.items()}
+        return replace(self, cameras=cameras)
 
     def for_classes(self, labelled: Labelled) -> "Recipe":
         """Rename the classes in its scenes to the names that this dataset uses."""
-
-        def change(camera: Camera) -> Camera:
-            scenes: dict = {
-                name: scene.for_classes(labelled) for name, scene in camera.scenes.items()
-            }
-            return replace(camera, **scenes)
-
-        return self.with_cameras(change)
+        return self.with_cameras(lambda c: c.with_scenes(lambda scene: scene.for_classes(labelled)))
 
     def compositor(
         self, renders: Dataset, read: DatasetLabels | None = None
@@ -223,9 +223,11 @@ class Recipe:
         return compositor, self.for_classes(labelled) if labelled else self
 
     def without_labels(self) -> "Recipe":
-        """Empty every `labelled_scene`, so that nothing fitted to real labels remains."""
+        """Remove all that was fitted to real labels, or chosen by them."""
 
         def change(camera: Camera) -> Camera:
+            if camera.without_labels:
+                return replace(camera.without_labels, weight=camera.weight)
             if camera.labelled_scene is None:
                 return camera
             return replace(camera, labelled_scene=Scene())
@@ -237,7 +239,7 @@ class Recipe:
         cameras = list(self.cameras.values()) or [Camera()]
         edges = np.cumsum([camera.weight for camera in cameras])
         drawn = KeyedRandom([key]).uniform("camera")[0] * edges[-1]
-        return cameras[int(edges.searchsorted(drawn, "right"))]
+        return cameras[int(edges.searchsorted(drawn, "right"))].drawn(key)
 
     def renders(self, folder: PathLike) -> Dataset:
         """Open a folder of renders, which must be of the kind that the recipe was made for."""

@@ -48,17 +48,25 @@ class Labelled:
     categories: list[Category]  # the user's whole list, with its own numbers and colours
     examples: list[list[list[Example]]]  # for each group, for each of its datasets
     unreadable: list[BadFile]
-    aliases: dict[str, str]  # what the first dataset alone calls each class
+    # For each class of the first dataset, by its own name: the class that it became, if any.
+    renamed: dict[str, str | None]
 
-    def named(self, name: str) -> str:
-        """The class that a recipe means."""
-        known = {name_key(alias): agreed for agreed, alias in self.aliases.items()}
+    def named(self, name: str) -> str | None:
+        """The class that a recipe means, or None if it was left out."""
+        known = {name_key(own): agreed for own, agreed in self.renamed.items()}
         known |= {name_key(agreed): agreed for agreed in self.classes}
-        if name_key(name) not in known and len(self.aliases) != 1:
-            raise unknown("class in the recipe", name, self.aliases.values())
-        return (
-            name if name in self.classes else known.get(name_key(name)) or next(iter(self.aliases))
-        )
+        if name_key(name) in known:
+            return name if name in self.classes else known[name_key(name)]
+        if len(kept := set(filter(None, self.renamed.values()))) != 1:
+            raise unknown("class in the recipe", name, self.renamed)
+        return kept.pop()
+
+    def own_names(self) -> dict[str, list[str]]:
+        """For each class, its names in the first dataset."""
+        return {
+            name: [own for own, agreed in self.renamed.items() if agreed == name]
+            for name in self.classes
+        }
 
 
 def _pick_task(read: dict[Dataset, DatasetLabels], wanted: str | None) -> Task:
@@ -127,9 +135,9 @@ def examples_from(
 
     pairs = zip(groups, agreed.by_folder, strict=True)
     examples = [list(map(examples_of, group, tables)) for group, tables in pairs]
-    aliases = {name: str(category) for category, name in agreed.by_folder[0][0].items() if name}
+    renamed = {str(category): name for category, name in agreed.by_folder[0][0].items()}
     unreadable = [error for labels in read.values() for error in labels.unreadable]
-    return Labelled(task, names, agreed.listed, examples, unreadable, aliases)
+    return Labelled(task, names, agreed.listed, examples, unreadable, renamed)
 
 
 def read_examples(

@@ -312,7 +312,7 @@ def evaluate(
     pools = [data.identity(domain.pool) for domain in data.domains]
     run_folder = as_path(out) if out else RUNS / f"evaluate-{fingerprint(pools)[:8]}"
     search_options = {"size": size, "backbone": backbone, "weights": weights, "device": device}
-    search_options |= {"tile": tile, "seed": seed, "progress": progress}
+    search_options |= {"tile": tile, "classes": classes, "seed": seed, "progress": progress}
     recipe_for = recipes.Recipes(folders, given, by_hand, run_folder, search_options)
     extractor = FeatureExtractor(size, backbone, weights, device)
 

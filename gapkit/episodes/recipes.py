@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gapkit.augment.camera.camera import Camera, plain_camera
+from gapkit.augment.camera.generic import JITTER
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import Stage
 from gapkit.datasets.dataset import Dataset
@@ -19,16 +20,6 @@ from gapkit.searches.search import search
 
 # Whether each format holds linear light.
 FORMATS = {"jpg": False, "jpeg": False, "png": False, "8bit": False, "exr": True, "linear": True}
-# The default of the hand-set arm: a generic augmentation, not tuned to any real images.
-JITTER = {
-    "exposure": {"stops": [-1, 1]},
-    "channel_gains": {"red": [0.85, 1.15], "blue": [0.85, 1.15]},
-    "blur": {"probability": 0.5, "sigma_px": [0.2, 1]},
-    "noise": {"probability": 0.5, "shot": [0, 0.04], "read": [0, 0.005]},
-    "contrast": {"gain": [0.7, 1.3]},
-    "saturation": {"gain": [0.6, 1.4]},
-    "jpeg": {"probability": 0.5, "quality": [60, 95]},
-}
 
 
 def format_of(linear: bool) -> str:
@@ -65,7 +56,7 @@ def render_folders(
 
 def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
     """Adapt a recipe, or `JITTER`, to the renders' format. Linear light needs auto-exposure."""
-    recipe = written or Recipe({"jitter": Camera.from_dict({"stages": JITTER})}, size)
+    recipe = written or Recipe({"jitter": JITTER}, size)
     if recipe.linear == linear:
         return recipe
 
@@ -76,7 +67,7 @@ def hand_set(written: Recipe | None, linear: bool, size: int) -> Recipe:
         return replace(camera, stages=stages)
 
     cameras = recipe.cameras or {"plain": plain_camera(False)}
-    cameras = {name: adapted(camera) for name, camera in cameras.items()}
+    cameras = {name: camera.changed(adapted) for name, camera in cameras.items()}
     return replace(recipe, cameras=cameras, linear=linear)
 
 

@@ -1,4 +1,4 @@
-"""Embeddings of images and of their patches, from any timm model."""
+"""Embeddings of images, from any timm model."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ from gapkit.formats.images.resizing import resize
 from gapkit.runs.devices import fastest_precision, split_on_out_of_memory
 
 AREA_PX = 224**2  # 256 of DINOv2's patches, at each image's own aspect
-PATCHES_PX = 196
 
 
 def _create(name: str, weights: Path | None) -> Any:
@@ -50,18 +49,18 @@ class Backbone:
                 # Only the class token is read, so the last MLP need not run on the patches.
                 last.norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
-    def input_size(self, height: int, width: int) -> tuple[int, int]:
+    def input_size(self, height: int, width: int, area_px: int = AREA_PX) -> tuple[int, int]:
         """The width and height to which an image of this shape is resized for the model."""
-        steps = (AREA_PX / (height * width)) ** 0.5 / self.step_px
+        steps = (area_px / (height * width)) ** 0.5 / self.step_px
         across, down = (self.step_px * max(1, round(side * steps)) for side in (width, height))
         return self.fixed_size or (across, down)
 
     @torch.inference_mode()
-    def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+    def embed(self, pictures: Sequence[np.ndarray], area_px: int = AREA_PX) -> np.ndarray:
         """Return (n, d) embeddings of uint8 images, which may differ in shape."""
         by_size, rows = defaultdict(list), dict[int, np.ndarray]()
-        for index, picture in enumerate(pictures):
-            by_size[self.input_size(*picture.shape[:2])].append(index)
+        for index, (height, width, _) in enumerate(picture.shape for picture in pictures):
+            by_size[self.input_size(height, width, area_px)].append(index)
         for size, indices in by_size.items():
             batch = np.stack([resize(pictures[index], size) for index in indices])
             embeddings = split_on_out_of_memory(
@@ -69,16 +68,6 @@ class Backbone:
             )
             rows.update(zip(indices, embeddings.float().cpu().numpy(), strict=True))
         return np.stack([rows[index] for index in range(len(pictures))])
-
-    @torch.inference_mode()
-    def patches(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (n, h, w, d) patch features of square uint8 images, from the penultimate level."""
-        size = self.fixed_size or (self.step_px * round(PATCHES_PX / self.step_px),) * 2
-        batch = np.stack([resize(picture, size) for picture in pictures])
-        options = {"indices": [-2], "norm": True, "stop_early": True, "intermediates_only": True}
-        levels = partial(self.model.forward_intermediates, **options)
-        grids = split_on_out_of_memory(lambda part: levels(self._normalised(part))[0], batch)
-        return grids.float().permute(0, 2, 3, 1).cpu().numpy()
 
     def _normalised(self, batch: np.ndarray) -> torch.Tensor:
         srgb = torch.from_numpy(batch).to(self.device).permute(0, 3, 1, 2) / 255

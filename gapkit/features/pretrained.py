@@ -12,7 +12,7 @@ from huggingface_hub import file_exists, try_to_load_from_cache
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from gapkit.errors import GapkitError, first_line, unknown
+from gapkit.errors import GapkitError, MissingWeights, first_line, unknown
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -82,7 +82,7 @@ def load_pretrained(
         if weights:
             raise GapkitError(f"{weights}: not weights for {name} ({cause})") from error
         advice = "connect to the network once, or give a file with --weights"
-        raise GapkitError(f"cannot fetch the weights of {name} ({cause}); {advice}") from error
+        raise MissingWeights(f"cannot fetch the weights of {name} ({cause}); {advice}") from error
     if weights and (missing := _unfilled(backbone_of(network), recorder.filled)):
         lacking = f"it lacks {len(missing)} of its tensors, such as {missing[0]}"
         raise GapkitError(f"{weights}: not weights for {name} ({lacking})")

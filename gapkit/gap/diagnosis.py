@@ -9,7 +9,7 @@ import numpy as np
 
 from gapkit.annotations.frame import Frame
 from gapkit.augment.scene.compositor import SceneCompositor
-from gapkit.augment.scene.statistics import ColourStats, size_stats
+from gapkit.augment.scene.statistics import POOLED, ColourStats, pooled, size_stats
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import Example, read_examples
 from gapkit.datasets.frames import load_frame
@@ -22,6 +22,7 @@ from gapkit.tasks.registry import task_of
 MAX_IMAGES, MAX_HINT_IMAGES = 24, 8
 # Smaller differences are within the sampling noise of a few images.
 MIN_RATIO, MIN_COUNT_RATIO, MIN_LEVELS = 1.3, 1.5, 0.04
+MIN_ESTIMATED_IMAGES = 3  # that must have pseudo-labels of a class
 HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
 
 
@@ -56,24 +57,29 @@ def _colour_findings(rendered: ColourStats, real: ColourStats) -> list[str]:
 
 
 def _compare_class(
-    renders: Sequence[Frame], real: Sequence[Frame], category: int
+    renders: Sequence[Frame], real: Sequence[Frame], category: int, size_bias: float | None = None
 ) -> tuple[dict, list[str]]:
-    """One class's ratios of rendered to real, and its findings in words."""
+    """One class's ratios of rendered to real, and its findings in words.
+
+    With a `size_bias`, the real labels are pseudo-labels, which miss too many objects to count.
+    """
     rendered_size, real_size = size_stats(renders, category), size_stats(real, category)
     if not rendered_size and not real_size:
         return {}, []
     if not rendered_size or not real_size:
         return {}, [f"missing from the sampled {'real images' if rendered_size else 'renders'}"]
     figures: dict[str, Any] = {
-        "scale": rendered_size.side / real_size.side,
+        "scale": rendered_size.side / real_size.side * (size_bias or 1),
         "tallness": rendered_size.tallness / real_size.tallness,
-        "count": rendered_size.count / real_size.count,
     }
     findings = [
         _excess(figures["scale"], MIN_RATIO, "large", "small"),
         _excess(figures["tallness"], MIN_RATIO, "tall", "wide"),
-        _excess(figures["count"], MIN_COUNT_RATIO, *task_of(real[0].labels).excess_and_lack_words),
     ]
+    if size_bias is None:
+        figures["count"] = ratio = rendered_size.count / real_size.count
+        words = task_of(real[0].labels).excess_and_lack_words
+        findings.append(_excess(ratio, MIN_COUNT_RATIO, *words))
     rendered_colour = ColourStats.of(renders, category)
     if rendered_colour and (real_colour := ColourStats.of(real, category)):
         figures["against_surroundings"] = {
@@ -84,7 +90,30 @@ def _compare_class(
     return figures, list(filter(None, findings))
 
 
-def _compare_classes(
+def _advice(subject: str, findings: Sequence[str]) -> list[str]:
+    if not findings:
+        return []
+    *others, last = findings
+    return [f"{subject} are " + (f"{', '.join(others)}, and {last}" if others else last)]
+
+
+def compare_estimated(
+    renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str], size_bias: float
+) -> dict[str, Any]:
+    """As `compare_classes`, from pseudo-labels. Classes that are in few images are pooled."""
+    task, found, advice = task_of(real[0].labels), {}, []
+    present = np.sum([task.amounts(f.labels, len(classes))["pixels"] > 0 for f in real], 0)
+    for category, name in list(enumerate(classes))[task.first_object :]:
+        if present[category] >= min(MIN_ESTIMATED_IMAGES, len(real)):
+            found[name], findings = _compare_class(renders, real, category, size_bias)
+            advice += _advice(f"rendered objects of class {name}", findings)
+    if len(found) < len(classes) - task.first_object and present[task.first_object :].any():
+        findings = _compare_class(pooled(renders), pooled(real), POOLED, size_bias)[1]
+        advice += _advice("over all classes, rendered objects", findings)
+    return {"classes": found, "advice": advice, "estimated": True}
+
+
+def compare_classes(
     renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
 ) -> dict[str, Any]:
     """Each class's ratios of rendered to real, and advice in words."""
@@ -92,10 +121,7 @@ def _compare_classes(
     found, advice = {}, []
     for category, name in list(enumerate(classes))[task.first_object :]:
         found[name], findings = _compare_class(renders, real, category)
-        if findings:
-            *others, last = findings
-            listed = f"{', '.join(others)}, and {last}" if others else last
-            advice.append(f"rendered objects of class {name} are {listed}")
+        advice += _advice(f"rendered objects of class {name}", findings)
     counts = {name: figures["count"] for name, figures in found.items() if figures}
     most, least = (pick(counts, key=counts.__getitem__, default="") for pick in (max, min))
     if counts and (ratio := counts[most] / counts[least]) > MIN_COUNT_RATIO:
@@ -124,7 +150,12 @@ def tiling_hints(real: Sequence[Example], classes: Sequence[str], size: int) -> 
 
 
 def by_class(
-    renders: Dataset, views: list[ImageView], real: Dataset, size: int, tile: bool
+    renders: Dataset,
+    views: list[ImageView],
+    real: Dataset,
+    classes: Sequence[str],
+    size: int,
+    tile: bool,
 ) -> dict[str, Any]:
     """Compare the objects of each class, after any scene. Empty unless both sets have labels."""
     if not (with_labels := real.labelled()) or not renders.labelled():
@@ -135,7 +166,9 @@ def by_class(
             renders, samples=[sample for sample in renders.samples if sample.path in chosen]
         )
     labelled = [sample for sample in real.samples if sample.name in with_labels]
-    found = read_examples([[renders], [replace(real, samples=[*spaced(labelled, MAX_IMAGES)])]])
+    found = read_examples(
+        [[renders], [replace(real, samples=[*spaced(labelled, MAX_IMAGES)])]], classes=classes
+    )
     [[render_examples], [real_examples]] = found.examples
     compositor = SceneCompositor(render_examples, found.classes, size)
 
@@ -156,6 +189,6 @@ def by_class(
     )
     if not render_frames or not real_frames:
         return {}
-    compared = _compare_classes(render_frames, real_frames, found.classes)
+    compared = compare_classes(render_frames, real_frames, found.classes)
     hints = tiling_hints(real_examples, found.classes, size)
     return compared | {"advice": compared["advice"] + hints}

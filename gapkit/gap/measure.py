@@ -51,6 +51,7 @@ def measure(
     recipe: PathLike | Recipe | None = None,
     metadata: PathLike | None = None,
     by: Sequence[str] = (),
+    classes: Sequence[str] = (),
     size: int | None = None,
     tile: bool = False,
     limit: int = DEFAULT_LIMIT,
@@ -73,6 +74,7 @@ def measure(
             as `apply` would write them with the same seed. By default they are not augmented.
         metadata: A CSV file with a row for each real image, for `by`.
         by: Columns of `metadata`. The real images that share their values form a domain.
+        classes: The classes to compare. `NAME=OTHER,OTHER` renames or merges. By default all.
         size: The long side in pixels, or the side of a tile. By default the recipe's, or 416.
         tile: Measure one tile of each image at native resolution. A recipe for tiles implies it.
         limit: The most images to sample from each domain and from the renders. 0 takes all.
@@ -157,9 +159,11 @@ def measure(
     result = Measurement.of(pairs, size, examples)
     for (name, dataset), views in zip(domains.items(), cycle(sets[: -len(domains)])):
         try:
-            found = diagnosis.by_class(renders, views, dataset, size, tile)
+            found = diagnosis.by_class(renders, views, dataset, classes, size, tile)
             result.domains[name].diagnosis.update(found)
         except GapkitError as error:  # A gap needs no labels.
+            if classes:
+                raise
             progress.say(f"{name}: no diagnosis by class: {error}")
     forget_frames()
     return replace(result, tone_mapping=tone_mapping, skipped=list(skipped))

@@ -39,7 +39,9 @@ class DomainGap:
         verdict: A sentence that compares the gap with its floor.
         findings: The terms that are significantly above their floors, in words, largest first.
         diagnosis: `camera` and `content` are the parts of the gap from the five statistics and
-            from the two embedding terms. If both sets have labels, `classes` holds each class's
+            from the two embedding terms. One statistic can dominate those sums, so
+            `camera_over_floor` and `content_over_floor` give each part's median term over its
+            floor. If both sets have labels, `classes` holds each class's
             ratios of rendered to real objects, and `advice` says what to change in the renderer.
 
     Example:
@@ -94,6 +96,7 @@ class DomainGap:
             diagnosis={
                 "camera": float(comparison.terms[: len(STATISTICS)].sum() / len(TERMS)),
                 "content": float(comparison.terms[len(STATISTICS) :].sum() / len(TERMS)),
+                **verdict.over_floors(comparison),
                 "classes": {},
                 "advice": [],
             },

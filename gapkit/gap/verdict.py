@@ -32,6 +32,13 @@ def _describe(name: str, renders: np.ndarray, real: np.ndarray, raw: float) -> s
     return f"renders are {how} ({render_mean:.3g} against {real_mean:.3g})"
 
 
+def over_floors(comparison: Comparison) -> dict[str, float]:
+    """The median statistic and the median embedding term, each as a multiple of its floor."""
+    ratios = comparison.terms / np.maximum(comparison.floor.mean(0), 1e-3)
+    camera, content = (float(np.median(part)) for part in np.split(ratios, [len(STATISTICS)]))
+    return {"camera_over_floor": camera, "content_over_floor": content}
+
+
 def findings(synthetic: Features, real: Features, comparison: Comparison) -> list[str]:
     """A sentence for each term that is significantly above its floor, largest first."""
     threshold = np.quantile(comparison.floor, SIGNIFICANCE_QUANTILE, axis=0)
@@ -42,7 +49,11 @@ def findings(synthetic: Features, real: Features, comparison: Comparison) -> lis
             columns = synthetic.statistics[:, i], real.statistics[:, i]
             found.append((comparison.terms[i], _describe(name, *columns, comparison.raw[i])))
     if significant[len(STATISTICS) :].any():
-        content = "the embeddings differ; any part that a camera cannot fix is scene content"
+        content = (
+            f"the scenes differ in content, {over_floors(comparison)['content_over_floor']:.1f} "
+            "times as much as two real samples; no camera setting can fix another species, "
+            "growth stage or background"
+        )
         found.append((comparison.terms[len(STATISTICS) :].mean(), content))
     return [sentence for _, sentence in sorted(found, reverse=True)]
 

@@ -94,7 +94,7 @@ class SampleTransform:
         pixels = resize(pixels.astype(np.float32) if is_linear(pixels) else pixels, size)
         boxes, placements = boxes.moved(np.divide(size, source)), scene.layout(size, key)
         labels: Labels = replace(boxes, classes=classes[boxes.classes])
-        if scene.classes and not count and mask is not None and mask.ndim == 2:
+        if scene.needs_labels and not count and mask is not None and mask.ndim == 2:
             labels = nearest(cut(mask, window), size)
         parts = [(Frame(pixels, labels), placement) for placement in placements]
         pixels = scene.compose(parts, key, self.indices.get).pixels

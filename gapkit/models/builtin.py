@@ -69,6 +69,13 @@ class Detector(_TorchEvaluator):
     """A CenterNet-style detector. The variant is a timm backbone."""
 
     steps, final_steps, batch_size, learning_rate = 1000, 4000, 6, 2e-3
+    # The median object's side, as the backbone sees it. Less will do with a second stage.
+    target_px, two_stage_target_px = 64, 48
+    crop_cells = 12
+
+    def scale_for(self, course: "Course", two_stage: bool) -> scaling.DetectorScale:
+        target_px = self.two_stage_target_px if two_stage else self.target_px
+        return scaling.DetectorScale.of(course, target_px, self.crop_cells)
 
     def _from_backbone(self, course: "Course") -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
@@ -79,7 +86,7 @@ class Detector(_TorchEvaluator):
         check_known(backbone := self.variant or SMALL_BACKBONE)
         classes, is_default = len(course.classes), not (self.variant or self.weights)
         two_stage = is_default and classes >= MIN_TWO_STAGE_CLASSES
-        scale = scaling.DetectorScale.of(course, two_stage)
+        scale = self.scale_for(course, two_stage)
         zoom = scaling.STRIDE / scale.stride
         create = partial(CentreNet, backbone, classes, zoom, scale.typical_px, classes > 1)
         if self.variant:
@@ -109,9 +116,8 @@ class Detector(_TorchEvaluator):
             detector, classifier = network.detector, network.classifier
             replace(course, detail=network.detail).fit_classifier(classifier)
         if not course.real:
-            # Renders alone would make the backbone forget its features of real images.
-            detector.freeze_backbone_norms, detector.pretrained_rate = True, 0.1
-        side = scaling.CROP_CELLS * detector.stride
+            detector.keep_real_features()
+        side = self.crop_cells * detector.stride
         for trained in course.fit(detector, (side, side)):
             yield TwoStageDetector(trained, classifier).eval() if classifier else trained
 

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from gapkit.training.course import Course
 
 SAMPLED_IMAGES = 32
-STRIDE, CROP_CELLS = 16, 12  # of the detector's features
-# The median object's side, as the backbone sees it. Less will do if a second stage classifies it.
-TARGET_SIDE_PX, TWO_STAGE_TARGET_SIDE_PX = 64, 48
+STRIDE = 16  # of the detector's features
 MAX_ZOOM, MAX_ZOOMED_PX = 4, 4096
 MAX_DETAIL_PX = 2048  # the long side up to which real images are read in more detail
 
@@ -47,12 +45,15 @@ class DetectorScale:
     typical_px: float  # the median object's side in them
 
     @classmethod
-    def of(cls, course: "Course", two_stage: bool = False) -> "DetectorScale":
+    def unzoomed(cls, typical_px: float) -> "DetectorScale":
+        return cls(1, STRIDE, typical_px)
+
+    @classmethod
+    def of(cls, course: "Course", target_px: float, crop_cells: int) -> "DetectorScale":
         """Bring the median object to its target size, while the large ones still fit in a crop."""
         typical, large = object_sides(course)
         limit = min(MAX_ZOOM, max(MAX_ZOOMED_PX / course.size, 1))
-        target = TWO_STAGE_TARGET_SIDE_PX if two_stage else TARGET_SIDE_PX
-        zoom = min(target / typical, STRIDE * CROP_CELLS / large, limit)
-        zoom = max(zoom, min(STRIDE * CROP_CELLS / course.size, 1))  # A whole image fits already.
+        zoom = min(target_px / typical, STRIDE * crop_cells / large, limit)
+        zoom = max(zoom, min(STRIDE * crop_cells / course.size, 1))  # A whole image fits already.
         detail = detail_for(course, zoom)
         return cls(detail, round(STRIDE * detail / zoom), typical * detail)

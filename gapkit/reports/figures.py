@@ -26,6 +26,7 @@ STYLE: dict[Any, Any] = {
     "axes.prop_cycle": matplotlib.cycler(color=COLOURS),  # type: ignore[attr-defined]
     "legend.frameon": False,
 }
+MARKERS = "osD^vP*X"
 MAX_LABEL_LENGTH = 48
 
 
@@ -68,12 +69,14 @@ def scatter(
     y: str = "",
     colours: Mapping[str, int] | None = None,
     limits: tuple[float, float] = (-np.inf, np.inf),
+    shapes: bool = False,
 ) -> None:
-    """Plot points. Without axis labels, the ticks are hidden too."""
+    """Plot points. Without axis labels, the ticks are hidden too. `shapes` suits single points."""
     axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
     for number, (name, points) in enumerate(series.items()):
         colour = _style((colours or {}).get(name, number))["color"]
-        marks += axes.plot(*np.transpose(points), "o", ms=5, alpha=0.7, color=colour)
+        marker, size = (MARKERS[number % len(MARKERS)], 9) if shapes else ("o", 5)
+        marks += axes.plot(*np.transpose(points), marker, ms=size, alpha=0.7, color=colour)
     axes.set_ylim(*np.clip(axes.get_ylim(), *limits))
     if not x:
         axes.set(xticks=[], yticks=[])

@@ -11,7 +11,7 @@ from gapkit.features.feature_set import STATISTICS, TERMS, Features
 from gapkit.gap.results import DomainGap, Measurement
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.runs.parallel import parallel_map
-from gapkit.searches.results import SearchResult
+from gapkit.searches.results import Ranking, SearchResult, verdicts
 
 SHOWN, MAX_POINTS, MAX_DOMAINS = 6, 300, 6
 REAL = "real"
@@ -100,8 +100,12 @@ def _by_domain(sets: Mapping[str, Measurement]) -> Iterator[Section]:
         yield from _sections(gaps, last.size, f": {name}" * (len(names) > 1))
 
 
+def _sentences(lines: Sequence[str]) -> list[str]:
+    return [f"{line[0].upper()}{line[1:]}." for line in lines]
+
+
 def _advice(gap: DomainGap) -> list[str]:
-    return [f"{line[0].upper()}{line[1:]}." for line in (*gap.findings, *gap.diagnosis["advice"])]
+    return _sentences([*gap.findings, *gap.diagnosis["advice"]])
 
 
 def of_measurement(result: Measurement) -> Page:
@@ -116,22 +120,58 @@ def _ranges(name: str, camera: Camera) -> Iterator[list[str]]:
     stages = dict(camera.stages)
     for kind, scene in camera.scenes.items():
         for (stage_name, category), stage in scene.stages.items():
-            stages[f"{kind}: {category or stage_name}"] = stage
+            stages[": ".join(filter(None, [kind, stage_name, category]))] = stage
     for title, stage in stages.items():
         spans = {
             key: " to ".join(f"{end:g}" for end in dict.fromkeys(ends))
             for key, ends in stage.ranges.items()
         }
         yield [name, title, f"{stage.probability:.0%}", "; ".join(map(" ".join, spans.items()))]
+    for other, mixed in camera.mix.items():
+        yield from _ranges(f"{name}: {other}, for {mixed.weight:.0%}", mixed)
+
+
+def _ranking_sections(ranking: Ranking, where: str) -> Iterator[Section]:
+    ordered = sorted(ranking.candidates, key=lambda candidate: -candidate.accuracy)
+    rows = [
+        [c.name, f"{100 * c.accuracy:.1f}", f"{c.gap:.2f}", "chosen" * (c.name == ranking.chosen)]
+        for c in ordered
+    ]
+    text = (
+        "A quick model was trained on the renders through each, and scored on the searched images."
+    )
+    if ranking.pseudo_labelled:
+        text += " Pseudo-labels rank the candidates, but overstate their accuracy."
+    table = [["candidate", ranking.metric, "gap", ""], *rows]
+    yield Section(f"The candidates{where}", text, TABLE, table)
+    series = {c.name: [[c.gap, 100 * c.accuracy]] for c in ordered}
+    data = {"series": series, "x": "gap", "y": ranking.metric, "limits": (0, 100), "shapes": True}
+    text = "The smallest gap need not give the most accurate model."
+    yield Section(f"Accuracy against gap{where}", text, "scatter", data)
+
+
+def _renderer_advice(result: SearchResult) -> Iterator[Section]:
+    for name, gap in result.before.domains.items():
+        if advice := _sentences(gap.diagnosis["advice"]):
+            source = "pseudo-labels" if gap.diagnosis.get("estimated") else "labels"
+            text = f"From the {source} of the searched photographs, against the plain renders."
+            title = "Advice for the renderer" + f": {name}" * (len(result.before.domains) > 1)
+            yield Section(title, text, TABLE, [["finding"], *([line] for line in advice)])
 
 
 def of_search(result: SearchResult) -> Page:
-    seen, verdict = "held-out images" if result.held_out else "the searched images", []
+    seen, verdict = (
+        "held-out images" if result.held_out else "the searched images",
+        verdicts(result.rankings),
+    )
     for name, after in result.after.domains.items():
         change = f"from {result.before.domains[name].gap:.2f} to {after.gap:.2f}"
         verdict.append(f"{name}: on {seen}, the recipe takes the gap {change}. {after.verdict}")
         verdict += _advice(after)
-    sections = list(_by_domain({"renders": result.before, "through the recipe": result.after}))
+    sections = list(_renderer_advice(result))
+    for ranking in result.rankings:
+        sections += _ranking_sections(ranking, f": {ranking.camera}" * (len(result.rankings) > 1))
+    sections += _by_domain({"renders": result.before, "through the recipe": result.after})
     ticks, series = list(dict.fromkeys(step.stage for step in result.stages)), dict[str, list]()
     for step in result.stages:
         series.setdefault(step.camera, []).append((ticks.index(step.stage), step.loss, 0))
@@ -141,4 +181,4 @@ def of_search(result: SearchResult) -> Page:
     rows = [row for name, camera in result.recipe.cameras.items() for row in _ranges(name, camera)]
     table = [["camera", "stage", "share of images", "ranges"], *rows]
     sections.append(Section("The fitted ranges", f"As in {result.recipe_path.name}.", TABLE, table))
-    return Page("The recipe that closes the gap", verdict, sections)
+    return Page("The searched recipe", verdict, sections)

@@ -1,20 +1,46 @@
-"""Measuring the gap before and after a search, on held-out images."""
+"""The gaps that a search reports: each candidate's, and before and after it on held-out images."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from gapkit.augment.camera.camera import TONE_MAPPING
+import numpy as np
+
+from gapkit.augment.camera.camera import TONE_MAPPING, Camera
+from gapkit.augment.fitting import render_frame
 from gapkit.augment.recipe import Recipe
+from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.examples import Example
 from gapkit.datasets.holdout import SearchSplit
 from gapkit.datasets.sampling import shuffled
 from gapkit.features.extractor import FeatureExtractor, ImageView
-from gapkit.features.feature_set import Features
+from gapkit.features.feature_set import STATISTICS, Features
 from gapkit.formats.images.discovery import Sample
+from gapkit.gap.distances import raw_terms
 from gapkit.gap.results import Measurement
+from gapkit.runs.parallel import chunks, parallel_map
 from gapkit.runs.progress import Progress
+from gapkit.searches.target import Target
 
-MAX_REPORTED = 64
+MAX_REPORTED, RENDERS_PER_CANDIDATE = 64, 24
+
+
+def candidate_gap(
+    camera: Camera, compositor: SceneCompositor, target: Target, extractor: FeatureExtractor
+) -> float:
+    """The gap between a few searched renders, through the camera, and the searched photographs."""
+
+    def rows(renders: list[Example]) -> np.ndarray:
+        keyed = ((render, render.sample.title) for render in renders)
+        frames = (render_frame(compositor, r, camera.drawn(key), key) for r, key in keyed)
+        return extractor.rows([frame.pixels for frame in frames])
+
+    batches = chunks(compositor.renders[:RENDERS_PER_CANDIDATE], extractor.batch_size)
+    statistics, embeddings = np.hsplit(
+        np.vstack(list(parallel_map(rows, batches))), [len(STATISTICS)]
+    )
+    rendered = Features(statistics, embeddings, len(statistics))
+    return float((raw_terms(rendered, target.features) / target.units).mean())
 
 
 def _reported(split: SearchSplit) -> list[Sample]:

@@ -24,12 +24,12 @@ from gapkit.runs.outputs import open_run
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.searches.data import SearchData
-from gapkit.searches.report import before_and_after
-from gapkit.searches.results import SearchResult
+from gapkit.searches.results import SearchResult, verdicts
 from gapkit.searches.space import Space
 
 TRIALS = {"gradient": 4, "random": 30}  # for each family
 ROUNDS = 18
+MAX_BUDGET = 10  # times the quick models' usual steps
 OBJECTIVES = ("accuracy", "gap")
 SCENES = frozenset({"scale", "objects"})
 
@@ -50,6 +50,7 @@ def search(
     test: PathLike | Sequence[PathLike] = (),
     metadata: PathLike | None = None,
     keep_together: Sequence[str] = (),
+    classes: Sequence[str] = (),
     stages: Sequence[str] = (),
     method: str = "gradient",
     objective: str | None = None,
@@ -68,7 +69,8 @@ def search(
 ) -> SearchResult:
     """Search for the recipe that brings the renders closest to each real domain.
 
-    It needs no labels, but uses any that it finds to match the objects' size and colour. An
+    It finds the real objects, fits candidate recipes to them, and keeps the one through which a
+    quick model is most accurate. It needs no real labels, but uses any that it finds. An
     interrupted call resumes, and repeating a finished call reuses its work.
 
     Args:
@@ -79,19 +81,22 @@ def search(
         metadata: A CSV file with a row for each real image, for `keep_together`.
         keep_together: Columns of `metadata`. Images that share their values, such as a plot or a
             date, are held out together.
+        classes: The classes to keep. `NAME=OTHER,OTHER` renames or merges. By default all.
         stages: The families to search, such as `scale`, `exposure` or `blur`, or single camera
-            stages. By default all of them.
+            stages. By default all of them. With `stages` or `space`, only fitted cameras can win.
         method: `gradient` fits a camera to each domain. `random` is the published staged random
             search, for one shared camera.
         objective: `gap` finds the camera alone. `accuracy` also finds a scene, which rescales and
-            recolours objects. By default `accuracy`, or `gap` for `random`, which has no other.
+            recolours objects, and ranks candidates. It needs the renders' labels. By default
+            `accuracy`, or `gap` for `random`, which has no other.
         space: A YAML file of limits for the stages' parameters. By default the built-in `8bit` or
             `linear` space, to suit the renders.
         size: The long side in pixels, or the side of a tile. Use the size that you train at.
         tile: Search on tiles at native resolution rather than on resized images.
         seed: Fixes the result on one kind of machine.
-        trials: The number of Optuna trials for each family. By default 4, or 30 for `random`.
-        rounds: The number of rounds in the gradient fit.
+        trials: The number of Optuna trials for each family of camera stages. By default none for
+            `accuracy`, 4 for `gap`, and 30 for `random`.
+        rounds: The number of rounds in the gradient fit. The quick models' steps follow it.
         out: The run folder. By default `gapkit-runs/search-ID`.
         storage: A database URL for the Optuna study. By default it is kept in the run folder.
         backbone: The name of the timm model that embeds the images. By default DINOv2-S.
@@ -100,7 +105,8 @@ def search(
         progress: Receives progress and notes.
 
     Returns:
-        The recipe, which is also written to the run folder, and the gap before and after it.
+        The recipe, which is also written to the run folder, the ranking of the candidates, and the
+        gap before and after it.
 
     Raises:
         GapkitError: If an option is unknown or out of range, a folder has no image left to search
@@ -121,7 +127,7 @@ def search(
         raise GapkitError("--method random supports only --objective gap")
     wanted = [plain_key(name) for name in ([stages] if isinstance(stages, str) else stages)]
     scenes = SCENES.intersection(wanted or SCENES) if objective == "accuracy" else frozenset()
-    trials = TRIALS[method] if trials is None else trials
+    trials = (0 if scenes else TRIALS[method]) if trials is None else trials
     check_size(size)
     check_between("seed", seed, 0, 2**63)
     check_between("trials", trials, 0, 10**5)
@@ -147,11 +153,18 @@ def search(
     used = [[*record["searched"].values()] for record in records]
     settings = (families, method, size, seed, trials, rounds, names, extractor.model_identity)
     search_data = {
-        name: SearchData.of((render_set, renders), real_side, size, progress)
+        name: data
         for name, real_side in zip(names, zip(domains.values(), splits, strict=True), strict=True)
         if scenes
+        and (data := SearchData.of((render_set, renders), real_side, classes, size, progress))
     }
-    labels = [sorted(scenes), *(data.identity() for data in search_data.values())] if scenes else []
+    if scenes and not search_data:
+        progress.say("The renders have no labels, so only a camera is fitted, to close the gap")
+    is_restricted, labels = (
+        bool(space or wanted),
+        [data.identity() for data in search_data.values()],
+    )
+    labels += [*sorted(scenes), str(is_restricted)] if scenes else []
     identity = fingerprint(__version__, settings, str(extractor.backbone.dtype), used, labels, tile)
     searched_on = [picture.signature for split in splits for picture in split.searched]
     if tile:
@@ -160,6 +173,9 @@ def search(
 
     from gapkit.runs.devices import one_thread_per_worker
     from gapkit.searches import methods
+    from gapkit.searches.accuracy import Options
+    from gapkit.searches.job import Job
+    from gapkit.searches.report import before_and_after
     from gapkit.searches.study import open_database
     from gapkit.searches.target import Target
 
@@ -168,7 +184,7 @@ def search(
     with open_run(run_folder, identity, progress) as run, one_thread_per_worker(extractor.device):
         recorded = json.dumps({"version": 1, "folders": records}, indent=1)
         run.publish(provenance.SPLIT, recorded)
-        job = methods.Job(
+        job = Job(
             start=plain_camera(render_set.linear),
             space=families,
             renders=[picture.pixels for picture in renders.searched],
@@ -182,13 +198,17 @@ def search(
             seed=seed,
             state=run.state,
             progress=progress,
-            scenes=scenes,
-            data=search_data,
             database=database,
         )
-        cameras, losses = getattr(methods, method)(job)
-        recipe = Recipe(cameras, size, render_set.linear, tile, searched_on)
-        path = run.publish_editable("recipe.yaml", recipe.to_yaml())
+        options = Options(scenes, is_restricted, min(rounds / ROUNDS, MAX_BUDGET))
+        found = (
+            methods.random(job)
+            if method == "random"
+            else methods.gradient(job, search_data, options)
+        )
+        recipe = Recipe(found.cameras, size, render_set.linear, tile, searched_on)
+        comments = "".join(f"# {' '.join(line.split())}\n" for line in verdicts(found.rankings))
+        path = run.publish_editable("recipe.yaml", comments + recipe.to_yaml())
         if path.name != "recipe.yaml":
             progress.say(f"{run.folder / 'recipe.yaml'} was edited, so it stays as it is")
         named = dict(zip(domains, zip(names, splits, strict=True), strict=True))
@@ -196,9 +216,19 @@ def search(
         before, after = before_and_after(
             recipe, render_set, renders, named, shown, extractor, seed, progress
         )
+        for folder, (name, _) in named.items():
+            before.domains[folder].diagnosis.update(found.diagnoses.get(name, {}))
         held_out = all(split.held_out for split in [renders, *splits])
         result = SearchResult(
-            recipe, path, run.folder, losses, before, after, held_out, reader.skipped
+            recipe,
+            path,
+            run.folder,
+            found.losses,
+            before,
+            after,
+            held_out,
+            reader.skipped,
+            found.rankings,
         )
         run.publish("result.json", json.dumps({"version": 1} | result.to_dict(), indent=1))
     forget_frames()

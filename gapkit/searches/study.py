@@ -1,14 +1,16 @@
 """One camera's Optuna study: a family at a time, carrying the best forward."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import optuna
+from optuna.distributions import CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 from sqlalchemy.exc import SQLAlchemyError
 
 from gapkit.augment.camera.camera import Camera
@@ -18,7 +20,7 @@ from gapkit.runs.files import atomic_write, fingerprint
 from gapkit.runs.progress import Progress
 from gapkit.searches.objective import GapObjective, Scored
 from gapkit.searches.proposals import propose
-from gapkit.searches.results import StageLoss
+from gapkit.searches.results import Candidate, StageLoss
 from gapkit.searches.space import Space
 
 # A refinement must lower the loss by this much, or it has only overfitted the batch.
@@ -146,3 +148,15 @@ class StagedStudy:
                 self.progress.advance("trials", done, len(space.families) * trials)
             self._report(family, best.loss)
         return best
+
+
+def record_candidates(
+    storage: BaseStorage, suffix: str, name: str, candidates: Sequence[Candidate]
+) -> None:
+    """Keep the candidates as a study with two objectives: their accuracy and their gap."""
+    options: dict[str, Any] = {"directions": ["maximize", "minimize"], "load_if_exists": True}
+    study = optuna.create_study(storage=storage, study_name=f"{name} (accuracy){suffix}", **options)
+    choices: dict[str, Any] = {"candidate": CategoricalDistribution([c.name for c in candidates])}
+    for candidate in candidates[len(study.trials) :]:
+        values, params = [candidate.accuracy, candidate.gap], {"candidate": candidate.name}
+        study.add_trial(create_trial(values=values, params=params, distributions=choices))

@@ -112,8 +112,21 @@ class Task(ABC, Generic[Truth, Labels]):
         """What a model gave for a picture of the size `seen`, for the image's own size."""
 
     @abstractmethod
-    def pseudo_labels(self, predictions: Iterable[tuple[Labels, Size]]) -> list[Truth]:
-        """Labels from a model's predictions for a set of images. Uncertain parts are ignored."""
+    def pseudo_labels(
+        self, predictions: Iterable[tuple[Labels, Size]], threshold: float
+    ) -> list[Truth]:
+        """Labels from a model's predictions for a set of images. Uncertain parts are ignored.
+
+        An object needs `threshold` times the usual top score in an image, as domain shift lowers
+        all scores.
+        """
+
+    @abstractmethod
+    def to_array(self, labels: Labels) -> np.ndarray:
+        """For storage. `from_array` is its inverse."""
+
+    @abstractmethod
+    def from_array(self, array: np.ndarray) -> Labels: ...
 
     @abstractmethod
     def merge_tiles(self, tiles: Iterable[tuple[Window, Labels]], frame: Size) -> Labels: ...

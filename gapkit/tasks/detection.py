@@ -25,8 +25,7 @@ BOXES = "boxes"
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
 SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's edge cut off
 EDGE_PX, BOXES_PER_QUERY = 2, 4096
-LABEL_THRESHOLD = 0.85  # of a class's usual top score in an image, which domain shift lowers
-IGNORE_THRESHOLD = 0.2  # of that threshold: boxes between the two are neither object nor background
+IGNORE_THRESHOLD = 0.2  # of a label's: boxes between the two are neither object nor background
 MIN_CLASS_LEAD = 2  # times the score of another class for the same object
 MIN_LABEL_SCORE = 0.2  # so that images without objects get no labels
 
@@ -153,14 +152,16 @@ class Detection(Task[Boxes, Boxes]):
         boxes = predicted.moved(np.divide(size, seen)).clipped(size)
         return boxes[(boxes.sides > 0).all(1)]
 
-    def pseudo_labels(self, predictions: Iterable[tuple[Boxes, Size]]) -> list[Boxes]:
+    def pseudo_labels(
+        self, predictions: Iterable[tuple[Boxes, Size]], threshold: float
+    ) -> list[Boxes]:
         found = [boxes.clipped(size).moved(1 / np.array(size)) for boxes, size in predictions]
         tops = np.zeros((len(found), 1 + max(boxes.classes.max(initial=0) for boxes in found)))
         for top, boxes in zip(tops, found, strict=True):
             np.maximum.at(top, boxes.classes, boxes.scores)
         # With more classes, each may be in fewer of the images.
         usual = np.quantile(tops, 1 - 0.5 / tops.shape[1], axis=0)
-        thresholds = np.maximum(LABEL_THRESHOLD * usual, MIN_LABEL_SCORE)
+        thresholds = np.maximum(threshold * usual, MIN_LABEL_SCORE)
 
         def labels(boxes: Boxes) -> Boxes:
             is_label = boxes.scores > thresholds[boxes.classes]
@@ -169,6 +170,12 @@ class Detection(Task[Boxes, Boxes]):
             return replace(boxes, scores=1.0 * is_label)[is_kept & (boxes.sides > 0).all(1)]
 
         return list(map(labels, found))
+
+    def to_array(self, labels: Boxes) -> np.ndarray:
+        return np.column_stack([labels.corners, labels.classes, labels.scores])
+
+    def from_array(self, array: np.ndarray) -> Boxes:
+        return Boxes.of(array[:, :4], array[:, 4], array[:, 5])
 
     def merge_tiles(self, tiles: Iterable[tuple[Window, Boxes]], frame: Size) -> Boxes:
         return _merged(((window, boxes.clipped(extent(window))) for window, boxes in tiles), frame)

@@ -91,7 +91,7 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
         return core, near & (labels == 0)
 
     def as_one_class(self, labels: np.ndarray) -> np.ndarray:
-        return (labels > 0) & (labels != IGNORE_INDEX)
+        return np.where(labels == IGNORE_INDEX, labels, labels > 0)
 
     def size_stats(self, frames: Iterable[np.ndarray], index: int) -> SizeStats | None:
         rows = [
@@ -117,7 +117,7 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
         return classes
 
     def pseudo_labels(
-        self, predictions: Iterable[tuple[np.ndarray, Size]]
+        self, predictions: Iterable[tuple[np.ndarray, Size]], threshold: float
     ) -> list[SegmentationMask]:
         """Each class has its own threshold, so that a rare one is not lost (arXiv 1810.07911)."""
         found = [_classes_and_margins(predicted) for predicted, _ in predictions]
@@ -131,6 +131,12 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
             SegmentationMask.of(np.where(margin < thresholds[mask], np.uint8(IGNORE_INDEX), mask))
             for mask, margin in found
         ]
+
+    def to_array(self, labels: np.ndarray) -> np.ndarray:
+        return labels
+
+    def from_array(self, array: np.ndarray) -> np.ndarray:
+        return array
 
     def merge_tiles(self, tiles: Iterable[tuple[Window, np.ndarray]], frame: Size) -> np.ndarray:
         """Each pixel comes from the tile in which it lies furthest from an edge."""

@@ -16,6 +16,8 @@ from gapkit.models.evaluator import Model
 from gapkit.models.tiles import Tiled
 from gapkit.training.course import Course
 
+# Of the usual top score in an image. A teacher that has seen real labels is trusted further.
+THRESHOLD, THRESHOLD_WITH_LABELS = 0.85, 0.6
 # The most by which a student's pseudo-labels may differ from its teacher's: two log ratios, and the
 # share of the objects that would have to change class.
 MAX_DRIFT = {"count": np.log(3), "size": np.log(1.25), "class balance": 0.3}
@@ -31,7 +33,8 @@ def pseudo_label(model: Model, samples: Sequence[Sample], course: Course) -> lis
             yield model.predict(pixels), size_of(pixels)
 
     task = [*course.real[:1], *course.renders[:1]][0].task
-    pairs = zip(samples, task.pseudo_labels(predictions()), strict=True)
+    threshold = THRESHOLD_WITH_LABELS if course.real else THRESHOLD
+    pairs = zip(samples, task.pseudo_labels(predictions(), threshold), strict=True)
     return [Example(sample, upright_size(sample.path), truth) for sample, truth in pairs]
 
 

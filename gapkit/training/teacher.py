@@ -12,12 +12,13 @@ import numpy as np
 from gapkit.annotations.frame import Labels
 from gapkit.datasets.examples import Example
 from gapkit.datasets.sampling import spaced
+from gapkit.formats.images.discovery import Sample
 from gapkit.models.networks.network import Network
 from gapkit.training.course import Course
 from gapkit.training.pseudo_labels import LabelStatistics, pseudo_label
 
 BURN_IN, WITH_RENDERS = 0.6, 0.86  # fractions of the steps
-SCALES = (0.7, 1, 1.4)  # so that the teacher finds objects of sizes that it was not trained on
+SCALES = (0.7, 1, 1.4)  # without real labels, the teacher may have learnt objects of another size
 CHECKED_IMAGES = 24  # for drift
 
 
@@ -49,9 +50,12 @@ class Teacher:
         self.model: Network | None = None
         self.labels: Sequence[Example] = ()
 
+    def _labels_by(self, model: Network, images: Sequence[Sample]) -> list[Example]:
+        return pseudo_label(model if self.course.real else _MultiScale(model), images, self.course)
+
     def label_with(self, model: Network) -> None:
         self.model = deepcopy(model)
-        labels = pseudo_label(_MultiScale(model), self.images, self.course)
+        labels = self._labels_by(model, self.images)
         # Labels without any object would only teach the student to find nothing.
         self.labels = labels if any(LabelStatistics.of(labels, self.course).counts) else ()
         self.course.pseudo_label_facts["images"] = len(self.labels)
@@ -72,7 +76,7 @@ class Teacher:
             return student
         course, images = self.course, self.images[:CHECKED_IMAGES]
         theirs = LabelStatistics.of(self.labels[:CHECKED_IMAGES], course)
-        ours = LabelStatistics.of(pseudo_label(_MultiScale(student), images, course), course)
+        ours = LabelStatistics.of(self._labels_by(student, images), course)
         labelled = spaced(course.real, CHECKED_IMAGES)
         real = LabelStatistics.of(labelled, course) if labelled else None
         drift = ours.drift_from(theirs, real) if any(theirs.counts) else None

@@ -74,7 +74,8 @@ def _labels_by_camera(
     recipe: Recipe, data: TrainingData
 ) -> tuple[Recipe, dict[str, list[Example]]]:
     """Return the recipe for these domains, and the labels to fit each camera's scene to."""
-    recipe, by_camera = recipe.without_labels().for_classes(data.labelled), dict[str, list]()
+    recipe = recipe if data.pool else recipe.without_labels()
+    recipe, by_camera = recipe.for_classes(data.labelled), dict[str, list]()
     for domain in data.domains:
         domain_recipe = recipe.for_domain(domain.name, domain.folder.root)
         if len(domain_recipe.cameras) == 1:

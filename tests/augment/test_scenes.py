@@ -1,11 +1,10 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import pixels, save, tree
+from helpers import pixels, save, small_and_blue, texture, tree
 from hypothesis import given
 from hypothesis import strategies as st
 from label_samples import (
@@ -24,15 +23,15 @@ from label_samples import (
 )
 
 import gapkit
-from gapkit import Camera, GapkitError, Recipe
+from gapkit import Boxes, Camera, Frame, GapkitError, Recipe
 from gapkit.annotations.placement import Placement
-from gapkit.augment.fitting import fit_scene, render_frame
+from gapkit.augment.fitting import RenderedObjects, SceneFit, fit_scene, render_frame
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.augment.scene.scene import Scene
-from gapkit.augment.scene.statistics import ColourStats, size_stats
+from gapkit.augment.scene.statistics import ColourStats, colour_is_class, size_stats
 from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.examples import read_examples
 from gapkit.datasets.frames import load_frame
-from gapkit.searches.zoom import OCTAVES, scale_from
 
 
 def recipe(size=64, linear=False, **scene):
@@ -158,9 +157,7 @@ def test_recolouring_changes_the_object_and_not_the_rest_of_its_box(scenes, line
 
 @pytest.fixture
 def small_blue(scenes):
-    """Photographs whose fruit is half the size, and blue."""
-    known = recipe(192, scale={"zoom": 0.5}, objects={"fruit": {"red": -0.5, "blue": 0.6}})
-    return gapkit.apply(known, scenes[1], Path("unlike").resolve()).out
+    return small_and_blue(scenes)
 
 
 def test_a_few_labels_give_the_objects_size_and_colour(scenes, small_blue):
@@ -184,19 +181,14 @@ def test_measure_says_what_to_change_in_the_renderer(scenes, small_blue, tiny):
     assert all(
         words in found["advice"][0] for words in ("x too large", "x too few", "another colour")
     )
+    assert min(found["camera_over_floor"], found["content_over_floor"]) > 1
+    [renamed] = gapkit.measure(
+        scenes[0], small_blue, classes=["berry=fruit"], size=192, **tiny
+    ).domains.values()
+    assert renamed.diagnosis["classes"] == {"berry": found["classes"]["fruit"]}
     save(small_blue / "labels/000.txt", "0 320 240 50 50")
     [domain] = gapkit.measure(scenes[0], small_blue, size=192, **tiny).domains.values()
     assert domain.diagnosis == found | {"classes": {}, "advice": []}
-
-
-def test_a_search_finds_the_scale_and_the_colour_without_labels(scenes, small_blue):
-    shutil.rmtree(small_blue / "labels")
-    options = {"stages": ["scale", "objects"], "size": 192}
-    [camera] = gapkit.search(scenes[0], small_blue, **options).recipe.cameras.values()
-    low, high = camera.scene.stages["scale", None].ranges["zoom"]
-    assert low < 0.5 < high < 1
-    fruit = camera.scene.stages["objects", "fruit"].ranges
-    assert fruit["blue"][0] > 0.3 > -0.3 > fruit["red"][1]
 
 
 def test_edited_labels_are_a_new_job_even_where_none_are_written(scenes):
@@ -206,21 +198,6 @@ def test_edited_labels_are_a_new_job_even_where_none_are_written(scenes):
     save("renders/labels/000.txt", "0 .5 .5 .9 .9")
     with pytest.raises(GapkitError, match="already holds files"):
         gapkit.apply(known, "renders", "out", labels=False)
-
-
-def test_labels_shape_nothing_but_the_labelled_scene(scenes, small_blue, tiny):
-    options = tiny | {"size": 48, "rounds": 1, "trials": 0}
-    first = gapkit.search(scenes[0], small_blue, **options)
-    held = json.loads((first.run / "split.json").read_text())["folders"][1]["held_out"]
-    for path in held:
-        save(small_blue / "labels" / f"{Path(path).stem}.txt", "0 .5 .5 .9 .9")
-    assert gapkit.search(scenes[0], small_blue, **options).recipe == first.recipe
-    for path in (small_blue / "labels").iterdir():
-        path.write_text("0 .5 .5 .9 .9")
-    second = gapkit.search(scenes[0], small_blue, **options).recipe
-    assert second != first.recipe
-    assert second.without_labels() == first.recipe.without_labels()
-    assert not gapkit.search(scenes[0], small_blue, objective="gap", **options).recipe.scenes
 
 
 def test_an_episode_uses_only_its_own_labels(scenes, small_blue, blobs):
@@ -246,10 +223,85 @@ def test_train_gives_pseudo_labels_to_no_test_image(scenes, blobs):
     assert (trained.settings["real_images"], trained.settings["pseudo_labelled"]) == (10, 20)
 
 
-def test_the_zoom_range_is_wide_where_the_losses_are_flat():
-    sharp, flat = (scale_from(np.abs(OCTAVES + 1) ** power) for power in (1, 4))
-    assert flat.ranges["zoom"][0] < sharp.ranges["zoom"][0] < 0.5 < sharp.ranges["zoom"][1]
-    assert scale_from(np.abs(OCTAVES)) is None
+def squares(colours, side=20, classes=(0,), noise=0):
+    """For each colour, a grey frame with one square. The classes take turns."""
+    frames = []
+    for number, colour in enumerate(colours):
+        picture = np.random.default_rng(number).normal(128, noise, (96, 96, 1)).repeat(3, 2)
+        picture[30 : 30 + side, 30 : 30 + side] = colour
+        labels = Boxes.of([[30, 30, 30 + side, 30 + side]], [classes[number % len(classes)]])
+        frames.append(Frame(picture.clip(0, 255).astype(np.uint8), labels))
+    return frames
+
+
+RED, BLUE = (220, 30, 30), (30, 30, 220)
+
+
+@pytest.fixture
+def rendered(scenes):
+    return RenderedObjects(SceneCompositor(read(scenes[0]).examples[0][0], ["fruit"], 96))
+
+
+def test_the_zoom_range_is_wide_where_the_photographs_disagree(rendered):
+    alike, unlike = (
+        SceneFit(rendered, squares([RED], first) + squares([RED], second)).scale.ranges["zoom"]
+        for first, second in ((20, 20), (10, 30))
+    )
+    assert unlike[0] < alike[0] < alike[1] < unlike[1]
+
+
+def test_colour_is_the_class_only_if_it_tells_the_classes_apart():
+    assert colour_is_class(squares([RED, BLUE] * 4, classes=(0, 1)), [0, 1])
+    assert not colour_is_class(squares([RED] * 8, classes=(0, 1)), [0, 1])
+    assert not colour_is_class(squares([RED, RED, BLUE, BLUE] * 2, classes=(0, 1)), [0, 1])
+
+
+def test_objects_of_many_colours_are_not_painted_in_their_mean(rendered):
+    varied = SceneFit(rendered, squares([(0, 0, 0), (255, 255, 255), RED, BLUE]))
+    assert not varied.objects(Camera(), Scene())
+    flat = SceneFit(rendered, squares([BLUE] * 4)).objects(Camera(), Scene())["fruit"].ranges
+    assert flat["blue"][0] > 0.3 and flat["contrast"][0] >= 1
+
+
+def test_a_busy_background_is_flattened_only_for_plain_photographs(rendered):
+    assert SceneFit(rendered, squares([BLUE] * 4)).background.ranges["contrast"][1] < 0.3
+    assert SceneFit(rendered, squares([BLUE] * 4, noise=25)).background is None
+
+
+def test_the_background_stage_leaves_the_objects_alone():
+    plain = recipe(background={"contrast": 0, "green": 0.1})
+    save("renders/images/a.png", picture := texture(64, 64))
+    save("renders/masks/a.png", mask := np.pad(np.ones((16, 16), np.uint8), 24))
+    gapkit.apply(plain, "renders", "out", labels=False)
+    made = pixels("out/images/a.png")
+    assert np.array_equal(made[mask > 0], picture[mask > 0])
+    assert np.ptp(made[mask == 0], 0).max() <= 1 and Recipe.load("out/recipe.yaml") == plain
+    assert made[0, 0] == pytest.approx(np.add(picture.mean((0, 1)), [0, 25.5, 0]), abs=12)
+
+
+def test_a_recipes_classes_may_be_merged_or_left_out():
+    write("renders", NAMED)
+    scene = Scene.from_dict({"objects": {"pod": {"red": 0.1}, "flower": {"red": 0.2}}})
+    merged, kept = (
+        read_examples([[Dataset.open("renders", prefer_linear=False)]], classes=classes)
+        for classes in (["organ=pod,flower"], ["pod"])
+    )
+    assert scene.for_classes(merged).classes == ["organ"]
+    assert scene.for_classes(merged).renamed(merged.own_names()).classes == ["pod", "flower"]
+    assert scene.for_classes(kept) == Scene.from_dict({"objects": {"pod": {"red": 0.1}}})
+
+
+def test_a_mix_takes_its_shares_and_labels_can_be_left_out():
+    dark = {"weight": 0.25, "stages": {"exposure": {"stops": -1}}}
+    written = {"weight": 2, "mix": {"dark": dark}, "without_labels": {"stages": {"blur": {}}}}
+    mixed = Recipe({"a": Camera.from_dict(written)})
+    drawn = [bool(mixed.camera_for(str(key)).stages) for key in range(2000)]
+    assert np.mean(drawn) == pytest.approx(0.25, abs=0.03)
+    assert Recipe.from_dict(mixed.to_dict()) == mixed and mixed.to_dict()["version"] == 5
+    unlabelled = Camera.from_dict({"weight": 2, "stages": {"blur": {}}})
+    assert mixed.without_labels().cameras == {"a": unlabelled}
+    with pytest.raises(GapkitError, match="sum to 2"):
+        Camera.from_dict({"mix": {"a": {}, "b": {}}})
 
 
 def test_a_recipe_is_version_one_until_it_has_a_scene():

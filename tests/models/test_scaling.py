@@ -26,14 +26,14 @@ def course_with(side, native_px, **options):
 
 @given(st.floats(2, 100), st.sampled_from([50, 100, 170, 800]))
 def test_objects_reach_the_backbone_at_one_size_and_detail_is_never_made_up(side, native_px):
-    scale = scaling.DetectorScale.of(course_with(side, native_px))
+    scale = scaling.DetectorScale.of(course_with(side, native_px), 64, 12)
     seen = scale.typical_px * scaling.STRIDE / scale.stride
     assert seen == pytest.approx(np.clip(64, side, 4 * side), rel=0.13)
     assert scale.detail == pytest.approx(max(min(64 / side, 4, native_px / 100), 1), rel=0.01)
 
 
 def test_tiles_are_at_native_resolution_already():
-    assert scaling.DetectorScale.of(course_with(2, 400, tile=True)).detail == 1
+    assert scaling.DetectorScale.of(course_with(2, 400, tile=True), 64, 12).detail == 1
 
 
 def test_detail_comes_from_the_original_and_renders_are_enlarged_to_match():

@@ -30,7 +30,7 @@ def pseudo_boxes(*images):
         lefts, classes, scores = np.reshape(rows, (-1, 3)).T
         return Boxes.of([[left, 0, left + 10, 10] for left in lefts], classes, scores)
 
-    labels = BOXES.pseudo_labels((boxes(rows), (100, 10)) for rows in images)
+    labels = BOXES.pseudo_labels(((boxes(rows), (100, 10)) for rows in images), 0.85)
     return [boxes.scores.tolist() for boxes in labels]
 
 
@@ -50,7 +50,7 @@ def test_images_without_objects_get_no_labels():
 @given(st.integers(0, 2**32).map(np.random.default_rng), st.floats(0.1, 10))
 def test_masks_keep_the_most_certain_pixels_of_every_class(rng, scale):
     scores = (rng.normal(size=(3, 96, 96)) * scale).astype(np.float32)
-    [truth] = MASKS.pseudo_labels([(scores, (96, 96))])
+    [truth] = MASKS.pseudo_labels([(scores, (96, 96))], 0.85)
     mask, best = truth.draw((96, 96)), scores.argmax(0)
     assert ((mask == best) | (mask == 255)).all()
     margins = np.diff(np.sort(scores, 0)[-2:], axis=0)[0]

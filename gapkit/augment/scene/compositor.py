@@ -51,9 +51,9 @@ class SceneCompositor:
     def of(
         cls, dataset: Dataset, scenes: Sequence[Scene], size: int, read: DatasetLabels | None = None
     ) -> tuple["SceneCompositor", Labelled | None]:
-        """Build one for a dataset. Its labels are read only if a scene names a class."""
+        """Build one for a dataset. Its labels are read only if a scene needs them."""
         labelled = None
-        if dataset.samples and any(scene.classes for scene in scenes):
+        if dataset.samples and any(scene.needs_labels for scene in scenes):
             labelled = _labels_for(dataset, read or dataset.read_labels(), scenes)
         known = {example.sample: example for example in labelled.examples[0][0]} if labelled else {}
         renders, kinds = [], dict[str, Hashable]()

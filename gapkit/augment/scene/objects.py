@@ -30,6 +30,13 @@ def display_levels(values: np.ndarray, white: float) -> np.ndarray:
     return (values / np.float32(white)) ** (1 / GAMMA if is_linear(values) else 1)
 
 
+def stored_values(levels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
+    """The inverse of `display_levels`, clipped to what the type can hold."""
+    linear = dtype.kind == "f"
+    values = levels.clip(0) ** GAMMA * white if linear else (levels.clip(0, 1) * white).round()
+    return values.astype(dtype)
+
+
 def coverage(frame: Frame, index: int) -> np.ndarray:
     """A soft mask of the class, (H, W) float32 in 0..1.
 
@@ -38,7 +45,7 @@ def coverage(frame: Frame, index: int) -> np.ndarray:
     """
     pixels, task = frame.pixels, task_of(frame.labels)
     inside = task.region(frame.labels, pixels.shape, [index])
-    if task.pixel_exact:
+    if task.pixel_exact or not inside.any():
         return inside.astype(np.float32)
     white = white_level(pixels)
 
@@ -70,9 +77,8 @@ def recolour(frame: Frame, index: int, values: Values) -> Frame:
     strength = values["strength"]
     centred = levels - weights.T @ levels / weights.sum()
     shift = strength * np.array([values[name] for name in CHANNELS], np.float32)
-    levels = (levels + weights * (shift + centred * (values["contrast"] ** strength - 1))).clip(0)
-    stored = levels**GAMMA * white if is_linear(pixels) else (levels.clip(0, 1) * white).round()
-    pixels.reshape(-1, 3)[indices] = stored
+    levels = levels + weights * (shift + centred * (values["contrast"] ** strength - 1))
+    pixels.reshape(-1, 3)[indices] = stored_values(levels, white, pixels.dtype)
     return Frame(pixels, frame.labels)
 
 

@@ -1,5 +1,5 @@
 """Every scene stage, in the order in which they run. A new one is a module, and a line here."""
 
-from gapkit.augment.scene import objects, scale
+from gapkit.augment.scene import background, objects, scale
 
-SCENE_STAGES = {"scale": scale.STAGE, "objects": objects.STAGE}
+SCENE_STAGES = {"scale": scale.STAGE, "background": background.STAGE, "objects": objects.STAGE}

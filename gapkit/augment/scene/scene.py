@@ -60,6 +60,14 @@ class Scene:
                 found |= {(name, category): stage for category, stage in given.items()}
         return cls(found, probability)
 
+    def with_stages(self, **stages: Stage | Mapping[str, Stage] | None) -> "Scene":
+        """Replace stages, given as in `of`."""
+        kept = {key: stage for key, stage in self.stages.items() if key[0] not in stages}
+        merged, order = kept | dict(Scene.of(1, **stages).stages), list(SCENE_STAGES)
+        return replace(
+            self, stages=dict(sorted(merged.items(), key=lambda i: order.index(i[0][0])))
+        )
+
     @classmethod
     def from_dict(cls, written: object) -> "Scene":
         entries, stages = fields(written, ["probability", *SCENE_STAGES]), {}
@@ -87,19 +95,22 @@ class Scene:
         """The classes that its per-class stages name."""
         return list(dict.fromkeys(name for _, name in self.stages if name is not None))
 
-    def renamed(self, names: Mapping[str, str | None]) -> "Scene":
-        """Rename classes. A class that is renamed to None loses its stages."""
-        stages = {}
+    @property
+    def needs_labels(self) -> bool:
+        return any(SCENE_STAGES[name].paint for name, _ in self.stages)
+
+    def renamed(self, names: Mapping[str, Sequence[str]]) -> "Scene":
+        """Give each class's stages to the classes that `names` lists for it, if any."""
+        stages: dict[tuple[str, str | None], Stage] = {}
         for (name, old), stage in self.stages.items():
-            if (new := old and names.get(old, old)) or not old:
-                stages[name, new] = stage
+            stages |= {(name, new): stage for new in names[old]} if old else {(name, None): stage}
         return replace(self, stages=stages)
 
     def for_classes(self, labelled: Labelled) -> "Scene":
         """Rename classes to the names that this dataset uses, and drop those that it lacks."""
         names = {name: labelled.named(name) for name in self.classes}
         return self.renamed(
-            {old: new if new in labelled.classes else None for old, new in names.items()}
+            {old: [new] if new and new in labelled.classes else [] for old, new in names.items()}
         )
 
     def _drawn(self, key: str) -> Iterator[tuple[SceneStage, str | None, Values]]:

@@ -135,6 +135,10 @@ class CentreNet(Network):
     def pretrained_part(self) -> nn.Module:
         return self.backbone
 
+    def keep_real_features(self) -> None:
+        """Train the backbone gently, as renders alone would make it forget real images."""
+        self.freeze_backbone_norms, self.pretrained_rate = True, 0.1
+
     def keep_classes(self, sources: Sequence[int | None]) -> None:
         out: Any = self.head[-1]
         self.head[-1] = with_outputs(out, [*sources, *range(out.out_channels)[-4:]])
