@@ -22,7 +22,7 @@ from gapkit.tasks.registry import task_of
 MAX_IMAGES, MAX_HINT_IMAGES = 24, 8
 # Smaller differences are within the sampling noise of a few images.
 MIN_RATIO, MIN_COUNT_RATIO, MIN_LEVELS = 1.3, 1.5, 0.04
-MIN_ESTIMATED_IMAGES = 3  # that must have pseudo-labels of a class
+MAX_CLASSES_APART, MIN_IMAGES_APART = 6, 3
 HUES = ("redder", "yellower", "greener", "more cyan", "bluer", "more magenta")
 
 
@@ -97,32 +97,33 @@ def _advice(subject: str, findings: Sequence[str]) -> list[str]:
     return [f"{subject} are " + (f"{', '.join(others)}, and {last}" if others else last)]
 
 
-def compare_estimated(
-    renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str], size_bias: float
-) -> dict[str, Any]:
-    """As `compare_classes`, from pseudo-labels. Classes that are in few images are pooled."""
-    task, found, advice = task_of(real[0].labels), {}, []
-    present = np.sum([task.amounts(f.labels, len(classes))["pixels"] > 0 for f in real], 0)
-    for category, name in list(enumerate(classes))[task.first_object :]:
-        if present[category] >= min(MIN_ESTIMATED_IMAGES, len(real)):
-            found[name], findings = _compare_class(renders, real, category, size_bias)
-            advice += _advice(f"rendered objects of class {name}", findings)
-    if len(found) < len(classes) - task.first_object and present[task.first_object :].any():
-        findings = _compare_class(pooled(renders), pooled(real), POOLED, size_bias)[1]
-        advice += _advice("over all classes, rendered objects", findings)
-    return {"classes": found, "advice": advice, "estimated": True}
+def _images_with(frames: Sequence[Frame], classes: int) -> np.ndarray:
+    """For each class, the number of frames that show it."""
+    return np.sum([task_of(f.labels).amounts(f.labels, classes)["pixels"] > 0 for f in frames], 0)
 
 
 def compare_classes(
-    renders: Sequence[Frame], real: Sequence[Frame], classes: Sequence[str]
+    renders: Sequence[Frame],
+    real: Sequence[Frame],
+    classes: Sequence[str],
+    size_bias: float | None = None,
 ) -> dict[str, Any]:
-    """Each class's ratios of rendered to real, and advice in words."""
-    task = task_of(real[0].labels)
-    found, advice = {}, []
-    for category, name in list(enumerate(classes))[task.first_object :]:
-        found[name], findings = _compare_class(renders, real, category)
-        advice += _advice(f"rendered objects of class {name}", findings)
-    counts = {name: figures["count"] for name, figures in found.items() if figures}
+    """Each class's ratios of rendered to real, and advice in words.
+
+    With many classes or with pseudo-labels, those in only a few images are judged together.
+    """
+    task, found, advice = task_of(real[0].labels), dict[str, dict](), []
+    named = dict(list(enumerate(classes))[task.first_object :])
+    shown = np.minimum(*(_images_with(frames, len(classes)) for frames in (renders, real)))
+    may_be_rare = size_bias is not None or len(named) > MAX_CLASSES_APART
+    for category, name in named.items():
+        if not may_be_rare or shown[category] >= min(MIN_IMAGES_APART, len(real)):
+            found[name], findings = _compare_class(renders, real, category, size_bias)
+            advice += _advice(f"rendered objects of class {name}", findings)
+    if len(found) < len(named):
+        figures, findings = _compare_class(pooled(renders), pooled(real), POOLED, size_bias)
+        advice = _advice("over all classes, rendered objects", findings if figures else []) + advice
+    counts = {name: figures["count"] for name, figures in found.items() if "count" in figures}
     most, least = (pick(counts, key=counts.__getitem__, default="") for pick in (max, min))
     if counts and (ratio := counts[most] / counts[least]) > MIN_COUNT_RATIO:
         unit = "pixels" if task.pixel_exact else "boxes"

@@ -138,17 +138,19 @@ class AccuracySearch:
         candidates = self._with_mixed(fitted, self._generic(fit))
         return {name + TO_LABELS: camera for name, camera in candidates.items()}
 
-    def _choose(self, accuracies: Mapping[str, float], suffix: str = "") -> str:
+    def _choose(self, accuracies: Mapping[str, float], true_share: float = 0) -> str:
         restricted = self.options.is_restricted
         eligible = [name for name in accuracies if not restricted or name.startswith(FITTED)]
-        return ranking.chosen(accuracies, eligible, (FITTED if restricted else MIXED) + suffix)
+        preferred = (FITTED if restricted else MIXED) + TO_LABELS * bool(true_share)
+        return ranking.chosen(accuracies, eligible, preferred, true_share)
 
     def _diagnosis(self, estimate: estimation.PseudoLabels) -> dict[str, Any]:
         classes, renders = self.data.compositor.classes, self.renders.frames
         if len(self.data.labelled) >= min(ENOUGH_LABELLED, len(self.data.photographs)):
             real = display_frames(self.data.labelled, self.probes.size)
             return diagnosis.compare_classes(renders, real, classes)
-        return diagnosis.compare_estimated(renders, estimate.frames, classes, estimate.size_bias)
+        found = diagnosis.compare_classes(renders, estimate.frames, classes, estimate.size_bias)
+        return found | {"estimated": True}
 
     def run(self) -> tuple[Camera, Ranking, dict[str, Any]]:
         """Return the chosen camera, the ranking, and the diagnosis of the renders by class."""
@@ -177,7 +179,7 @@ class AccuracySearch:
                 on_labelled = [by_sample[example.sample] for example in self.labelled]
                 true = ranking.accuracy(truths, on_labelled, classes)
                 accuracies[name] += weight * (true - accuracies[name])
-            camera = candidates[winner := self._choose(accuracies, TO_LABELS)]
+            camera = candidates[winner := self._choose(accuracies, weight)]
             scene = camera.labelled_scene or refitted
             camera = replace(camera, labelled_scene=scene, without_labels=unlabelled)
 

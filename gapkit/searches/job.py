@@ -70,6 +70,6 @@ class Job:
         """Fit a camera to the domain, and refine it with Optuna. Each variant has its own study."""
         name = f"{domain} ({variant})" if variant else domain
         study = self.study(name, [self.targets[domain]], REFINE_BATCH, REFINE_EMBEDDED)
-        fitted = partial(self.fit, domain, self.rounds, f"{variant}fit")
+        fitted = partial(self.fit, domain, self.rounds, f"fit-{variant}".rstrip("-"))
         best = study.offer("fit", fitted, study.offer("start", lambda: self.start))
         return study.run(self.space, best, self.trials, refine=True).camera, study.losses

@@ -13,6 +13,7 @@ CONSENSUS_THRESHOLD = 0.6  # of a probe's usual top score in an image
 # Of the search's own pseudo-labels, beside the other probes'. They favour large objects.
 ESTIMATE_WEIGHT = 0.25
 MIN_LEAD = 0.02  # over the preferred candidate, as one quick training is noisy
+MIN_PSEUDO_LEAD = 0.25  # as a share of its score, since similar recipes make the same mistakes
 
 
 def accuracy(truths: Sequence[Labels], predictions: Predictions, classes: int) -> float:
@@ -52,6 +53,12 @@ def pseudo_accuracies(
     return accuracies
 
 
-def chosen(accuracies: Mapping[str, float], eligible: Collection[str], preferred: str) -> str:
-    """The most accurate eligible candidate, if it clearly leads the preferred one."""
-    return max(eligible, key=lambda name: accuracies[name] + MIN_LEAD * (name == preferred))
+def chosen(
+    accuracies: Mapping[str, float], eligible: Collection[str], preferred: str, true_share: float
+) -> str:
+    """The most accurate eligible candidate, if it clearly leads the preferred one.
+
+    `true_share` is the part of the scores that comes from true labels.
+    """
+    lead = max(MIN_LEAD, (1 - true_share) * MIN_PSEUDO_LEAD * accuracies[preferred])
+    return max(eligible, key=lambda name: accuracies[name] + lead * (name == preferred))

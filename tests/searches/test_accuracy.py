@@ -90,7 +90,8 @@ def test_probes_that_share_a_mistake_do_not_outvote_those_that_find_the_objects(
 
 def test_the_preferred_candidate_needs_a_clear_lead_to_lose():
     accuracies = {"a": 0.5, "b": 0.51, "c": 0.6}
-    assert [ranking.chosen(accuracies, names, "a") for names in ("ab", "abc")] == ["a", "c"]
+    assert [ranking.chosen(accuracies, names, "a", 1) for names in ("ab", "abc")] == ["a", "c"]
+    assert ranking.chosen(accuracies, "abc", "a", true_share=0) == "a"
 
 
 @pytest.mark.parametrize(

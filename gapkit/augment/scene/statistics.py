@@ -14,6 +14,7 @@ SAMPLED_PIXELS = 4000
 POOLED = 1  # the index of every object after `pooled`
 # Classes differ in colour if their chroma varies this much, and this many times more than within.
 MIN_CLASS_CHROMA, MIN_VARIANCE_RATIO = 0.06, 2
+MIN_CONSISTENCY = 2.5  # the squared mean colour difference, over its variance between images
 
 
 def pooled(frames: Iterable[Frame]) -> list[Frame]:
@@ -42,7 +43,8 @@ class ColourStats:
     @property
     def is_consistent(self) -> bool:
         """Whether the objects differ from their surroundings in much the same way in each image."""
-        return bool(np.square(self.difference).sum() > self.differences.var(0).sum())
+        variance = self.differences.var(0).sum()
+        return bool(np.square(self.difference).sum() > MIN_CONSISTENCY * variance)
 
     @property
     def contrast(self) -> float:
