@@ -275,8 +275,10 @@ def demo(
     progress = console.Bars()
     typer.secho(f"$ gapkit measure {renders} {real} --size {SIZE}", bold=True)
     console.show_measurement(gapkit.measure(renders, real, progress=progress, **options))
-    typer.secho(f"\n$ gapkit search --stages --out {folder / 'run'}", bold=True)
-    found = gapkit.search(renders, real, out=folder / "run", progress=progress, **options)
+    typer.secho(f"\n$ gapkit search --objective gap --out {folder / 'run'}", bold=True)
+    found = gapkit.search(
+        renders, real, objective="gap", out=folder / "run", progress=progress, **options
+    )
     console.show_search(found)
     applied = folder / "training-set"
     typer.secho(f"\n$ gapkit apply {found.recipe_path} {renders} --out {applied}", bold=True)

@@ -133,8 +133,10 @@ class AccuracySearch:
     def _candidates_with_labels(self, unlabelled: Camera) -> Cameras:
         fit = SceneFit(self.renders, display_frames(self.data.labelled, self.probes.size))
         fitted = self._fitted(fit, unlabelled, "labelled")
-        scene = replace(fitted.scene or Scene(), probability=labelled_share(self.data.labelled))
-        fitted = replace(fitted, scene=unlabelled.scene, labelled_scene=scene or Scene())
+        # `train` refits a `labelled_scene` with every stage, so it is for searches that recolour.
+        if fitted.scene and "objects" in self.options.scenes:
+            scene = replace(fitted.scene, probability=labelled_share(self.data.labelled))
+            fitted = replace(fitted, scene=unlabelled.scene, labelled_scene=scene)
         candidates = self._with_mixed(fitted, self._generic(fit))
         return {name + TO_LABELS: camera for name, camera in candidates.items()}
 

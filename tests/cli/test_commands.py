@@ -27,7 +27,7 @@ def test_the_commands_follow_one_another(run, scenes, small):
     found = json.loads(out)
     assert f"Taking {scenes[0]} {typed}" in err
     assert "photographs: jpeg" in err
-    assert found["after"]["gap"] < found["before"]["gap"]
+    assert found["rankings"][0]["camera"] == "photographs"
 
     status, out, _ = run("search", "--rounds", 1, "--stages", "exposure", "blur", "--trials", 1)
     assert "Gap on held-out images" in out

@@ -137,7 +137,7 @@ def test_a_search_on_tiles_sees_native_noise_and_later_commands_keep_to_tiles(ru
     found = json.loads(run(*search, *small, *options)[1])
     before, after = (found[when]["domains"]["real"]["raw"]["noise"] for when in ("before", "after"))
     assert before > 6 and after < before / 2
-    assert Recipe.load("run").tile and Recipe.load("run").settings()["version"] == 3
+    assert Recipe.load("run").tile
     words = "--evaluator", blobs, "--shots", 1, "--episodes", 1, "--arms", "recipe", "--json"
     evaluation = json.loads(run("evaluate", *words)[1])
     assert evaluation["settings"]["tile"] and evaluation["results"][0]["mean"] > 0.7

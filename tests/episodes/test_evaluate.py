@@ -143,10 +143,10 @@ def test_few_labels_are_cross_validated(scenes, blobs):
 
 
 def test_a_search_that_saw_the_only_labels_is_done_again(run, scenes, small, blobs, monkeypatch):
-    quick = partial(gapkit.search, rounds=1, trials=0)
+    quick = partial(gapkit.search, rounds=1, trials=0, objective="gap")
     monkeypatch.setattr("gapkit.episodes.recipes.search", quick)
     real = copy_subset(scenes[1], "real", range(6))
-    run("search", scenes[0], real, *small, "--rounds", 1, "--trials", 0)
+    run("search", scenes[0], real, *small, "--rounds", 1, "--trials", 0, "--objective", "gap")
     words = ["--shots", 1, "--episodes", 2, "--evaluator", blobs, "--arms", "recipe", "--json"]
     result = json.loads(run("evaluate", *words)[1])
     splits = sorted(Path(result["run"]).glob("searches/*/split.json"))
@@ -163,7 +163,9 @@ def test_leaks_are_refused_under_any_name(scenes, tiny, resized):
         copy_subset(scenes[1], "test", range(5, 8)),
     )
     unlabelled = copy_subset(scenes[1], "other", range(8, 12))
-    found = gapkit.search(scenes[0], unlabelled, size=96, rounds=1, trials=0, **tiny)
+    found = gapkit.search(
+        scenes[0], unlabelled, size=96, rounds=1, trials=0, objective="gap", **tiny
+    )
     shutil.copy(found.recipe_path, "moved.yaml")
 
     def plant(source, target):
