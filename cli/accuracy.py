@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 import gapkit
@@ -209,36 +208,8 @@ def train(
             **only_given(learning_rate=learning_rate),
         )
     (console.show_json if as_json else scores.show_trained)(result)
-
-
-def predict(
-    model: Annotated[str, Argument(metavar="MODEL", help="From train, ultralytics or smp.")],
-    images: Annotated[str, Argument(metavar="IMAGES", help="A folder, or one image.")],
-    out: Annotated[str, Option(metavar="DIR", help="A new or empty folder.")],
-    confidence: Annotated[float, Option(help="The minimum confidence of a box in labels/.")] = 0.25,
-    size: Annotated[
-        int | None, Option(help="The working size. Default: as it was trained.")
-    ] = None,
-    tile: Annotated[
-        bool | None, Option(help="Use tiles at native resolution. Default: as it was trained.")
-    ] = None,
-    evaluator: Annotated[
-        str | None, Option(metavar="NAME", help="For bare smp weights, such as unet:resnet34.")
-    ] = None,
-    device: Device = "auto",
-    as_json: Json = False,
-) -> None:
-    """Write a model's boxes or masks, at the images' own size."""
-    from . import console
-
-    with console.working() as progress:
-        options = only_given(confidence=confidence, size=size, evaluator=evaluator, device=device)
-        result = gapkit.predict(model, images, out, tile=tile, progress=progress, **options)
-    if as_json:
-        console.show_json(result)
-    else:
-        skipped = f"; skipped {len(result.skipped)}" if result.skipped else ""
-        typer.echo(f"Wrote {result.task} for {result.images} images to {result.out}{skipped}.")
+    if result.analyses:
+        console.leave_report(result)
 
 
 def compare(

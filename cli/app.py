@@ -10,7 +10,7 @@ import typer
 import gapkit
 from gapkit.errors import GapkitError
 
-from . import accuracy, commands, datasets, thermal
+from . import accuracy, commands, datasets, models, thermal
 from .options import ManyValues
 
 app = typer.Typer(
@@ -22,7 +22,8 @@ app = typer.Typer(
 for command in (
     *(datasets.inspect, datasets.convert),
     *(commands.measure, commands.search, commands.apply, commands.select),
-    *(accuracy.evaluate, accuracy.train, accuracy.predict, accuracy.compare),
+    *(accuracy.evaluate, accuracy.train, accuracy.compare),
+    *(models.score, models.predict, models.export),
     *(commands.report, commands.demo),
 ):
     app.command(cls=ManyValues)(command)

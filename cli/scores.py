@@ -9,7 +9,7 @@ from gapkit.formats.names import natural_order
 from .console import table
 
 if TYPE_CHECKING:
-    from gapkit import Comparison, Evaluation, Trained
+    from gapkit import Comparison, Evaluation, Scored, Trained
 
 Row = dict[str, Any]
 
@@ -119,4 +119,19 @@ def show_trained(result: "Trained") -> None:
                 {TITLES.get(k, k): _points(v) for k, v in metrics.items() if k != "classes"}
             )
     _show("On the test images", rows, ["domain", "class"], cells)
+    for domain, scored in result.analyses.items():
+        prefix = f"{domain}: " * (len(result.analyses) > 1)
+        print("", *(prefix + line for line in [scored.headline(), *scored.advice]), sep="\n")
     print(f"\nModel: {result.model}")
+
+
+def show_scored(result: "Scored") -> None:
+    def cells(row: Row) -> Row:
+        return {TITLES.get(k, k): _points(row[k]) for k in result.scores if k in row}
+
+    print(result.headline())
+    known = {name: row for name, row in result.classes.items() if row[result.metric] is not None}
+    rows = {"all": result.scores} | (known if len(known) > 1 else {})
+    _show("By class", [{"class": name} for name in rows], ["class"], [*map(cells, rows.values())])
+    _show("By group", result.groups, ["column", "value", "images"], [*map(cells, result.groups)])
+    print("", *result.advice, sep="\n")

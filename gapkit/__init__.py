@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from gapkit.datasets.conversion import convert as convert
     from gapkit.datasets.inspection import Inspection as Inspection
     from gapkit.datasets.inspection import inspect as inspect
+    from gapkit.deployment.export import Exported as Exported
+    from gapkit.deployment.export import export as export
+    from gapkit.deployment.prediction import Predicted as Predicted
+    from gapkit.deployment.prediction import predict as predict
+    from gapkit.deployment.predictor import Predictor as Predictor
+    from gapkit.deployment.predictor import load_model as load_model
     from gapkit.episodes.evaluation import evaluate as evaluate
     from gapkit.episodes.published import Comparison as Comparison
     from gapkit.episodes.published import compare as compare
@@ -31,11 +37,11 @@ if TYPE_CHECKING:
     from gapkit.integrations.torchvision import RecipeTransform as RecipeTransform
     from gapkit.integrations.ultralytics import yolo_trainer as yolo_trainer
     from gapkit.models.evaluator import Evaluator as Evaluator
-    from gapkit.models.prediction import Predicted as Predicted
-    from gapkit.models.prediction import predict as predict
     from gapkit.reports.reporting import report as report
     from gapkit.runs.cluster import cluster as cluster
     from gapkit.runs.progress import Progress as Progress
+    from gapkit.scoring.results import Scored as Scored
+    from gapkit.scoring.score import score as score
     from gapkit.searches.results import SearchResult as SearchResult
     from gapkit.searches.search import search as search
     from gapkit.thermal.registration.alignment import align as align
@@ -60,16 +66,19 @@ _MODULES = {
     "DomainGap": "gap.results",
     "Evaluation": "episodes.results",
     "Evaluator": "models.evaluator",
+    "Exported": "deployment.export",
     "Frame": "annotations.frame",
     "GapkitError": "errors",
     "Inspection": "datasets.inspection",
     "Measurement": "gap.results",
-    "Predicted": "models.prediction",
+    "Predicted": "deployment.prediction",
+    "Predictor": "deployment.predictor",
     "Progress": "runs.progress",
     "Recipe": "augment.recipe",
     "RecipeAugmentation": "integrations.albumentations",
     "RecipeModule": "integrations.torch_module",
     "RecipeTransform": "integrations.torchvision",
+    "Scored": "scoring.results",
     "SearchResult": "searches.results",
     "Selection": "gap.selection",
     "Temperatures": "thermal.results",
@@ -81,10 +90,13 @@ _MODULES = {
     "compare": "episodes.published",
     "convert": "datasets.conversion",
     "evaluate": "episodes.evaluation",
+    "export": "deployment.export",
     "inspect": "datasets.inspection",
+    "load_model": "deployment.predictor",
     "measure": "gap.measure",
-    "predict": "models.prediction",
+    "predict": "deployment.prediction",
     "report": "reports.reporting",
+    "score": "scoring.score",
     "search": "searches.search",
     "select": "gap.selection",
     "temperature": "thermal.temperature.temperatures",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from unicodedata import normalize
 
@@ -154,10 +154,15 @@ def _users_list(
     return [*grounds[:1], *found.values()]
 
 
-def agree(groups: Sequence[Sequence[Vocabulary]], chosen: Sequence[str] = ()) -> AgreedClasses:
+def agree(
+    groups: Sequence[Sequence[Vocabulary]],
+    chosen: Sequence[str] = (),
+    first_may_have_more: bool = False,
+) -> AgreedClasses:
     """A group is one dataset, such as a domain with its test folder. The renders come first.
 
     The classes follow `chosen`, or else the real images' own list, so that predictions do too.
+    With `first_may_have_more`, the first group is a model, whose classes a test set may lack.
     """
     key = _comparison([vocabulary for group in groups for vocabulary in group])
     if chosen:
@@ -174,7 +179,8 @@ def agree(groups: Sequence[Sequence[Vocabulary]], chosen: Sequence[str] = ()) ->
     for names in tables:
         names |= {c: spelling.setdefault(key(name), name) for c, name in names.items() if name}
     if not chosen:
-        _check_same(groups, matched)
+        first = [replace(v, used=set()) if first_may_have_more else v for v in groups[0]]
+        _check_same([first, *groups[1:]], matched)
     in_use = {names[c] for v, names in zip(vocabularies, tables, strict=True) for c in v.used} - {
         None
     }

@@ -52,7 +52,7 @@ class Converted:
         return vars(self) | {"out": str(self.out)}
 
 
-def _image_file(sample: Sample) -> tuple[str, bytes]:
+def image_file(sample: Sample) -> tuple[str, bytes]:
     """The file itself, unless training tools would not read it as gapkit does."""
     suffix = sample.path.suffix.lower()
     if suffix in {*MASK_SUFFIXES, ".exr"} and sample.bits == 16:
@@ -113,7 +113,7 @@ def convert(
         def copy_image(sample: Sample) -> tuple[Sample, str]:
             if error := export.bad.get(sample.name):
                 raise error
-            suffix, content = _image_file(sample)
+            suffix, content = image_file(sample)
             if not (path := stage / "images" / f"{sample.name}{suffix}").exists():
                 atomic_write(path, content)
             return sample, f"{sample.name}{suffix}"

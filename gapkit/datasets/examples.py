@@ -1,6 +1,6 @@
 """Labelled images from several datasets, for one task and in one list of classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -9,7 +9,7 @@ from typing import Any
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.categories import BACKGROUND, Category, name_key
 from gapkit.annotations.geometry import Size
-from gapkit.datasets.classes import Vocabulary, agree
+from gapkit.datasets.classes import Names, Vocabulary, agree
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.labels import DatasetLabels
 from gapkit.errors import BadFile, GapkitError, unknown
@@ -69,7 +69,7 @@ class Labelled:
         }
 
 
-def _pick_task(read: dict[Dataset, DatasetLabels], wanted: str | None) -> Task:
+def pick_task(read: dict[Dataset, DatasetLabels], wanted: str | None) -> Task:
     """What the last datasets were drawn for, as the real ones come last, if the rest allow it."""
     asked, offers = find_task(wanted) if wanted else None, {}
     for dataset, labels in read.items():
@@ -90,7 +90,7 @@ def _pick_task(read: dict[Dataset, DatasetLabels], wanted: str | None) -> Task:
     )
 
 
-def _vocabulary(dataset: Dataset, labels: LabelSet, task: Task) -> Vocabulary:
+def vocabulary_of(dataset: Dataset, labels: LabelSet, task: Task) -> Vocabulary:
     for error in labels.errors.values():
         raise error
     used = {
@@ -104,6 +104,24 @@ def _vocabulary(dataset: Dataset, labels: LabelSet, task: Task) -> Vocabulary:
     )
 
 
+def examples_of(
+    dataset: Dataset,
+    labels: LabelSet,
+    sizes: Mapping[str, Size],
+    task: Task,
+    names: Names,
+    numbers: Mapping[str, int],
+) -> list[Example]:
+    """`names` holds the agreed name of each of its classes, and `numbers` each name's index."""
+    renamed = {category: names[task.category(category, labels)] for category in labels.categories}
+    index = {category: numbers[n] for category, n in renamed.items() if n and n in numbers}
+    return [
+        Example(sample, sizes[sample.name], task.truth(labels.annotations[sample.name], index))
+        for sample in dataset.samples
+        if sample.name in labels.annotations
+    ]
+
+
 def examples_from(
     groups: Sequence[Sequence[Dataset]],
     read: dict[Dataset, DatasetLabels],
@@ -111,30 +129,23 @@ def examples_from(
     classes: Sequence[str] = (),
 ) -> Labelled:
     """As `read_examples`, from labels that have been read."""
-    task = _pick_task(read, task_name)
+    task = pick_task(read, task_name)
     sets = {dataset: found for dataset, labels in read.items() if (found := labels.for_task(task))}
     vocabularies = [
-        [_vocabulary(dataset, sets[dataset], task) for dataset in group] for group in groups
+        [vocabulary_of(dataset, sets[dataset], task) for dataset in group] for group in groups
     ]
     agreed = agree(vocabularies, [classes] if isinstance(classes, str) else classes)
     ground = next((str(category) for category in agreed.listed if category.background), BACKGROUND)
     names = [ground] * task.first_object + agreed.names
     numbers = {name: index for index, name in enumerate(agreed.names, task.first_object)}
 
-    def examples_of(dataset: Dataset, table: dict[Category, str | None]) -> list[Example]:
-        labels, sizes = sets[dataset], read[dataset].sizes
-        renamed = {
-            category: table[task.category(category, labels)] for category in labels.categories
-        }
-        index = {category: numbers[name] for category, name in renamed.items() if name in numbers}
-        return [
-            Example(sample, sizes[sample.name], task.truth(labels.annotations[sample.name], index))
-            for sample in dataset.samples
-            if sample.name in labels.annotations
+    examples = [
+        [
+            examples_of(dataset, sets[dataset], read[dataset].sizes, task, table, numbers)
+            for dataset, table in zip(group, tables, strict=True)
         ]
-
-    pairs = zip(groups, agreed.by_folder, strict=True)
-    examples = [list(map(examples_of, group, tables)) for group, tables in pairs]
+        for group, tables in zip(groups, agreed.by_folder, strict=True)
+    ]
     renamed = {str(category): name for category, name in agreed.by_folder[0][0].items()}
     unreadable = [error for labels in read.values() for error in labels.unreadable]
     return Labelled(task, names, agreed.listed, examples, unreadable, renamed)

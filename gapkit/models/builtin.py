@@ -56,10 +56,13 @@ class _TorchEvaluator(Evaluator):
             network.drop_detail()
         return network
 
-    def restore(self, state: State, classes: list[str], device: str) -> Model:
+    def for_inference(self, model: Any) -> Model:
         from gapkit.models.networks.folding import folded
 
-        return folded(self._rebuild(state, classes, device))
+        return folded(model)
+
+    def restore(self, state: State, classes: list[str], device: str) -> Model:
+        return self.for_inference(self._rebuild(state, classes, device))
 
     def state(self, model: Any) -> State:
         return model.settings, model.arrays()
@@ -251,5 +254,5 @@ class Yolo(_TorchEvaluator):
 
         return Yolo.of(state[0]["yaml"], classes).restored(state[1], device)
 
-    def restore(self, state: State, classes: list[str], device: str) -> Model:
-        return self._rebuild(state, classes, device)
+    def for_inference(self, model: Any) -> Model:
+        return model

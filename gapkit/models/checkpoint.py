@@ -84,7 +84,9 @@ class StoredModel:
         try:
             with safe_open(path, "numpy") as file:
                 text = (file.metadata() or {}).get("gapkit")
-        except SafetensorError:
+        except SafetensorError as error:
+            if path.suffix == ".safetensors":
+                raise BadFile(path, f"truncated or corrupt ({first_line(error)})") from error
             return None
         if not text:
             return None

@@ -110,6 +110,10 @@ class Evaluator(ABC):
             `Boxes` in those pixels, (H, W) classes or (C, H, W) scores.
         """
 
+    def for_inference(self, model: Any) -> Model:
+        """Return a model from `fit` as `restore` would give it, so that both score alike."""
+        return model
+
     def state(self, model: Any) -> State:
         """Return what `train` saves. `evaluate` does not need it.
 

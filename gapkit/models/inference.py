@@ -1,22 +1,25 @@
-"""Running a model on image files, with predictions at each image's full size."""
+"""Running a model on images, with predictions at each image's full size."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
-from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.geometry import Size, size_of
+from gapkit.annotations.frame import Labels
+from gapkit.annotations.geometry import Size, size_of, working_size
 from gapkit.augment.camera.pipeline import to_display
 from gapkit.datasets.examples import Example
 from gapkit.datasets.images import load_image
+from gapkit.formats.images.resizing import resize
+from gapkit.formats.limits import DEFAULT_SIZE
 from gapkit.models.evaluator import Model
 from gapkit.models.networks.network import Network
-from gapkit.runs.progress import Progress
-from gapkit.tasks.metrics import Score
+from gapkit.models.tiles import Tiled
 from gapkit.tasks.registry import task_of
 
+MAX_DEFAULT_SIZE = 2048  # for a model whose training size is unknown
 
-def predict_image(model: Model, pixels: np.ndarray, size: Size) -> Boxes | np.ndarray:
+
+def predict_image(model: Model, pixels: np.ndarray, size: Size) -> Labels:
     """Predict on the resized `pixels`, and rescale the boxes or (H, W) classes to `size`."""
     predicted = model.predict(to_display(pixels))
     return task_of(predicted).rescale(predicted, size_of(pixels), size)
@@ -27,20 +30,26 @@ def input_size(model: Model, size: int) -> int:
     return round(size * model.detail) if isinstance(model, Network) else size
 
 
-def score(
-    model: Model,
-    examples: Iterable[Example],
-    long_side: int | None,
-    classes: int,
-    progress: Progress,
-) -> Score:
-    """Score a model on images resized to `long_side`, or at native resolution if it is None."""
-    examples = list(examples)
+@dataclass(frozen=True)
+class Inference:
+    """A model with its working size and tiling. Every command predicts through this."""
 
-    def pair(example: Example) -> tuple:
-        truth, size = example.truth, example.size
-        predicted = predict_image(model, load_image(example.sample, long_side), size)
-        return example.task.at_size(truth, size), predicted
+    model: Model
+    size: int | None
+    tile: bool
 
-    pairs = progress.track("scoring", map(pair, examples), len(examples))
-    return examples[0].task.score(pairs, classes)
+    def long_side(self, size: Size) -> int | None:
+        """The long side to read an image of this size at, or None for its own."""
+        working = self.size or min(max(size), MAX_DEFAULT_SIZE)
+        return None if self.tile else input_size(self.model, working)
+
+    def on_pixels(self, pixels: np.ndarray, size: Size) -> Labels:
+        """Predict on an image of `size`, whose pixels may have been resized already."""
+        if (side := self.long_side(size)) and side != max(size_of(pixels)):
+            pixels = resize(pixels, working_size(size, side))
+        model = Tiled(self.model, self.size or DEFAULT_SIZE) if self.tile else self.model
+        return predict_image(model, pixels, size)
+
+    def on_example(self, example: Example) -> Labels:
+        pixels = load_image(example.sample, self.long_side(example.size))
+        return self.on_pixels(pixels, example.size)

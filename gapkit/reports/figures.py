@@ -133,7 +133,35 @@ def intervals(
         axes.axvline(0, color="grey", linewidth=1)
 
 
-KINDS = {kind.__name__: kind for kind in (radar, distributions, scatter, curves, intervals)}
+def matrix(figure: Figure, names: Sequence[str], shares: Sequence, numbers: Sequence) -> None:
+    """Draw a confusion matrix: `numbers` on cells that are shaded by `shares`."""
+    side, labels = 2.6 + 0.3 * len(names), list(map(_short, names))
+    figure.set_size_inches(side + 0.06 * max(map(len, labels)), side)
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), number in np.ndenumerate(numbers):
+        if number:
+            colour = "white" if shares[row][column] > 0.6 else "black"
+            axes.text(column, row, str(number), color=colour, ha="center", va="center", size=9)
+    axes.set_xticks(range(len(names)), labels, rotation=35, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), labels)
+
+
+def precision_recall(figure: Figure, series: Series, marked: int | None) -> None:
+    """A series is its recalls and its precisions. The point at `marked` gets a dot."""
+    axes, lines = figure.add_subplot(xlabel="recall", ylabel="precision"), []
+    for number, values in enumerate(series.values()):
+        dots = [] if marked is None else [marked]
+        points = 100 * np.array(values, float)
+        lines += axes.plot(*points, marker="o", markevery=dots, clip_on=False, **_style(number))
+    axes.set(xlim=(0, 100), ylim=(0, 100))
+    _legend(figure, lines, series)
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (radar, distributions, scatter, curves, intervals, matrix, precision_recall)
+}
 
 
 def figure_files(kind: str, data: Mapping[str, Any], with_pdf: bool = False) -> dict[str, bytes]:

@@ -19,6 +19,8 @@ PAGES = {
     "Measurement": ("gaps", "of_measurement"),
     "SearchResult": ("gaps", "of_search"),
     "Evaluation": ("accuracy", "of_evaluation"),
+    "Scored": ("scores", "of_scored"),
+    "Trained": ("scores", "of_trained"),
     "Alignment": ("thermal", "of_alignment"),
     "Translation": ("thermal", "of_translation"),
     "Temperatures": ("thermal", "of_temperatures"),
@@ -26,10 +28,13 @@ PAGES = {
 
 
 def folder_for(result: Any) -> Path:
-    if command := {"Measurement": "measure", "Inspection": "inspect"}.get(type(result).__name__):
+    commands = {"Measurement": "measure", "Inspection": "inspect", "Scored": "score"}
+    if command := commands.get(type(result).__name__):
         return RUNS / f"{command}-{fingerprint(result.to_dict())[:8]}"
     if type(result).__name__ == "Temperatures":
         return result.out.with_name(f"{result.out.stem}-report")
+    if type(result).__name__ == "Trained":
+        return result.model.parent
     return getattr(result, "run", None) or result.out
 
 
@@ -44,9 +49,9 @@ def report(source: Any = None, out: PathLike | None = None) -> Path:
     """Write a self-contained HTML report, with its figures as SVG and PNG files beside it.
 
     Args:
-        source: The result of `inspect`, `measure`, `search`, `evaluate`, `align`, `translate` or
-            `temperature`; or a run folder, whose stored report is redrawn. By default the latest
-            report under the working folder.
+        source: The result of `inspect`, `measure`, `search`, `evaluate`, `train`, `score`,
+            `align`, `translate` or `temperature`; or a run folder, whose stored report is redrawn.
+            By default the latest report under the working folder.
         out: The folder to write to. By default the result's run or output folder, or one in
             `gapkit-runs` if it has none. For `temperature`, `STEM-report` beside its table.
 

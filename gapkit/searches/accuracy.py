@@ -182,8 +182,7 @@ class AccuracySearch:
                 true = ranking.accuracy(truths, on_labelled, classes)
                 accuracies[name] += weight * (true - accuracies[name])
             camera = candidates[winner := self._choose(accuracies, weight)]
-            scene = camera.labelled_scene or refitted
-            camera = replace(camera, labelled_scene=scene, without_labels=unlabelled)
+            camera = replace(camera, without_labels=unlabelled)
 
         target, compositor = self.job.targets[self.domain], self.data.compositor
         rows = [

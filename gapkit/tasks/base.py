@@ -8,10 +8,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from gapkit.annotations.annotation import Annotation
-from gapkit.annotations.categories import Category
+from gapkit.annotations.categories import Category, palette
 from gapkit.annotations.geometry import Size, Window
 from gapkit.annotations.placement import Placement
-from gapkit.formats.labels.base import Encoded, Files, LabelSet
+from gapkit.formats.labels.base import Encoded, LabelSet
+from gapkit.tasks.error_analysis import ErrorAnalysis
 from gapkit.tasks.metrics import Score
 
 Truth = TypeVar("Truth")  # an image's labels as they are kept, at no particular size
@@ -41,6 +42,15 @@ class Task(ABC, Generic[Truth, Labels]):
         tuple[str, str]
     ]  # the words for an excess and a lack of objects
     prediction_folder: ClassVar[str]
+    measure_name: ClassVar[str]  # of what `measured` gives
+    error_analysis: ClassVar[type[ErrorAnalysis]]
+
+    def colours(self, classes: Sequence[Category]) -> np.ndarray:
+        """(256, 3) uint8: a colour for each class index, which is the user's where there is one."""
+        shift = 1 - self.first_object  # A palette keeps its first entry for the background.
+        listed = list(enumerate(classes, shift))[self.first_object :]
+        given = {number: c.colour for number, c in listed if c.colour is not None}
+        return np.roll(palette({number: str(c) for number, c in listed}, given), -shift, 0)
 
     # From a dataset's annotations.
 
@@ -136,10 +146,30 @@ class Task(ABC, Generic[Truth, Labels]):
         """From each image's labels and prediction."""
 
     @abstractmethod
+    def confident(self, predicted: Labels, confidence: float) -> Labels:
+        """Without the objects of a lower confidence."""
+
+    @abstractmethod
+    def renumbered(self, labels: Labels, numbers: Sequence[int | None]) -> Labels:
+        """With class n as `numbers[n]`. None makes it background."""
+
+    @abstractmethod
+    def measured(self, labels: Labels, classes: int) -> np.ndarray:
+        """Each class's number of objects, or for masks its fraction of the pixels."""
+
+    @abstractmethod
+    def annotation(self, labels: Labels, size: Size, classes: Sequence[Category]) -> Annotation:
+        """A prediction as separate objects, for a label format's writer."""
+
+    @abstractmethod
     def draw(
-        self, canvas: np.ndarray, predicted: Labels, truth: Labels, classes: Sequence[str]
+        self, canvas: np.ndarray, labels: Labels, colours: np.ndarray, names: Sequence[str] = ()
     ) -> None:
-        """Paints a prediction on to a uint8 picture, with the labels outlined in white."""
+        """Paints labels on to a uint8 picture of their size, in a colour for each class."""
+
+    @abstractmethod
+    def outline(self, canvas: np.ndarray, labels: Labels) -> None:
+        """Outlines labels in white."""
 
     @abstractmethod
     def numbering(self, categories: Sequence[Category]) -> dict[Category, Category]:
@@ -155,10 +185,7 @@ class Task(ABC, Generic[Truth, Labels]):
         listed: Sequence[Category],
         confidence: float,
     ) -> Encoded:
-        """One image's prediction files. `classes` are the model's, and `listed` the user's."""
+        """One image's prediction files. `classes` are the model's, and `listed` the user's.
 
-    def prediction_files(
-        self, records: Iterable[dict], listed: Sequence[Category]
-    ) -> Mapping[str, Any]:
-        """The files of a whole folder's predictions, from each image's record."""
-        return Files()
+        The record holds any rows for COCO results: class index, score, left, top, width, height.
+        """

@@ -1,25 +1,23 @@
 """Object detection. An image's truth is `Boxes` from 0 to 1, and a frame's labels are in pixels."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 
-from gapkit.annotations.annotation import Annotation
+from gapkit.annotations.annotation import Annotation, Instance, checked_box
 from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.categories import Category, merge_categories, palette
+from gapkit.annotations.categories import Category, merge_categories
 from gapkit.annotations.geometry import Size, Window, extent
 from gapkit.annotations.placement import Placement
 from gapkit.formats.labels.base import INSTANCES, Encoded, LabelSet
-from gapkit.formats.labels.coco import coco_ids
 from gapkit.formats.labels.yolo import rows_text
 from gapkit.tasks.base import SizeStats, Task
-from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD, Score, score_boxes
+from gapkit.tasks.error_analysis import BoxErrors
+from gapkit.tasks.metrics import Score, score_boxes
 
 BOXES = "boxes"
 CORE, SURROUNDINGS = 0.5, 2.2  # of a box's sides
@@ -27,6 +25,7 @@ SAME_OBJECT = 0.6  # of the smaller box, as one may be the part that a tile's ed
 EDGE_PX, BOXES_PER_QUERY = 2, 4096
 IGNORE_THRESHOLD = 0.2  # of a label's: boxes between the two are neither object nor background
 MIN_CLASS_LEAD = 2  # times the score of another class for the same object
+MAX_NAMED = 40  # objects in a drawing; the names of more would hide the image
 MIN_LABEL_SCORE = 0.2  # so that images without objects get no labels
 
 
@@ -69,29 +68,12 @@ def _leads_other_classes(boxes: Boxes, among: Boxes) -> np.ndarray:
     return boxes.scores > MIN_CLASS_LEAD * rivals
 
 
-def _coco_text(records: Iterable[dict], listed: Sequence[Category]) -> Iterator[str]:
-    """An image at a time, as the faint boxes of thousands would fill the memory."""
-    images, ids, separator = [], count(1), ""
-    yield '{"annotations": ['
-    for image_id, record in enumerate(records, 1):
-        annotations = [
-            {"id": next(ids), "image_id": image_id, "category_id": int(category)}
-            | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0, "score": score}
-            for category, score, *box in record.pop("predicted")
-        ]
-        images.append(record | {"id": image_id})
-        if annotations:
-            yield separator + json.dumps(annotations)[1:-1]
-            separator = ", "
-    categories = [{"id": number, "name": str(c)} for c, number in coco_ids(listed).items()]
-    yield f'], "images": {json.dumps(images)}, "categories": {json.dumps(categories)}}}'
-
-
 class Detection(Task[Boxes, Boxes]):
     name, aliases, types = BOXES, ("detect", "detection"), (Boxes,)
     label_kind, default_evaluator, prediction_folder = INSTANCES, "detector", "labels"
     first_object, crops_on_objects, min_side_px = 0, 0.6, 8
     pixel_exact, excess_and_lack_words = False, ("many", "few")
+    measure_name, error_analysis = "count", BoxErrors
 
     def can_use(self, labels: LabelSet) -> bool:
         return labels.kind == INSTANCES
@@ -183,17 +165,38 @@ class Detection(Task[Boxes, Boxes]):
     def score(self, pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
         return score_boxes(pairs, classes)
 
+    def confident(self, predicted: Boxes, confidence: float) -> Boxes:
+        return predicted[predicted.scores >= confidence]
+
+    def renumbered(self, labels: Boxes, numbers: Sequence[int | None]) -> Boxes:
+        table = np.array([-1 if number is None else number for number in numbers])
+        boxes = replace(labels, classes=table[labels.classes])
+        return boxes[boxes.classes >= 0]
+
+    def measured(self, labels: Boxes, classes: int) -> np.ndarray:
+        return self.amounts(labels, classes)["boxes"]
+
+    def annotation(self, labels: Boxes, size: Size, classes: Sequence[Category]) -> Annotation:
+        pairs = zip(labels.classes, labels.corners.tolist(), strict=True)
+        return Annotation([Instance(classes[n], checked_box(box, size)) for n, box in pairs])
+
     def draw(
-        self, canvas: np.ndarray, predicted: Boxes, truth: Boxes, classes: Sequence[str]
+        self, canvas: np.ndarray, labels: Boxes, colours: np.ndarray, names: Sequence[str] = ()
     ) -> None:
-        colours = palette(dict(enumerate(classes, 1)))[1:]
-        confident = predicted[predicted.scores >= CONFIDENCE_THRESHOLD]
-        for box in truth.corners.astype(int).tolist():
+        scale, boxes = max(max(canvas.shape) / 800, 1), labels[labels.scores > 0]
+        corners = boxes.corners.round().astype(int).tolist()
+        for box, index, score in zip(corners, boxes.classes, boxes.scores, strict=True):
+            colour = colours[index].tolist()
+            cv2.rectangle(canvas, box[:2], box[2:], colour, round(2 * scale))
+            if names and len(boxes) <= MAX_NAMED:
+                text = f"{names[index]} " * (len(names) > 1) + f"{score:.2f}" * bool(score < 1)
+                place = box[0], max(box[1] - round(4 * scale), round(12 * scale))
+                font = cv2.FONT_HERSHEY_SIMPLEX, 0.45 * scale
+                cv2.putText(canvas, text, place, *font, colour, round(scale), cv2.LINE_AA)
+
+    def outline(self, canvas: np.ndarray, labels: Boxes) -> None:
+        for box in labels.corners.astype(int).tolist():
             cv2.rectangle(canvas, box[:2], box[2:], (255, 255, 255), 1)
-        for box, index in zip(
-            confident.corners.astype(int).tolist(), confident.classes, strict=True
-        ):
-            cv2.rectangle(canvas, box[:2], box[2:], colours[index].tolist(), 2)
 
     def numbering(self, categories: Sequence[Category]) -> dict[Category, Category]:
         return merge_categories(categories)
@@ -207,18 +210,9 @@ class Detection(Task[Boxes, Boxes]):
         listed: Sequence[Category],
         confidence: float,
     ) -> Encoded:
-        kept, ids = (
-            predicted[predicted.scores >= confidence].moved(1 / np.array(size)),
-            coco_ids(listed),
-        )
+        kept = self.confident(predicted, confidence).moved(1 / np.array(size))
         rows = np.column_stack([kept.centres, kept.sides, kept.scores])
         indices = (classes[index].index or 0 for index in kept.classes)
         text = rows_text(zip(indices, rows.round(6).tolist(), strict=True))
-        numbers = np.array([ids[category] for category in classes])[predicted.classes]
-        columns = [numbers, predicted.scores, predicted.corners[:, :2], predicted.sides]
+        columns = [predicted.classes, predicted.scores, predicted.corners[:, :2], predicted.sides]
         return Encoded({f"labels/{name}.txt": text}, np.column_stack(columns).round(5).tolist())
-
-    def prediction_files(
-        self, records: Iterable[dict], listed: Sequence[Category]
-    ) -> Mapping[str, Any]:
-        return {"detections.json": _coco_text(records, listed)}

@@ -11,9 +11,8 @@ import numpy as np
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.categories import IGNORE_INDEX
 
-CONFIDENCE_THRESHOLD = (
-    0.25  # where precision and recall are read; fixed, as test images may set no threshold
-)
+# Where precision and recall are read. It is fixed, as test images may set no threshold.
+CONFIDENCE_THRESHOLD = 0.25
 MAX_DETECTIONS = 100  # COCO's, for each image and class
 RECALLS = np.linspace(0, 1, 101)
 BOX_METRICS, MASK_METRICS = (
@@ -22,7 +21,7 @@ BOX_METRICS, MASK_METRICS = (
 )
 
 
-def _ratio(part: Any, whole: Any) -> np.ndarray:
+def ratio(part: Any, whole: Any) -> np.ndarray:
     """NaN where there is nothing to count."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(whole > 0, part / whole, np.nan)
@@ -35,7 +34,7 @@ def plain_number(value: Any) -> float | None:
 
 def class_mean(values: np.ndarray) -> np.ndarray:
     """Over the last axis, and over the classes that are present."""
-    return _ratio(np.nansum(values, -1), (~np.isnan(values)).sum(-1))
+    return ratio(np.nansum(values, -1), (~np.isnan(values)).sum(-1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,7 @@ class Score:
         members = np.eye(weights.shape[1])[blocks].T
         if "overlaps" in self.evidence:
             intersection, union = (weights @ (members @ part) for part in self.evidence["overlaps"])
-            return _ratio(intersection, union)
+            return ratio(intersection, union)
         images, classes, hits = self.evidence["detections"]
         totals = weights @ (members @ self.evidence["objects"])
         columns = []
@@ -98,7 +97,8 @@ def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> Any:
         for box, category, score in zip(spans, boxes.classes.tolist(), boxes.scores, strict=True):
             crowd = int(is_truth and not score)
             record = {"image_id": image, "category_id": category, "bbox": box, "score": score}
-            annotations.append(record | {"id": len(annotations) + 1, "area": 1, "iscrowd": crowd})
+            record |= {"id": len(annotations) + 1, "area": box[2] * box[3], "iscrowd": crowd}
+            annotations.append(record)
     coco = COCO()
     ids = [[{"id": number} for number in range(count)] for count in (len(images), classes)]
     coco.dataset = {"images": ids[0], "categories": ids[1], "annotations": annotations}
@@ -106,19 +106,27 @@ def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> Any:
     return coco
 
 
-def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
-    """From each image's labels and predictions, by pycocotools."""
+def score_boxes(
+    pairs: Iterable[tuple[Boxes, Boxes]], classes: int, areas: tuple[float, float] = (0, np.inf)
+) -> Score:
+    """From each image's labels and predictions, by pycocotools, for objects within `areas`."""
     from pycocotools.cocoeval import COCOeval
 
+    def counts(truth: Boxes) -> np.ndarray:
+        area = truth.sides.prod(1)
+        counted = (truth.scores > 0) & (area >= areas[0]) & (area <= areas[1])
+        return np.bincount(truth.classes[counted], minlength=classes)
+
     truths, predictions = zip(*pairs, strict=True)
-    objects = np.array([np.bincount(t.classes[t.scores > 0], minlength=classes) for t in truths])
+    objects = np.array(list(map(counts, truths)))
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(
             _as_coco(truths, classes, True), _as_coco(predictions, classes, False), "bbox"
         )
         # COCO's limit would cap the recall of a crowded image.
-        limit = MAX_DETECTIONS if objects.max() <= MAX_DETECTIONS else 2 * int(objects.max())
-        scorer.params.maxDets, scorer.params.areaRng = [limit], scorer.params.areaRng[:1]
+        most = max(np.bincount(t.classes[t.scores > 0], minlength=1).max() for t in truths)
+        limit = MAX_DETECTIONS if most <= MAX_DETECTIONS else 2 * int(most)
+        scorer.params.maxDets, scorer.params.areaRng = [limit], [list(areas)]
         scorer.evaluate()
         scorer.accumulate()
     precision = scorer.eval["precision"][..., 0, 0].mean(1)
@@ -139,18 +147,23 @@ def score_boxes(pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
         np.bincount(confident, counted, minlength=classes) for counted in (None, hits)
     )
     operating_precision = np.where(totals > 0, found / np.maximum(detected, 1), np.nan)
-    values = precision[0], precision.mean(0), operating_precision, _ratio(found, totals)
+    values = precision[0], precision.mean(0), operating_precision, ratio(found, totals)
     return Score(
         dict(zip(BOX_METRICS, values, strict=True)), {"detections": detections, "objects": objects}
     )
+
+
+def pixel_confusion(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Count the pixels of each true class, in rows, that were given each class."""
+    cells = (truth.astype(np.uint16) * classes + predicted)[truth != IGNORE_INDEX]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def score_masks(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> Score:
     """From each image's true and predicted classes, with the pixels of all images pooled."""
     counts = []
     for truth, predicted in pairs:
-        cells = (truth.astype(np.uint16) * classes + predicted)[truth != IGNORE_INDEX]
-        matrix = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+        matrix = pixel_confusion(truth, predicted, classes)
         intersection = matrix.diagonal()
         counts.append(
             [
@@ -161,6 +174,6 @@ def score_masks(pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) ->
         )
     by_image = np.swapaxes(counts, 0, 1)
     intersection, union, pixels = by_image.sum(1)
-    accuracy = np.where(union > 0, _ratio(pixels - union + intersection, pixels), np.nan)
-    values = _ratio(intersection, union), _ratio(2 * intersection, union + intersection), accuracy
+    accuracy = np.where(union > 0, ratio(pixels - union + intersection, pixels), np.nan)
+    values = ratio(intersection, union), ratio(2 * intersection, union + intersection), accuracy
     return Score(dict(zip(MASK_METRICS, values, strict=True)), {"overlaps": by_image[:2]})

@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 
 from gapkit.annotations.annotation import Annotation
-from gapkit.annotations.categories import IGNORE_INDEX, Category, palette
+from gapkit.annotations.categories import IGNORE_INDEX, Category
 from gapkit.annotations.geometry import Size, Window, cut_padded, extent, nearest, of_pixel_centres
-from gapkit.annotations.masks import SegmentationMask
+from gapkit.annotations.masks import ArrayRaster, MaskLayer, SegmentationMask
 from gapkit.annotations.placement import Placement
 from gapkit.formats.labels.base import MASK_LAYERS, Encoded, LabelSet
 from gapkit.formats.labels.masks import categories_png, mask_categories
 from gapkit.tasks.base import SizeStats, Task
+from gapkit.tasks.error_analysis import MaskErrors
 from gapkit.tasks.metrics import Score, score_masks
 
 MASKS = "masks"
@@ -38,6 +39,7 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
     # Few crops go on objects, as a class that is seen too often is predicted too often.
     first_object, crops_on_objects, min_side_px = 1, 0.25, 4
     pixel_exact, excess_and_lack_words = True, ("abundant", "sparse")
+    measure_name, error_analysis = "cover", MaskErrors
 
     def can_use(self, labels: LabelSet) -> bool:
         return labels.kind == MASK_LAYERS or labels.is_outlined
@@ -157,12 +159,29 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
     def score(self, pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> Score:
         return score_masks(pairs, classes)
 
+    def confident(self, predicted: np.ndarray, confidence: float) -> np.ndarray:
+        return predicted
+
+    def renumbered(self, labels: np.ndarray, numbers: Sequence[int | None]) -> np.ndarray:
+        table = np.arange(256, dtype=np.uint8)
+        table[: len(numbers)] = [number or 0 for number in numbers]
+        return cv2.LUT(labels, table)
+
+    def measured(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        return self.amounts(labels, classes)["pixels"] / labels.size
+
+    def annotation(self, labels: np.ndarray, size: Size, classes: Sequence[Category]) -> Annotation:
+        layer = MaskLayer(ArrayRaster(labels), dict(enumerate(classes)))
+        return Annotation(masks=[layer]).with_instances_from_masks()
+
     def draw(
-        self, canvas: np.ndarray, predicted: np.ndarray, truth: np.ndarray, classes: Sequence[str]
+        self, canvas: np.ndarray, labels: np.ndarray, colours: np.ndarray, names: Sequence[str] = ()
     ) -> None:
-        painted = canvas // 3 + palette(dict(enumerate(classes)))[predicted] // 3 * 2
-        np.copyto(canvas, painted, where=predicted[..., None] > 0)
-        canvas[cv2.morphologyEx(truth, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0] = 255
+        is_object = (labels > 0) & (labels != IGNORE_INDEX)
+        np.copyto(canvas, canvas // 2 + colours[labels] // 2, where=is_object[..., None])
+
+    def outline(self, canvas: np.ndarray, labels: np.ndarray) -> None:
+        canvas[cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0] = 255
 
     def numbering(self, categories: Sequence[Category]) -> dict[Category, Category]:
         return mask_categories(categories)
@@ -176,6 +195,5 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
         listed: Sequence[Category],
         confidence: float,
     ) -> Encoded:
-        indices = np.arange(256, dtype=np.uint8)
-        indices[: len(classes)] = [category.index or 0 for category in classes]
-        return Encoded({f"masks/{name}.png": categories_png(indices[predicted], listed)})
+        mask = self.renumbered(predicted, [category.index for category in classes])
+        return Encoded({f"masks/{name}.png": categories_png(mask, listed)})

@@ -2,17 +2,20 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from gapkit.annotations.categories import Category
+from gapkit.annotations.frame import Labels
 from gapkit.datasets.examples import Example
 from gapkit.errors import GapkitError
 from gapkit.models.evaluator import Evaluator, State
-from gapkit.models.tiles import Tiled
 from gapkit.runs.progress import Progress
+from gapkit.scoring.analysis import Analysis
+from gapkit.scoring.results import Scored
 from gapkit.tasks.metrics import Score
 from gapkit.training.course import Course
 
@@ -25,6 +28,7 @@ class TrainingResult:
     facts: dict[str, Any]  # the device, the times, and the checkpoint that was chosen
     state: State | None = None
     preview: bytes = b""  # a JPEG of its prediction for one test image
+    analyses: dict[str, Scored] = field(default_factory=dict)  # for each test set
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class TrainingJob:
     threads: int | None = None
     keep_model: bool = False
     previewed: bool = False
+    analysed: bool = False
 
     def prepared(self, course: Course) -> Course:
         """Refit the recipe's label-dependent stages to this job's images, and pseudo-label."""
@@ -68,7 +73,7 @@ class TrainingJob:
         return self.course.steps * (1 + has_own_teacher)
 
     def run(self, progress: Progress) -> TrainingResult:
-        from gapkit.models.inference import input_size, score
+        from gapkit.models.inference import Inference
         from gapkit.runs.devices import prepare_to_train
         from gapkit.training.previews import preview
 
@@ -85,26 +90,36 @@ class TrainingJob:
         )
         course = self.prepared(course)
 
-        def score_on(model: Any, examples: Sequence[Example]) -> Score:
-            predictor = Tiled(model, course.size) if course.tile else model
-            long_side = None if course.tile else input_size(model, course.size)
-            return score(predictor, examples, long_side, len(course.classes), progress)
+        def predictor(model: Any) -> Callable[[Example], Labels]:
+            finished = self.evaluator.for_inference(model)
+            return Inference(finished, course.size, course.tile).on_example
+
+        def score_on(predict: Callable[[Example], Labels], examples: Sequence[Example]) -> Score:
+            pairs = ((e.task.at_size(e.truth, e.size), predict(e)) for e in examples)
+            tracked = progress.track("scoring", pairs, len(examples))
+            return examples[0].task.score(tracked, len(course.classes))
 
         def result_of(model: Any, checkpoint: int) -> TrainingResult:
-            scores = {name: score_on(model, test) for name, test in self.tests.items()}
+            predict, scores, analyses = predictor(model), {}, {}
+            for name, test in self.tests.items():
+                if self.analysed:
+                    classes = [Category(name) for name in course.classes]
+                    scores[name], analyses[name] = Analysis(predict, classes, test).run(progress)
+                else:
+                    scores[name] = score_on(predict, test)
             state = self.evaluator.state(model) if self.keep_model else None
             previewed = [test[len(test) // 2] for test in self.tests.values() if self.previewed]
             jpeg = preview(model, previewed[0], course) if previewed else b""
             facts = {"device": device.type, "steps": course.steps, "checkpoint": checkpoint}
             if callable(weights := getattr(model, "parameters", None)):
                 facts["parameters"] = sum(math.prod(weight.shape) for weight in weights())
-            return TrainingResult(scores, facts, state, jpeg)
+            return TrainingResult(scores, facts, state, jpeg, analyses)
 
         result, best, last = None, -np.inf, None
         for number, model in enumerate(self.evaluator.fit(course), 1):
             last = model, number
             if self.validation:
-                value = np.nan_to_num(score_on(model, self.validation).headline)
+                value = np.nan_to_num(score_on(predictor(model), self.validation).headline)
                 if value >= best:
                     result, best = result_of(model, number), value
         if last is None:

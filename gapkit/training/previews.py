@@ -1,5 +1,6 @@
 """A prediction drawn on its image, for the report."""
 
+from gapkit.annotations.categories import Category
 from gapkit.annotations.geometry import windows
 from gapkit.augment.camera.pipeline import to_display
 from gapkit.datasets.examples import Example
@@ -8,6 +9,7 @@ from gapkit.datasets.tiles import tile_of
 from gapkit.formats.images.encoding import jpeg_bytes
 from gapkit.models.evaluator import Model
 from gapkit.models.inference import input_size, predict_image
+from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 from gapkit.training.course import Course
 
 JPEG_QUALITY, PREVIEW_PX = 80, 640
@@ -22,5 +24,8 @@ def preview(model: Model, example: Example, course: Course) -> bytes:
         shown = load_frame(example, PREVIEW_PX)
     predicted = predict_image(model, seen.pixels, shown.size)
     canvas = to_display(shown.pixels).copy()
-    example.task.draw(canvas, predicted, shown.labels, course.classes)
+    task = example.task
+    colours = task.colours([Category(name) for name in course.classes])
+    task.draw(canvas, task.confident(predicted, CONFIDENCE_THRESHOLD), colours)
+    task.outline(canvas, shown.labels)
     return jpeg_bytes(canvas, JPEG_QUALITY)

@@ -17,18 +17,20 @@ from gapkit.formats.images.discovery import Sample
 from gapkit.gap.diagnosis import tiling_hints
 from gapkit.models.checkpoint import FILE_NAME, checkpoint_bytes
 from gapkit.models.evaluator import Evaluator, find_evaluator, task_of_evaluators
-from gapkit.runs.files import PathLike, as_path, check_outside, fingerprint
+from gapkit.runs.files import PathLike, as_path, atomic_write, check_outside, fingerprint
 from gapkit.runs.manifest import RUNS
 from gapkit.runs.outputs import Run, open_run
 from gapkit.runs.parallel import worker_count
 from gapkit.runs.processes import ChildProcess
 from gapkit.runs.progress import SILENT, Progress
+from gapkit.scoring.results import Scored
 from gapkit.training.course import Course
 from gapkit.training.job import TrainingJob
 from gapkit.training.pretrained import Pretrained
 from gapkit.training.settings import TrainingSettings, mixing_named
 
 MAX_UNLABELLED = 2000
+ANALYSES = "analyses.json"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Trained:
             taken, the `waiting_share` of them that went on waiting for data, and the
             statistics of any `pseudo_labels`.
         skipped: A line for each image that could not be used, with the cause.
+        analyses: For each domain that has test images, what `score` gives on them.
 
     Example:
         >>> trained = gapkit.train("renders", "photographs", recipe="recipe.yaml", steps=2)
@@ -60,6 +63,7 @@ class Trained:
     scores: dict[str, dict[str, Any]]
     facts: dict[str, Any]
     skipped: list[str]
+    analyses: dict[str, Scored]
 
     def to_dict(self) -> dict:
         """Convert the result for JSON.
@@ -67,7 +71,9 @@ class Trained:
         Returns:
             The fields as `--json` prints them.
         """
-        return vars(self) | {"model": str(self.model)}
+        advice = {domain: scored.advice for domain, scored in self.analyses.items()}
+        plain = {name: value for name, value in vars(self).items() if name != "analyses"}
+        return plain | {"model": str(self.model), "advice": advice}
 
 
 def _labels_by_camera(
@@ -116,6 +122,7 @@ def _fit(job: TrainingJob, data: TrainingData, seen: list[ImageSignature], run: 
     assert result.state
     header = evaluator.name, data.task.name, data.classes, course.size, course.tile
     run.publish(FILE_NAME, checkpoint_bytes(result.state, *header, seen, data.categories))
+    atomic_write(run.state / ANALYSES, json.dumps(result.analyses, default=vars))
     for finished in run.state.glob("*.pt"):
         finished.unlink()
     scores = {name: score.to_dict(data.classes) for name, score in result.scores.items()}
@@ -257,7 +264,9 @@ def train(
         *provenance.searched,
         *start.trained_on,
     ]
-    job = TrainingJob(chosen, course, tests, data.validation, by_camera, keep_model=True)
+    job = TrainingJob(
+        chosen, course, tests, data.validation, by_camera, keep_model=True, analysed=True
+    )
     contents = [course.renders, data.pool, data.validation, *tests.values(), *by_camera.values()]
     identity = fingerprint(
         [chosen.identity(), settings, loaded and loaded.settings(), data.classes, data.categories],
@@ -266,7 +275,7 @@ def train(
     run_folder = as_path(out) if out else RUNS / f"train-{identity[:8]}"
     with open_run(run_folder, identity, progress) as run:
         record = run.state / "result.json"
-        if not (record.exists() and (run.state / FILE_NAME).exists()):
+        if not all((run.state / name).exists() for name in (record.name, FILE_NAME, ANALYSES)):
             fitted = _fit(job, data, seen, run)
             counts = {
                 "renders": len(course.renders),
@@ -278,5 +287,7 @@ def train(
             run.publish("result.json", json.dumps(result | fitted, indent=1))
         path = run.publish(FILE_NAME, (run.state / FILE_NAME).read_bytes())
         run.publish("result.json", stored := record.read_bytes())
+        analyses = json.loads((run.state / ANALYSES).read_bytes())
     fields = {key: value for key, value in json.loads(stored).items() if key != "version"}
-    return Trained(path, **fields, skipped=data.skipped)
+    scored = {domain: Scored(**analysis) for domain, analysis in analyses.items()}
+    return Trained(path, **fields, skipped=data.skipped, analyses=scored)

@@ -196,6 +196,11 @@ def test_yolo_learns_to_detect_in_a_process_of_its_own(scenes):
     assert trained.scores["real"]["map50"] > 0.6
     gapkit.predict(trained.model, "test", "found")
     assert len(Path("found/labels/030.txt").read_text().splitlines()) >= 2
+    assert gapkit.score(trained.model, "test").scores["map50"] == trained.scores["real"]["map50"]
+    for name in ("yolo.onnx", "yolo.pt"):
+        exported = gapkit.export(trained.model, name, check="test")
+        assert exported.compared > 20 and exported.agreement > 0.97
+    assert gapkit.score("yolo.pt", "test").scores["map50"] > 0.6
     shutil.copytree("real", "more")
     save("more/classes.txt", "fruit\napple\n")
     save("more/labels/000.txt", "1 0.5 0.5 0.1 0.1\n")

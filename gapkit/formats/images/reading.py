@@ -151,7 +151,7 @@ def deep_values(path: Path) -> np.ndarray | None:
     return tiff.stored_values(path) if kind == "deep tiff" else None
 
 
-def _as_rgb(path: Path, pixels: np.ndarray) -> np.ndarray:
+def as_rgb(path: Path, pixels: np.ndarray) -> np.ndarray:
     """Three channels, with anything transparent laid on black."""
     pixels = np.atleast_3d(pixels)
     if is_linear(pixels):
@@ -176,12 +176,12 @@ def read_image(path: Path, long_side: int | None = None) -> np.ndarray:
         if kind == "exr":
             pixels = exr.read_exr(path, wanted or size)
         elif kind == "hdf5":
-            pixels = _as_rgb(path, hdf5.read_array(path, hdf5.RENDER))
+            pixels = as_rgb(path, hdf5.read_array(path, hdf5.RENDER))
         elif kind == "deep tiff":
-            pixels = _as_rgb(path, tiff.read_tiff(path))
+            pixels = as_rgb(path, tiff.read_tiff(path))
         elif kind == "deep png":
-            pixels = _as_rgb(path, imagecodecs.png_decode(path.read_bytes()))
+            pixels = as_rgb(path, imagecodecs.png_decode(path.read_bytes()))
         else:
-            pixels = _as_rgb(path, _decode_plain(path, size, long_side))
+            pixels = as_rgb(path, _decode_plain(path, size, long_side))
     pixels = resize(pixels, wanted) if wanted else pixels
     return np.require(upright(pixels, orientation), requirements="W")

@@ -205,6 +205,8 @@ class CocoWriter(AnnotationWriter):
         elif outline:
             record["segmentation"] = runs = RunLength.encode(outline.draw(size)).runs
             area = rle.area(runs)
+        else:
+            record["segmentation"] = []  # CVAT refuses an annotation without the field.
         if instance.keypoints is not None:
             record["keypoints"] = _listed(instance.keypoints * (*size, 1))
             record["keypoints"][2::3] = flags = (

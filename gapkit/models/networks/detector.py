@@ -178,16 +178,23 @@ class CentreNet(Network):
         box_loss = BOX_LOSS_WEIGHT * ((1 - giou) * weights).sum() / weights.sum().clamp_min(1)
         return class_loss + box_loss
 
-    def cell_predictions(self, picture: np.ndarray) -> tuple[Tensor, Tensor]:
+    @property
+    def side_multiple(self) -> int:  # type: ignore[override]
+        return 2 * self.stride
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return scores (C, cells) and corners (cells, 4), with horizontal-flip augmentation."""
-        images = self.images([picture], 2 * self.stride)
         # Two passes: on a CPU, a batch of both outgrows the blocks that the allocator reuses.
+        (logits, corners), (mirrored_logits, mirrored) = self(images), self(images.flip(3))
+        left, top, right, bottom = mirrored[0].flip(2)
+        mirrored = torch.stack([images.shape[3] - right, top, images.shape[3] - left, bottom])
+        scores = ((logits[0] + mirrored_logits[0].flip(2)) / 2).sigmoid().flatten(1)
+        return scores, ((corners[0] + mirrored) / 2).flatten(1).T
+
+    def cell_predictions(self, picture: np.ndarray) -> tuple[Tensor, Tensor]:
         with self.autocast():
-            logits, corners = map(torch.cat, zip(self(images), self(images.flip(3)), strict=True))
-        mirrored = corners[1].flip(2)[[2, 1, 0, 3]]
-        mirrored[::2] = images.shape[3] - mirrored[::2]
-        scores = ((logits[0] + logits[1].flip(2)) / 2).sigmoid().flatten(1).cpu()
-        return scores, ((corners[0] + mirrored) / 2).flatten(1).T.cpu()
+            scores, corners = self.outputs(self.images([picture], self.side_multiple))
+        return scores.cpu(), corners.cpu()
 
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:

@@ -25,6 +25,7 @@ class Network(nn.Module):
     freeze_backbone_norms = False  # keep the pretrained part's batch norm statistics
     freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
     pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
+    side_multiple: int  # to which an image's sides are padded
 
     @property
     def detail(self) -> float:
@@ -83,6 +84,10 @@ class Network(nn.Module):
     def restored(self, arrays: dict[str, np.ndarray], device: str) -> Self:
         self.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
         return self.to_device(device)
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Return one padded image's scores, and any box corners. `export` traces this."""
+        raise NotImplementedError
 
     def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
         raise NotImplementedError

@@ -27,7 +27,7 @@ def dice_loss(logits: Tensor, classes: Tensor, epsilon: float = 1e-7) -> Tensor:
 
 
 class Segmenter(Network):
-    pretrained_rate = 0.3
+    pretrained_rate, side_multiple = 0.3, SIDE_MULTIPLE
 
     def __init__(self, model: Any, settings: dict[str, Any], quick: bool = False) -> None:
         """For short training, `quick` adds cross-entropy, frozen norms, upscaling and flip TTA."""
@@ -48,8 +48,9 @@ class Segmenter(Network):
         images, sides = (images - self.mean) / self.std, images.shape[2:]
         if not self.quick:
             return self.model(images).float()
-        zoom = QUICK_ZOOM / self.detail
-        larger = [SIDE_MULTIPLE * round(side * zoom / SIDE_MULTIPLE) for side in sides]
+        # Rounded in whole numbers, which export to ONNX.
+        zoom, step = round(1000 * QUICK_ZOOM / self.detail), 1000 * SIDE_MULTIPLE
+        larger = [SIDE_MULTIPLE * ((side * zoom + step // 2) // step) for side in sides]
         scores = self.model(functional.interpolate(images, larger, mode="bilinear")).float()
         return functional.interpolate(scores, sides, mode="bilinear")
 
@@ -63,11 +64,13 @@ class Segmenter(Network):
             loss = loss + cross_entropy.mean()
         return loss
 
+    def outputs(self, images: Tensor) -> tuple[Tensor]:
+        return (self(images) + self(images.flip(3)).flip(3) if self.quick else self(images),)
+
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> np.ndarray:
-        images = self.images([picture], SIDE_MULTIPLE)
         with self.autocast():
-            scores = self(images) + self(images.flip(3)).flip(3) if self.quick else self(images)
+            [scores] = self.outputs(self.images([picture], SIDE_MULTIPLE))
         return scores[0, :, : picture.shape[0], : picture.shape[1]].contiguous().cpu().numpy()
 
     def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> np.ndarray:

@@ -50,15 +50,18 @@ class CropClassifier(Network):
     def keep_classes(self, sources: Sequence[int | None]) -> None:
         self.probe = with_outputs(self.probe, sources)
 
+    def embed(self, images: Tensor) -> Tensor:
+        """Return each crop's class token, joined to the mean of its patch tokens."""
+        tokens = self.backbone.forward_features((images - self.mean) / self.std)
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float()
+
     @torch.no_grad()
     def features(self, crops: Sequence[np.ndarray]) -> Tensor:
-        """Return each crop's class token, joined to the mean of its patch tokens."""
-        parts = []
-        for batch in chunks(crops, CROPS_PER_BATCH):
-            with self.autocast():
-                tokens = self.backbone.forward_features((self.images(batch) - self.mean) / self.std)
-            parts.append(torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float())
-        return torch.cat(parts)
+        with self.autocast():
+            return torch.cat([self.embed(self.images(b)) for b in chunks(crops, CROPS_PER_BATCH)])
+
+    def outputs(self, images: Tensor) -> tuple[Tensor]:
+        return (self(self.embed(images)),)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.probe(features[..., None, None]).flatten(1)

@@ -6,6 +6,7 @@ Importing ultralytics patches cv2, PIL and torch, so this module is for child pr
 import os
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -27,7 +28,7 @@ from gapkit.runs.cache import folder as cache_folder
 from gapkit.tasks.detection import BOXES
 from gapkit.tasks.segmentation import MASKS
 
-MIN_SCORE, NMS_IOU, MAX_BOXES = 0.005, 0.7, 1000
+MIN_SCORE, NMS_IOU, MAX_CANDIDATES, MAX_BOXES = 0.005, 0.7, 30000, 1000
 PADDING_GREY = 114 / 255
 MIN_VERSION = "8.4.190"  # the oldest ultralytics in which safe loading and offline mode were tested
 
@@ -178,10 +179,27 @@ class Yolo(Network):
         }
         return self.model.loss(batch)[0].sum() / len(frames)
 
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return scores (C, boxes), of each box's own class alone, and corners (boxes, 4)."""
+        head = self.model.model[-1]
+        head.dynamic = True  # Its cached anchors would fit one image size.
+        rows, indices = self.model(images)[0][0], torch.arange(head.nc)[:, None]
+        if self.model.end2end:
+            return rows[:, 4] * (rows[:, 5] == indices), rows[:, :4]
+        (centres, sides), scores = rows[:4].T.split(2, 1), rows[4:]
+        corners = torch.cat([centres - sides / 2, centres + sides / 2], 1)
+        return scores * (scores.argmax(0) == indices), corners
+
+    def save_for_ultralytics(self, path: Path, size: int) -> None:
+        model = deepcopy(self.model).to(memory_format=torch.contiguous_format)
+        model.args = arguments = {"task": "detect", "imgsz": size}
+        torch.save({"model": model, "train_args": arguments, "epoch": -1}, path)
+
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
         raw = self.model(self.images([picture], self.side_multiple))
         options = {"max_det": MAX_BOXES, "max_time_img": 60, "end2end": self.model.end2end}
+        options["max_nms"] = MAX_CANDIDATES
         suppress = _ultralytics("utils.nms").non_max_suppression
         rows = suppress(raw, MIN_SCORE, NMS_IOU, nc=len(self.class_map), **options)[0].cpu().numpy()
         boxes = Boxes.of(rows[:, :4], self.class_map[rows[:, 5].astype(int)], rows[:, 4])

@@ -1,0 +1,1 @@
+"""Scoring a model on labelled images, and tracing its errors: `score`."""
