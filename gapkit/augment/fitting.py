@@ -19,11 +19,15 @@ from gapkit.augment.stages import CHANNELS, Parameter, Range, Stage
 from gapkit.datasets.examples import Example
 from gapkit.datasets.frames import load_frame
 from gapkit.datasets.sampling import spaced
+from gapkit.tasks.registry import task_of
 
 MAX_IMAGES, RENDERS_PER_ROUND, ROUNDS = 32, 5, 4
 # One photograph may be atypical, so ranges are wide and a share of the renders is left unchanged.
 ZOOM_SPREAD, STRETCH_SPREAD, STRENGTH = 1.4, 1.1, (0.6, 1.3)
 MAX_PROBABILITY = 0.9
+# The labelled images, and the labelled objects, at which half of the renders get their scene.
+HALF_SHARE_IMAGES, HALF_SHARE_OBJECTS = 0.45, 4
+MIN_OBJECTS_FOR_COLOUR = 5  # with fewer, objects of many colours may all look alike
 # A model's pseudo-labels keep some of the rendered shape, so the true stretch may lie beyond.
 PSEUDO_STRETCH_EXPONENTS = (0.5, 1.8)
 PSEUDO_STRENGTH = (0.4, 1.1)  # as the most confident boxes are on the most distinct objects
@@ -41,6 +45,12 @@ def display_frames(examples: Sequence[Example], size: int, limit: int = MAX_IMAG
     """An evenly spaced sample of the examples, in uint8."""
     frames = (load_frame(example, size) for example in spaced(examples, limit))
     return [Frame(to_display(frame.pixels), frame.labels) for frame in frames]
+
+
+def _object_count(frames: Sequence[Frame]) -> float:
+    """Masks do not tell objects apart, and count as having many."""
+    amounts = [task_of(frame.labels).amounts(frame.labels, 1) for frame in frames]
+    return sum(np.sum(amount.get("boxes", np.inf)) for amount in amounts)
 
 
 def _range(ends: Sequence[float] | np.ndarray, parameter: Parameter) -> Range:
@@ -138,6 +148,8 @@ class SceneFit:
         """The real colours to match. Objects of many colours have a mean like the background's."""
         if self.is_pseudo and self.renders.colour_is_class:
             return {}
+        if _object_count(self.real) < MIN_OBJECTS_FOR_COLOUR and not self.renders.colour_is_class:
+            return {}
         found = self.renders.by_colour(self.real).items()
         return {category: colour for category, colour in found if colour.is_consistent}
 
@@ -169,10 +181,11 @@ class SceneFit:
         return {name: Stage({**stage.ranges, **strength}) for name, stage in stages().items()}
 
 
-def labelled_share(real: Sequence[Example]) -> float:
+def labelled_share(real: Sequence[Example], fit: SceneFit) -> float:
     """The share of the renders that get the scene of these labelled images."""
     images = len({example.sample.path for example in real})
-    return round(min(images / (images + 0.45), MAX_PROBABILITY), 2)
+    doubt = max(HALF_SHARE_IMAGES / images, HALF_SHARE_OBJECTS / max(_object_count(fit.real), 1))
+    return round(min(1 / (1 + float(doubt)), MAX_PROBABILITY), 2)
 
 
 def fit_scene(camera: Camera, compositor: SceneCompositor, real: Sequence[Example]) -> Camera:
@@ -182,6 +195,6 @@ def fit_scene(camera: Camera, compositor: SceneCompositor, real: Sequence[Exampl
     if not real or not compositor.renders:
         return replace(camera, labelled_scene=Scene())
     fit = SceneFit(RenderedObjects(compositor), display_frames(real, compositor.size))
-    scene = Scene.of(labelled_share(real), scale=fit.scale, background=fit.background)
+    scene = Scene.of(labelled_share(real, fit), scale=fit.scale, background=fit.background)
     scene = scene.with_stages(objects=fit.objects(camera, replace(scene, probability=1)))
     return replace(camera, labelled_scene=scene or Scene())

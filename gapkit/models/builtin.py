@@ -34,7 +34,7 @@ def _stored_detail(settings: dict[str, Any]) -> float:
 
 
 class _TorchEvaluator(Evaluator):
-    built_in, version = True, 2
+    built_in, version = True, 3
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""
@@ -120,6 +120,8 @@ class Detector(_TorchEvaluator):
             replace(course, detail=network.detail).fit_classifier(classifier)
         if not course.real:
             detector.keep_real_features()
+        elif course.renders and len(scaling.labelled_sides(course)) < scaling.ENOUGH_OBJECTS:
+            detector.freeze_backbone_norms = True  # Their statistics would fit those few objects.
         side = self.crop_cells * detector.stride
         for trained in course.fit(detector, (side, side)):
             yield TwoStageDetector(trained, classifier).eval() if classifier else trained

@@ -1,17 +1,19 @@
 """The rules that fit a network's input scale to the size of the objects and the images."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gapkit.annotations.frame import Frame
 from gapkit.datasets.frames import load_frame
 from gapkit.datasets.sampling import spaced
 
 if TYPE_CHECKING:
     from gapkit.training.course import Course
 
-SAMPLED_IMAGES = 32
+SAMPLED_IMAGES, ENOUGH_OBJECTS, DEFAULT_SIDE_PX = 32, 8, 32
 STRIDE = 16  # of the detector's features
 MAX_ZOOM, MAX_ZOOMED_PX = 4, 4096
 MAX_DETAIL_PX = 2048  # the long side up to which real images are read in more detail
@@ -25,16 +27,30 @@ def detail_for(course: "Course", zoom: float) -> float:
     return max(min(zoom, long_side / course.size), 1)
 
 
-def object_sides(course: "Course") -> tuple[float, float]:
-    """Return the median and 90th percentile side at the working size, preferring real labels."""
-    examples = spaced(course.real_examples(), SAMPLED_IMAGES)
-    frames = [load_frame(example, course.size) for example in examples]
-    if not any(frame.boxes.scores.any() for frame in frames):
-        numbers = spaced(range(len(course.compositor().renders)), SAMPLED_IMAGES // 2)
-        frames = [course.render(number, f"size/{number}") for number in numbers]
+def _sides(frames: Iterable[Frame]) -> np.ndarray:
     objects = (frame.boxes[frame.boxes.scores > 0] for frame in frames)
-    sides = np.concatenate([[], *(np.sqrt(boxes.sides.prod(1)) for boxes in objects)])
-    typical, large = np.percentile(sides if len(sides) else 32, [50, 90]).tolist()
+    return np.concatenate([[], *(np.sqrt(boxes.sides.prod(1)) for boxes in objects)])
+
+
+def labelled_sides(course: "Course") -> np.ndarray:
+    """Return the side of each object in a sample of the real images, at the working size."""
+    examples = spaced(course.real_examples(), SAMPLED_IMAGES)
+    return _sides(load_frame(example, course.size) for example in examples)
+
+
+def object_sides(course: "Course") -> tuple[float, float]:
+    """Return the median and 90th percentile side at the working size, preferring real labels.
+
+    A few labelled objects may be atypical, so the renders count for those that are lacking.
+    """
+    real = labelled_sides(course)
+    lacking = max(ENOUGH_OBJECTS - len(real), 0)
+    numbers = spaced(range(len(course.compositor().renders) * bool(lacking)), SAMPLED_IMAGES // 2)
+    rendered = _sides(course.render(number, f"size/{number}") for number in numbers)
+    samples = [(s, weight) for s, weight in ((real, len(real)), (rendered, lacking)) if len(s)]
+    sides, weights = zip(*samples or [([DEFAULT_SIDE_PX], 1)], strict=True)
+    logs = np.log([np.percentile(sample, [50, 90]) for sample in sides])
+    typical, large = np.exp(np.average(logs, 0, weights)).round(6).tolist()
     return typical, large
 
 

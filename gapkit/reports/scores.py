@@ -32,8 +32,9 @@ def _table(rows: Sequence[Row]) -> list[list]:
 
 
 def _errors(scored: Scored, errors: float) -> str:
-    is_share = scored.confusion["unit"] == "pixels"
-    return f"{errors:.1%} of the pixels wrong" if is_share else f"{round(errors, 1):g} errors"
+    if scored.confusion["unit"] == "pixels":
+        return f"{errors:.1%} of the pixels wrong"
+    return f"{round(errors, 1):g} error{'s' * (errors != 1)}"
 
 
 def _tables(scored: Scored) -> Iterator[Section]:

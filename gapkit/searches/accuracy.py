@@ -135,7 +135,7 @@ class AccuracySearch:
         fitted = self._fitted(fit, unlabelled, "labelled")
         # `train` refits a `labelled_scene` with every stage, so it is for searches that recolour.
         if fitted.scene and "objects" in self.options.scenes:
-            scene = replace(fitted.scene, probability=labelled_share(self.data.labelled))
+            scene = replace(fitted.scene, probability=labelled_share(self.data.labelled, fit))
             fitted = replace(fitted, scene=unlabelled.scene, labelled_scene=scene)
         candidates = self._with_mixed(fitted, self._generic(fit))
         return {name + TO_LABELS: camera for name, camera in candidates.items()}

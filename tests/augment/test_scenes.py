@@ -173,6 +173,16 @@ def test_a_few_labels_give_the_objects_size_and_colour(scenes, small_blue):
     assert fit_scene(camera, compositor, []).labelled_scene == Scene()
 
 
+def test_one_labelled_object_recolours_nothing_and_rescales_few_renders(scenes, small_blue):
+    [[renders], [real]] = read_examples(
+        [[Dataset.open(f)] for f in (scenes[0], small_blue)]
+    ).examples
+    one = replace(real[0], truth=real[0].truth[real[0].truth.scores > 0][:1])
+    compositor = SceneCompositor(renders, ["fruit"], 192)
+    scene = fit_scene(Camera(labelled_scene=Scene()), compositor, [one]).labelled_scene
+    assert (scene.probability, scene.classes) == (0.2, []) and ("scale", None) in scene.stages
+
+
 def test_measure_says_what_to_change_in_the_renderer(scenes, small_blue, tiny):
     [domain] = gapkit.measure(scenes[0], small_blue, size=192, **tiny).domains.values()
     found = domain.diagnosis

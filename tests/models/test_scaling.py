@@ -96,3 +96,13 @@ def test_a_named_backbone_gets_no_second_stage():
     evaluator = find_evaluator("detector:mobilenetv4_conv_small.e2400_r224_in1k")
     [model] = evaluator.fit(Course(list("abcde"), [], real, None, 192, 0, 2, 1e-3))
     assert "classifier" not in model.settings
+
+
+@pytest.mark.parametrize(("objects", "side"), [(0, 40), (4, 20), (8, 10)])
+def test_the_renders_make_up_for_few_labelled_objects(objects, side):
+    save("renders/0.png", texture(100, 100))
+    save("renders/0.txt", "0 .5 .5 .4 .4")
+    save("real/0.png", texture(100, 100))
+    save("real/0.txt", "".join(f"0 .{n + 1} .5 .1 .1\n" for n in range(objects)))
+    course = Course(["a"], *examples("renders", "real"), None, 100, 0, 2, 1e-3)
+    assert scaling.object_sides(course) == pytest.approx((side, side))

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 from helpers import save
+from painted import BLUE, RED, Rectangles, as_option, painted
 from thermal_scenes import write_frame_pair
 
 import gapkit
 from gapkit import GapkitError
+from gapkit.models.checkpoint import checkpoint_bytes
 from gapkit.reports.gaps import polygon_area
 
 NAME = "_<img src=x onerror=alert(1)> & $a^$ {{7*7}} 葡萄"
@@ -61,6 +63,29 @@ def test_evaluate_shows_accuracy_effects_and_predictions(scenes, run, blobs, ope
     run("evaluate", *scenes, *options, "--evaluator", blobs, "--out", "run")
     text = opened("run/report.html")
     assert all(words in text for words in ("Accuracy against shots", "Effect sizes", "k = 2"))
+
+
+def test_score_shows_errors_where_names_stay_text(run, opened):
+    header = "Rectangles", "boxes", [NAME, "weed"], 80
+    save("model.safetensors", checkpoint_bytes(({}, {}), *header))
+    for name in (NAME, "other"):
+        save(f"test/images/{name}.png", painted((RED, (0, 0, 40, 30)), (BLUE, (40, 30, 80, 60))))
+        save(f"test/labels/{name}.txt", "0 0.25 0.25 0.5 0.5\n0 0.75 0.75 0.5 0.5\n")
+    save("test/classes.txt", f"{NAME}\nweed\n")
+    save("plots.csv", f"file,plot\n{NAME},{NAME}\nother,2")
+    options = "--metadata", "plots.csv", "--out", "run", *as_option(Rectangles())
+    assert not run("score", "model.safetensors", "test", *options)[0]
+    text = opened("run/report.html")
+    titles = (
+        "By class",
+        "By object size",
+        "By group",
+        "Confusion matrix",
+        "Precision against recall",
+    )
+    assert all(title in text for title in titles) and f"{NAME}.png: 1 error" in text
+    first = Path("run/report.html").read_bytes()
+    assert gapkit.report("run").read_bytes() == first
 
 
 def test_the_thermal_commands_leave_pages(run, opened):
