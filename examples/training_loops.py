@@ -9,7 +9,7 @@ import gapkit
 
 def on_the_gpu(recipe, batch):
     """Apply the cameras alone to a (B, 3, H, W) batch, on its own device."""
-    camera = gapkit.RecipeModule(recipe)
+    camera = gapkit.RecipeModule(recipe, scene=False)
     return camera(batch)
 
 

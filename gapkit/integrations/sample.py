@@ -16,11 +16,15 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import KeyedRandom
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.images.resizing import is_linear, resize
-from gapkit.integrations.torch_module import random_key
 from gapkit.runs.files import PathLike
 from gapkit.tasks.detection import Detection
 
 DETECTION = Detection()
+
+
+def random_key() -> str:
+    """A key from torch's generator, which a data loader reseeds in each worker and epoch."""
+    return str(int(torch.randint(2**62, ())))
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,19 @@ class SampleTransform:
         return (pixels * 255).round().astype(np.uint8)
 
     def __call__(
-        self, pixels: np.ndarray, boxes: Boxes, mask: np.ndarray | None = None
+        self,
+        pixels: np.ndarray,
+        boxes: Boxes,
+        mask: np.ndarray | None = None,
+        key: str | None = None,
     ) -> TransformedSample:
         """Copies of the render fill the frame. Recolouring uses `boxes`, or else `mask`."""
-        pixels, key, window, classes = self._checked(pixels), random_key(), None, boxes.classes
+        pixels, key, window, classes = (
+            self._checked(pixels),
+            key or random_key(),
+            None,
+            boxes.classes,
+        )
         # Put each box's index in place of its class, to trace it through crops and copies.
         boxes = replace(boxes, classes=np.arange(count := len(boxes)))
         if self.recipe.tile and (tiles := windows(size_of(pixels), self.recipe.size)):

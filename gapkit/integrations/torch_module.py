@@ -1,30 +1,44 @@
-"""A recipe's cameras as a torch module, for whole batches on any device."""
+"""A recipe as a torch module, for whole batches on any device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gapkit.annotations.boxes import Boxes
 from gapkit.augment.camera.pipeline import apply_camera_batch
 from gapkit.augment.camera.pixels import linear_from_srgb
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.stages import KeyedRandom
+from gapkit.errors import GapkitError
+from gapkit.integrations.labels import class_numbers, is_per_box
+from gapkit.integrations.sample import SampleTransform, random_key
 from gapkit.runs.files import PathLike
 
-
-def random_key() -> str:
-    """A key from torch's generator, which a data loader reseeds in each worker and epoch."""
-    return str(int(torch.randint(2**62, ())))
+Target = Tensor | Mapping[str, Any]  # one image's mask, or its boxes as torchvision's models take
 
 
 class RecipeModule(nn.Module):
-    """A recipe's cameras as a differentiable module, for batches on any device.
+    """A recipe as a module, for batches on any device.
 
     It maps (B, 3, H, W) renders to float sRGB in 0..1 of the same shape. The input is uint8 or
     floats in 0..1, or linear floats if the recipe is for those. Each image draws its own camera
-    and parameters from torch's generator. No pixel moves, so labels stay valid, but the recipe's
-    size and scenes are not applied: `RecipeTransform` does that.
+    and parameters from torch's generator. The recipe's size is not applied.
+
+    A scene moves objects, so it needs their labels: `module(images, labels)` returns both. They are
+    (B, H, W) class masks, or a dict for each image with `boxes` (corners in pixels), `labels` and
+    perhaps `masks`. Scenes are composed on the CPU, and gradients pass only through the cameras.
 
     Args:
         recipe: A recipe file, a search's run folder, or a `Recipe`.
+        scene: False applies the cameras alone, which move no pixel and need no labels.
+        classes: The class names, in the order of your class numbers. They are needed only if the
+            recipe recolours some classes and not others, or each in its own way.
+
+    Raises:
+        GapkitError: When it is called without labels, if there is a scene to apply.
 
     Example:
         >>> import torch
@@ -35,11 +49,51 @@ class RecipeModule(nn.Module):
         [162.0]
     """
 
-    def __init__(self, recipe: PathLike | Recipe) -> None:
+    def __init__(
+        self, recipe: PathLike | Recipe, scene: bool = True, classes: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self.recipe = Recipe.load(recipe)
+        self.recipe, self.classes = Recipe.load(recipe), list(classes)
+        # A camera's `without_labels` is never drawn, so its scenes do not count.
+        self._drawn = self.recipe.with_cameras(lambda c: replace(c, without_labels=None))
+        self.scene = scene and bool(self._drawn.scenes)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def _composed(
+        self, transform: SampleTransform, image: Tensor, target: Target, key: str
+    ) -> tuple[Tensor, Target]:
+        pixels = image.permute(1, 2, 0).detach().cpu().contiguous().numpy()
+        if isinstance(target, Tensor):
+            result = transform(pixels, Boxes.of(), mask := target.cpu().numpy(), key)
+            moved: Any = target.new_tensor(result.moved(mask))
+        else:
+            corners, classes = target["boxes"], class_numbers(target["labels"], self.classes)
+            result = transform(pixels, Boxes.of(corners.cpu().numpy(), classes), key=key)
+            moved = {k: v[result.origins] if is_per_box(k) else v for k, v in target.items()}
+            moved["boxes"] = boxes = torch.tensor(result.corners).float().to(corners.device)
+            if "area" in target:
+                moved["area"] = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+            if (masks := target.get("masks")) is not None:
+                moved["masks"] = masks.new_tensor(result.masks(masks.cpu().numpy(), len(corners)))
+        return torch.from_numpy(result.pixels).to(image.device).permute(2, 0, 1), moved
+
+    def _with_scenes(self, images: Tensor, labels: Any, keys: list[str]) -> tuple[Tensor, Any]:
+        if labels is None:
+            raise GapkitError(
+                "the recipe has a scene, which moves objects: call the module with their labels, "
+                "or make it with scene=False for the cameras alone"
+            )
+        is_masks = isinstance(labels, Tensor)
+        if len(labels) != len(images) or (is_masks and labels.shape[1:] != images.shape[2:]):
+            raise ValueError(f"expected (B, H, W) masks or B dicts, for {tuple(images.shape)}")
+        at_own_size = replace(self._drawn, size=max(images.shape[2:]), tile=False)
+        transform = SampleTransform(at_own_size, self.classes, camera=False)
+        batch = zip(
+            images.float() if images.is_floating_point() else images, labels, keys, strict=True
+        )
+        pictures, moved = zip(*(self._composed(transform, *each) for each in batch), strict=True)
+        return torch.stack(pictures), torch.stack(moved) if is_masks else list(moved)
+
+    def forward(self, images: Tensor, labels: Any = None) -> Any:
         linear = self.recipe.linear
         is_uint8 = images.dtype == torch.uint8
         if images.ndim != 4 or not (images.is_floating_point() or (is_uint8 and not linear)):
@@ -47,13 +101,15 @@ class RecipeModule(nn.Module):
             raise ValueError(
                 f"expected (B, 3, H, W) {wanted}, got {images.dtype} {tuple(images.shape)}"
             )
+        keys = [random_key() for _ in images]
+        if self.scene:
+            images, labels = self._with_scenes(images, labels, keys)
         with torch.autocast(images.device.type, enabled=False):
             values = images.float() if images.is_floating_point() else images / 255
             light = values if linear else linear_from_srgb(values)
-            keys = [random_key() for _ in images]
             cameras, srgb = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
             for camera in {id(camera): camera for camera in cameras}.values():
                 indices = [n for n, drawn in enumerate(cameras) if drawn is camera]
                 random = KeyedRandom([keys[n] for n in indices])
                 srgb[indices] = apply_camera_batch(light[indices], camera, random)
-        return srgb
+        return srgb if labels is None else (srgb, labels)

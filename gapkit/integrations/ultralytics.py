@@ -21,7 +21,7 @@ from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import read_examples
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.text import within
-from gapkit.integrations.torch_module import random_key
+from gapkit.integrations.sample import random_key
 from gapkit.runs.files import PathLike, as_path, enclosing
 from gapkit.tasks.detection import BOXES
 

@@ -32,7 +32,9 @@ Groups = Mapping[str, Sequence[str]]  # for each metadata column, the value of e
 def _interval(score: Score, images: int) -> list[float] | None:
     count = min(images, MAX_BLOCKS)
     weights = np.random.default_rng(0).multinomial(count, [1 / count] * count, DRAWS)
-    draws = class_mean(score.resampled(weights, np.arange(images) * count // images))
+    blocks = np.arange(images) * count // images
+    parts = np.array_split(weights, 10)  # All draws of a large set at once would fill the memory.
+    draws = np.concatenate([class_mean(score.resampled(part, blocks)) for part in parts])
     if images < 2 or np.isnan(draws).all():
         return None
     return np.nanpercentile(draws, [2.5, 97.5]).tolist()

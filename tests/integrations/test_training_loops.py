@@ -174,3 +174,55 @@ def test_labels_under_any_key_follow_their_boxes_as_albumentations_is_called():
     augment = gapkit.RecipeAugmentation(recipe(scene={"scale": {"zoom": 0.45}}))
     found = augment(image=sample()[0], bboxes=CORNERS, gt_labels=[0, 1])
     assert len(found["gt_labels"]) == len(found["bboxes"]) > 2
+
+
+@pytest.mark.parametrize("format", ["pascal_voc", "coco"])
+def test_boxes_labels_and_masks_follow_a_scene_inside_compose(format):
+    scene = {"scale": {"zoom": [0.4, 0.6]}, "objects": {"pod": {"blue": 0.8}, "leaf": {}}}
+    augment = gapkit.RecipeAugmentation(recipe(scene=scene), ["pod", "leaf"])
+    import albumentations  # after gapkit, which turns its update check off
+
+    boxes = albumentations.BboxParams(format, ["names", "numbers"])
+    flip = albumentations.HorizontalFlip(p=1)
+    compose = albumentations.Compose([flip, augment, flip], boxes, seed=1, strict=True)
+    twin, (pixels, mask) = pickle.loads(pickle.dumps(compose)), sample()
+    layout = {"pascal_voc": "xyxy", "coco": "xywh"}[format]
+    given = {"bboxes": convert(torch.tensor(CORNERS), "xyxy", layout).tolist(), "mask": mask}
+    given |= {"image": pixels, "names": ["leaf", "pod"], "numbers": [1, 2]}
+    found = compose(**given)
+    assert len(found["bboxes"]) > 4 and twin(**given)["bboxes"] == found["bboxes"]
+    centres = convert(torch.tensor(found["bboxes"]), layout, "cxcywh")[:, :2].int().tolist()
+    for (x, y), name, number in zip(centres, found["names"], found["numbers"], strict=True):
+        assert found["mask"][y, x] == number == 1 + (name == "pod")
+        assert (found["image"][y, x, 2] > 120) == (name == "pod")
+    empty = compose(image=pixels, bboxes=[], names=[], numbers=[])
+    assert (len(empty["bboxes"]), empty["image"].shape) == (0, (32, 48, 3))
+    assert "RecipeAugmentation" in repr(compose)
+
+
+@pytest.mark.parametrize("kind", ["masks", "boxes"])
+def test_the_module_moves_labels_with_a_scene_and_draws_its_camera_with_it(kind):
+    zoomed = {
+        "weight": 0.5,
+        "scene": {"scale": {"zoom": 0.5}},
+        "stages": {"exposure": {"stops": -2}},
+    }
+    module, (pixels, mask) = gapkit.RecipeModule(recipe(mix={"zoomed": zoomed})), sample()
+    images = torch.tensor(pixels).permute(2, 0, 1).expand(12, -1, -1, -1)
+    target = {"boxes": torch.tensor(CORNERS), "labels": torch.tensor([1, 2]), "image_id": 7}
+    labels = torch.tensor(mask).long().expand(12, -1, -1) if kind == "masks" else [target] * 12
+    torch.manual_seed(0)
+    shown, moved = module(images, labels)
+    is_dark = (shown.amax((1, 2, 3)) < 0.6).tolist()
+    assert shown.shape == images.shape and len({*is_dark}) == 2
+    for image, found, dark in zip(shown, moved, is_dark, strict=True):
+        if kind == "masks":
+            assert (image.argmax(0) + 1 == found)[found > 0].float().mean() > 0.95
+            assert found.equal(labels[0]) != dark
+        else:
+            x, y = convert(found["boxes"], "xyxy", "cxcywh")[:, :2].long().T
+            assert (image[:, y, x].argmax(0) + 1).equal(found["labels"])
+            assert (len(x) > 2, found["image_id"]) == (dark, 7)
+    with pytest.raises(GapkitError, match=r"has a scene.*scene=False"):
+        module(images)
+    assert gapkit.RecipeModule(module.recipe, scene=False)(images).shape == images.shape
