@@ -140,8 +140,8 @@ def temperature(
     edge: Annotated[int, Option(help="Pixels to leave out along each class's edge.")] = 1,
     metadata: Table = None,
     by: By = None,
-    wet: Annotated[Number, Option(help="Wet reference in °C or K, for the stress index.")] = None,
-    dry: Annotated[Number, Option(help="Dry reference in °C or K.")] = None,
+    wet: Annotated[Number, Option(help="Wet reference, for the stress index.")] = None,
+    dry: Annotated[Number, Option(help="Dry reference. Both in °C, K or --unit.")] = None,
     references: Annotated[
         str | None, _option("CSV", "Wet and dry references by time or frame.")
     ] = None,

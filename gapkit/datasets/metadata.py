@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from gapkit.errors import BadFile, GapkitError
@@ -24,17 +24,40 @@ def plain_value(cell: str) -> str:
     return whole[1] if whole else plain_text(cell)
 
 
-def _path_parts(path: str) -> list[str]:
+def _path_parts(path: str) -> Key:
     """The stem, then the folders from the inside out."""
     named = PurePosixPath(path.replace("\\", "/"))
     stem = named.stem if named.suffix.lower() in FRAME_SUFFIXES else named.name
     folders = [part for part in reversed(named.parts[:-1]) if not names.only_images(part)]
-    return [plain_value(part) for part in (stem, *folders) if part not in (".", "..")]
+    return tuple(plain_value(part) for part in (stem, *folders) if part not in (".", ".."))
 
 
-def _agreement(first: list[str], second: list[str]) -> int:
-    same = [a == b for a, b in zip(first, second, strict=False)]
-    return [*same, False].index(False)
+def _prefixes(parts: Key) -> list[Key]:
+    """The longest first."""
+    return [parts[:length] for length in range(len(parts), 0, -1)]
+
+
+def _differ_in_number(first: str, second: str) -> bool:
+    """As `day1` and `day2` do, or two dates: they cannot be two names of one folder."""
+    numbers = [list(map(int, re.findall(r"\d+", name))) for name in (first, second)]
+    return numbers[0] != numbers[1] and re.sub(r"\d+", "0", first) == re.sub(r"\d+", "0", second)
+
+
+def _lines_by_sample(
+    paths: Mapping[Sample, Key], rows: Mapping[int, Key]
+) -> dict[Sample, list[int]]:
+    """A row serves only the samples that its path fits best, and a sample takes its best rows."""
+    known = {prefix for parts in paths.values() for prefix in _prefixes(parts)}
+    by_prefix = defaultdict[Key, list[int]](list)
+    for line, parts in rows.items():
+        by_prefix[next((prefix for prefix in _prefixes(parts) if prefix in known), ())].append(line)
+
+    def lines_of(parts: Key) -> list[int]:
+        best = next((prefix for prefix in _prefixes(parts) if prefix in by_prefix), ())
+        lines, folder = by_prefix[best] if best else [], slice(len(best), len(best) + 1)
+        return [n for n in lines if not any(map(_differ_in_number, rows[n][folder], parts[folder]))]
+
+    return {sample: lines_of(parts) for sample, parts in paths.items()}
 
 
 class Metadata:
@@ -54,14 +77,9 @@ class Metadata:
 
         # A running number may match numbered images by chance, so a telling heading comes first.
         key = max(table.columns, key=lambda column: (all(fit(column)), fit(column)[0]))
-        self.key, by_stem = key, defaultdict(list)
-        for line, row in table.rows.items():
-            if parts := _path_parts(row[key]):
-                by_stem[parts[0]].append((parts, line))
-        self._lines: dict[Sample, list[int]] = {}
-        for sample, parts in paths.items():
-            fits = {line: _agreement(parts, other) for other, line in by_stem[parts[0]]}
-            self._lines[sample] = [line for line in fits if fits[line] == max(fits.values())]
+        self.key = key
+        rows = {line: _path_parts(row[key]) for line, row in table.rows.items()}
+        self._lines = _lines_by_sample(paths, rows)
         missing = [sample.path for sample, lines in self._lines.items() if not lines]
         if missing and (every or len(missing) == len(samples)):
             more = f" or for {len(missing) - 1} other images" if len(missing) > 1 else ""

@@ -123,8 +123,6 @@ class _Writer:
             return (json.loads((self.stage / FINISHED / f"{n}.json").read_bytes()) for n in names)
 
         files: dict = count_tables(records(), self.task, self.model.loaded.classes, plots)
-        # File names need not be valid Unicode.
-        files = {name: text.encode(errors="surrogateescape") for name, text in files.items()}
         if self.labels:
             files |= self.labels.finish(record["predicted"] for record in records())
         else:
@@ -150,8 +148,13 @@ class _Writer:
         for line in skipped:
             progress.say(line if self.source.rate else f"skipped {line}")
         self.finish(names, plots, progress)
-        facts: dict = {"task": self.task.name, "classes": self.model.loaded.classes}
-        return facts | {"images": len(names), "skipped": skipped}
+        classes = self.model.loaded.classes
+        return {
+            "task": self.task.name,
+            "classes": classes,
+            "images": len(names),
+            "skipped": skipped,
+        }
 
 
 def predict(

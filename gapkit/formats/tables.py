@@ -82,4 +82,5 @@ def csv_text(rows: Iterable[Mapping[str, object]]) -> str:
     writer = csv.writer(text := io.StringIO())
     writer.writerow(map(_as_text, columns))
     writer.writerows([_as_text(row.get(name)) for name in columns] for row in rows)
-    return text.getvalue()
+    # A file's name need not be valid Unicode.
+    return text.getvalue().encode(errors="backslashreplace").decode()

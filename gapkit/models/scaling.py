@@ -48,7 +48,7 @@ def object_sides(course: "Course") -> tuple[float, float]:
     numbers = spaced(range(len(course.compositor().renders) * bool(lacking)), SAMPLED_IMAGES // 2)
     rendered = _sides(course.render(number, f"size/{number}") for number in numbers)
     samples = [(s, weight) for s, weight in ((real, len(real)), (rendered, lacking)) if len(s)]
-    sides, weights = zip(*samples or [([DEFAULT_SIDE_PX], 1)], strict=True)
+    sides, weights = zip(*samples or [(np.array([DEFAULT_SIDE_PX]), 1)], strict=True)
     logs = np.log([np.percentile(sample, [50, 90]) for sample in sides])
     typical, large = np.exp(np.average(logs, 0, weights)).round(6).tolist()
     return typical, large

@@ -133,6 +133,16 @@ def intervals(
         axes.axvline(0, color="grey", linewidth=1)
 
 
+def lines(figure: Figure, series: Series, references: Series, x: str, y: str) -> None:
+    """Plot series of (x, y) points, with `references` in grey behind them."""
+    axes, marks = figure.add_subplot(xlabel=x, ylabel=y), []
+    for number, points in enumerate(series.values()):
+        marks += axes.plot(*np.transpose(points), marker="o", ms=3, **_style(number))
+    for points, dashes in zip(references.values(), (":", "--"), strict=False):
+        marks += axes.plot(*np.transpose(points), dashes, color="grey", zorder=1)
+    _legend(figure, marks, [*series, *references])
+
+
 def matrix(figure: Figure, names: Sequence[str], shares: Sequence, numbers: Sequence) -> None:
     """Draw a confusion matrix: `numbers` on cells that are shaded by `shares`."""
     side, labels = 2.6 + 0.3 * len(names), list(map(_short, names))
@@ -149,18 +159,18 @@ def matrix(figure: Figure, names: Sequence[str], shares: Sequence, numbers: Sequ
 
 def precision_recall(figure: Figure, series: Series, marked: int | None) -> None:
     """A series is its recalls and its precisions. The point at `marked` gets a dot."""
-    axes, lines = figure.add_subplot(xlabel="recall", ylabel="precision"), []
+    axes, marks = figure.add_subplot(xlabel="recall", ylabel="precision"), []
     for number, values in enumerate(series.values()):
         dots = [] if marked is None else [marked]
         points = 100 * np.array(values, float)
-        lines += axes.plot(*points, marker="o", markevery=dots, clip_on=False, **_style(number))
+        marks += axes.plot(*points, marker="o", markevery=dots, clip_on=False, **_style(number))
     axes.set(xlim=(0, 100), ylim=(0, 100))
-    _legend(figure, lines, series)
+    _legend(figure, marks, series)
 
 
 KINDS = {
     kind.__name__: kind
-    for kind in (radar, distributions, scatter, curves, intervals, matrix, precision_recall)
+    for kind in (radar, distributions, scatter, curves, intervals, lines, matrix, precision_recall)
 }
 
 

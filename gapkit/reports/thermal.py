@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 import numpy as np
 
+from gapkit.annotations.categories import BACKGROUND
 from gapkit.datasets.sampling import spaced
 from gapkit.formats.images.reading import read_image
+from gapkit.formats.names import natural_order
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.thermal.results import Alignment, Temperatures, Translation
 
 MAX_IMAGES, MAX_POINTS, MAX_ROWS = 12, 1500, 100
+MAX_DAYS, MAX_SERIES = 4, 14
 OVERLAY_PX = 760
 
 
@@ -69,6 +73,52 @@ def of_translation(result: Translation) -> Page:
     return Page("RGB to thermal", verdict or ["There are too few frames for a FID."], sections)
 
 
+def _day_and_hour(time: str | float) -> tuple[str, float]:
+    if not isinstance(time, str):
+        return "", time / 3600
+    moment = datetime.fromisoformat(time)
+    return str(moment.date()), moment.hour + moment.minute / 60 + moment.second / 3600
+
+
+def _over_the_day(result: Temperatures) -> Iterator[Section]:
+    """Each plot's temperature and water stress against the time, for each of a few days."""
+    columns = list(result.plots[0]) if result.plots else ["class", "frames"]
+    keys, by_day = columns[: columns.index("frames")], defaultdict(list)
+    timed = [row for row in result.frames if row["pixels"] and "time" in row]
+    # Only plants have a stress index.
+    plants = [row for row in timed if "cwsi" in row] or [
+        r for r in timed if r["class"] != BACKGROUND
+    ]
+    for row in (row for row in plants if all(map(row.get, keys))):
+        day, hour = _day_and_hour(row["time"])
+        by_day[day].append((hour, " ".join(row[key] for key in keys), row))
+    for day in spaced(sorted(by_day), MAX_DAYS):
+        rows = sorted(by_day[day], key=lambda entry: entry[0])
+        names = sorted({name for _, name, _ in rows}, key=natural_order)
+
+        def points(column: str, name: str | None = None, rows: list = rows) -> list:
+            found = [
+                (h, row[column]) for h, own, row in rows if column in row and name in (own, None)
+            ]
+            return list(spaced(found, MAX_POINTS))
+
+        text = (
+            f"{min(len(names), MAX_SERIES)} of {len(names)} series, on one of {len(by_day)} days."
+        )
+        for column, title, unit in (
+            ("mean_c", "Temperature", "°C"),
+            ("cwsi", "Water stress", "CWSI"),
+        ):
+            series = {name: points(column, name) for name in spaced(names, MAX_SERIES)}
+            ends = {
+                f"{end} reference": points(f"{end}_c") for end in ("wet", "dry") if unit == "°C"
+            }
+            if len(rows) > 1 and all(series.values()):
+                data = {"series": series, "references": {n: p for n, p in ends.items() if p}}
+                heading = f"{title} over the day" + f": {day}" * bool(day)
+                yield Section(heading, text, "lines", data | {"x": "hour", "y": unit})
+
+
 def of_temperatures(result: Temperatures) -> Page:
     frames = dict.fromkeys(row["frame"] for row in result.frames)
     frame_numbers = {name: number for number, name in enumerate(frames)}
@@ -83,6 +133,7 @@ def of_temperatures(result: Temperatures) -> Page:
     sections = []
     if points:
         sections.append(_scatter("Each frame", "In name order.", points, "frame", "mean °C"))
+    sections += _over_the_day(result)
     if result.plots:
         columns = list(result.plots[0])
         keys = columns[: columns.index("frames")]  # those that name the plot and the class

@@ -11,6 +11,7 @@ from gapkit.formats.text import read_json
 from gapkit.runs.files import PathLike, as_path
 
 VERSION = 1
+MATCHED, BORROWED, REJECTED = "matched", "borrowed", "rejected"  # the status of an alignment
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,12 @@ class Temperatures:
         out: The CSV file that holds `frames`.
         frames: A row for each frame and class: `frame`, `class`, `pixels`, and in °C `mean_c`,
             `median_c`, `std_c`, `min_c`, `p05_c`, `p25_c`, `p75_c`, `p95_c` and `max_c`. References
-            add `wet_c`, `dry_c` and `cwsi`. A class with no pixels left has no statistics.
+            add `wet_c`, `dry_c` and `cwsi`. A class with no pixels left has no statistics. Where
+            they apply, it also has the frame's `time`, the `status` of its alignment, and a `note`
+            on parts of its file that were not read.
         plots: A row for each plot and class, with its number of `frames`, the same statistics over
-            all their pixels, and `cwsi`. It is empty without `metadata`.
+            all their pixels, `cwsi`, and how many of the frames are `borrowed`. It is empty
+            without `metadata`.
         plots_out: The CSV file that holds `plots`, or None if there are none.
         skipped: A line for each frame without a temperature, with the cause.
 

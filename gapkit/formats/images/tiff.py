@@ -1,5 +1,6 @@
 """TIFF files of over 8 bits or with extra bands, which Pillow would clip, cut or misread."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,20 @@ def first_page(path: Path) -> "TiffPage":
 
     with TiffFile(path) as tiff:
         return tiff.pages.first
+
+
+def tags_and_pages(path: Path, *codes: int) -> tuple[list, int]:
+    """The values of these tags, and the number of pages other than overviews and masks.
+
+    A file of another format has no tags and one page.
+    """
+    from tifffile import TiffFile, TiffFileError
+
+    with suppress(TiffFileError), TiffFile(path) as tiff:
+        pages = (page.aspage() for page in tiff.pages)
+        count = sum(not (page.is_reduced or page.is_mask) for page in pages)
+        return [tiff.pages.first.tags.valueof(code) for code in codes], count
+    return [None] * len(codes), 1
 
 
 def needs_tifffile(path: Path) -> bool:

@@ -31,10 +31,10 @@ class Video:
         self.path = path
         self.damage: BadFile | None = None
         try:
-            self._container = av.open(path)  # A string with a colon would be taken for a URL.
+            self._container: Any = av.open(path)  # A string with a colon would be taken for a URL.
         except av.FFmpegError as error:
             raise BadFile(path, f"not a video, or truncated ({error.strerror})") from error
-        self._stream: Any = self._container.streams.best("video")
+        self._stream = self._container.streams.best("video")
         if not (self._stream and self._stream.cctx):
             raise BadFile(path, "it holds no video that can be decoded")
         check_pixel_count(path, self._stream.cctx.width, self._stream.cctx.height)

@@ -1,6 +1,7 @@
 """Finding thermal frames and masks in a folder, and pairing files by name."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -50,6 +51,18 @@ def find_frames(source: PathLike, exclude: Iterable[PathLike | None] = ()) -> li
     if not files:
         raise GapkitError(f"{source}: no thermal frames (JPEG, TIFF, PNG or CSV) in the folder")
     return list(filter(is_frame, files)) or files
+
+
+def reflectance_bands(samples: Sequence[Sample]) -> set[Sample]:
+    """MicaSense writes a file for each band: five of reflectance, and the thermal one last."""
+    captures = defaultdict[tuple, dict[int, Sample]](dict)
+    for sample in samples:
+        if match := re.fullmatch(r"(?i)(IMG_\d{4})_(\d\d?)\.tiff?", sample.path.name):
+            captures[sample.path.parent, match[1]][int(match[2])] = sample
+    whole = [bands for bands in captures.values() if bands.keys() >= {1, 2, 3, 4, 5}]
+    thermal = 7 if any(7 in bands for bands in whole) else 6
+    # Once one capture is whole, any other with missing files is of the same camera.
+    return {s for bands in captures.values() for n, s in bands.items() if whole and n != thermal}
 
 
 def _without_band_words(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import flyr
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from gapkit.errors import BadFile, check_between, unknown
 from gapkit.formats.images.reading import DECODER_ERRORS, decoding, orientation_of, upright
@@ -32,7 +32,7 @@ class Setting:
 SETTINGS = {
     "emissivity": Setting("emissivity", 0.1, 1),
     "reflected": Setting("reflected_apparent_temperature", -80, 100, " °C", offset=ZERO_C),
-    "air": Setting("atmospheric_temperature", -60, 70, " °C", offset=ZERO_C),
+    "air": Setting("atmospheric_temperature", -60, 57, " °C", offset=ZERO_C),
     "humidity": Setting("relative_humidity", 0, 100, "%", factor=0.01),
     "distance": Setting("object_distance", 0, 5000, " m"),
 }
@@ -56,6 +56,14 @@ def is_flir(path: Path) -> bool:
     return False
 
 
+def is_dji_radiometric(path: Path) -> bool:
+    """Its counts lie in APP3 segments, and only DJI's own software knows their conversion."""
+    with suppress(*DECODER_ERRORS), Image.open(path) as image:
+        has_counts = any(name == "APP3" for name, _ in getattr(image, "applist", []))
+        return has_counts and "DJI" in str(image.getexif().get(ExifTags.Base.Make)).upper()
+    return False
+
+
 class Thermogram:
     def __init__(self, path: Path) -> None:
         self.path, self.orientation = path, orientation_of(path)
@@ -73,9 +81,11 @@ class Thermogram:
 
     def celsius(self, given: Mapping[str, float]) -> tuple[np.ndarray, dict[str, float]]:
         """The temperatures, and the settings used: those `given`, or else those in the file."""
-        used = {}
+        used, in_file = {}, dict(self._record.metadata)
+        if in_file["relative_humidity"] > 2:  # Some files hold percent. ExifTool has this rule too.
+            in_file["relative_humidity"] /= 100
         for name, setting in SETTINGS.items():
-            stored = (self._record.metadata[setting.stored_as] - setting.offset) / setting.factor
+            stored = (in_file[setting.stored_as] - setting.offset) / setting.factor
             used[name] = value = given.get(name, round(stored, 4))
             if not setting.low <= value <= setting.high:
                 stated = f"its stored {name} setting, {value:g}{setting.unit}, is implausible"

@@ -30,6 +30,7 @@ class Masks:
     files: dict[Sample, IndexedRaster]
     sizes: dict[Sample, Size] = field(default_factory=dict)
     missing: dict[Sample, str] = field(default_factory=dict)  # why a frame has no mask
+    status: dict[Sample, str] = field(default_factory=dict)  # of its alignment
 
     def raster(self, sample: Sample) -> IndexedRaster:
         """The frame's mask. If it has none, raise `BadFile` with the reason."""
@@ -133,4 +134,5 @@ def aligned_masks(source: PathLike, samples: Sequence[Sample]) -> Masks | None:
         else:
             missing[sample] = pair["note"]
     sizes = {sample: tuple(entries[paired[sample]]["thermal_size"]) for sample in files}
-    return Masks(alignment.classes, files, sizes, missing)
+    status = {sample: entries[paired[sample]]["status"] for sample in files}
+    return Masks(alignment.classes, files, sizes, missing, status)

@@ -16,7 +16,7 @@ from gapkit.formats.tables import Table, read_table
 from gapkit.formats.text import is_blank, number, within
 from gapkit.runs.files import PathLike, as_path
 from gapkit.thermal.io import clock
-from gapkit.thermal.io.degrees import TO_CELSIUS, GainOffset, infer_unit, to_celsius
+from gapkit.thermal.io.degrees import TO_CELSIUS, GainOffset, SetUnit, infer_unit, to_celsius
 from gapkit.thermal.io.values import PICTURE, read_stored
 
 DEGREE_WORDS = {"temperature", "temp", "celsius", "kelvin", "fahrenheit", "degrees", "c", "k", "t"}
@@ -25,6 +25,8 @@ MIN_SPAN_C = 2  # between the coldest and the warmest target
 MAX_RESIDUAL_C = 2  # of a target from the fitted line
 MAX_HOLD_S = 900  # for which a reference is used beyond the end of its series
 MAX_GAP_S = 4 * 3600  # between two references that are interpolated
+
+Column = dict[int, float]  # by line number
 
 
 def _column(table: Table, words: set[str] | frozenset[str]) -> str | None:
@@ -35,32 +37,48 @@ def _column(table: Table, words: set[str] | frozenset[str]) -> str | None:
 
 def _numbers(table: Table, column: str) -> dict[int, float]:
     """A column by line number, without units in the cells or in a row beneath the headings."""
-    numbers: dict[int, float] = {}
+    numbers, first = dict[int, float](), next(iter(table.rows), None)
     for line, row in table.rows.items():
         cell = re.sub(r"(?i)\s|(?<![a-z])[(\[]?(°|deg ?)?[CFK][)\]]?$", "", row[column])
-        is_unit = line == min(table.rows) and not re.search(r"\d", cell)
+        is_unit = line == first and not re.search(r"\d", cell)
         if not is_blank(cell) and not is_unit:
             with within(f"{table.path}: line {line}: {column}"):
                 numbers[line] = number(cell)
     return numbers
 
 
-def _celsius(table: Table, column: str | None, label: str) -> dict[int, float]:
-    """A column in °C by line number. Its unit comes from the heading, or else from the values."""
+def _temperatures(table: Table, column: str | None, label: str) -> tuple[Column, str | None]:
+    """A column, and the unit that its heading or its first cell states."""
     if not column or not (numbers := _numbers(table, column)):
         raise BadFile(table.path, f"no {label} temperatures among {', '.join(table.columns)}")
     words = names.words(f"{column} {table.rows[min(table.rows)][column]}")
-    stated = next((unit for unit in TO_CELSIUS if unit in words or unit[0] in words), None)
-    with within(f"{table.path}: {column}"):
-        unit = infer_unit(float(np.median(list(numbers.values()))), stated)
+    return numbers, next((unit for unit in TO_CELSIUS if unit in words or unit[0] in words), None)
+
+
+def _median(numbers: Column) -> float:
+    return float(np.median(list(numbers.values())))
+
+
+def _celsius(table: Table, numbers: Column, stated: str | None) -> Column:
+    with within(table.path):
+        unit = infer_unit(_median(numbers), stated)
     return {line: to_celsius(value, unit) for line, value in numbers.items()}
 
 
-def _frames_by_line(table: Table, samples: Sequence[Sample]) -> dict[int, Sample]:
+def _lines_by_frame(table: Table, samples: Sequence[Sample]) -> dict[Sample, list[int]]:
     if not _column(table, FILE_WORDS - {"name"}):
         return {}
     metadata = Metadata(table.path, samples, every=False)
-    return {line: sample for sample in samples for line in metadata.rows(sample)}
+    return {sample: [*metadata.rows(sample)] for sample in samples}
+
+
+def _frames_by_line(table: Table, samples: Sequence[Sample]) -> dict[int, Sample]:
+    frames: dict[int, Sample] = {}
+    for sample, lines in _lines_by_frame(table, samples).items():
+        for line in (line for line in lines if frames.setdefault(line, sample) != sample):
+            either = f"{frames[line].name} or {sample.name}"
+            raise BadFile(table.path, f"line {line} could be {either}; give its folder too")
+    return frames
 
 
 def _counts_at_targets(table: Table, frames: Mapping[int, Sample]) -> dict[int, float]:
@@ -99,7 +117,7 @@ def _fit_line(path: Path, targets: Sequence[tuple[float, float]]) -> GainOffset:
 
 
 def calibrate(
-    path: PathLike, samples: Sequence[Sample], times: clock.Times
+    path: PathLike, samples: Sequence[Sample], times: clock.Times, unit: str | None
 ) -> dict[Sample, GainOffset]:
     """Each frame's conversion from counts to °C.
 
@@ -109,7 +127,8 @@ def calibrate(
     table = read_table(as_path(path))
     frames, count_column = _frames_by_line(table, samples), _column(table, COUNT_WORDS)
     counts = _numbers(table, count_column) if count_column else _counts_at_targets(table, frames)
-    celsius, targets = _celsius(table, _column(table, DEGREE_WORDS), "target"), defaultdict(list)
+    degrees, stated = _temperatures(table, _column(table, DEGREE_WORDS), "target")
+    celsius, targets = _celsius(table, degrees, stated or unit), defaultdict(list)
     for line in sorted(counts.keys() & celsius.keys()):
         targets[frames.get(line)].append((counts[line], celsius[line]))
     if None in targets or min(map(len, targets.values()), default=0) < 2:
@@ -144,31 +163,36 @@ class WetDry:
         return (celsius - self.wet) / (self.dry - self.wet)
 
 
-def _interpolate(series: Mapping[float, float], time: float) -> float | None:
-    """The value at `time`, or None if no reading is near enough."""
-    times = sorted(series)
-    after = int(np.searchsorted(times, time))
-    adjacent = times[max(after - 1, 0) : after + 1]
-    near = min(abs(other - time) for other in adjacent) <= MAX_HOLD_S
-    if near or (len(adjacent) == 2 and adjacent[1] - adjacent[0] <= MAX_GAP_S):
-        return float(np.interp(time, adjacent, [series[other] for other in adjacent]))
-    return None
+def _interpolated(series: Mapping[float, float], at: np.ndarray) -> np.ndarray:
+    """The values at these times, with NaN where no reading is near enough."""
+    if not series:
+        return np.full(len(at), np.nan)
+    times, values = np.transpose(sorted(series.items()))
+    padded, after = np.r_[-np.inf, times, np.inf], times.searchsorted(at)
+    since, until = at - padded[after], padded[after + 1] - at
+    is_known = (np.minimum(since, until) <= MAX_HOLD_S) | (since + until <= MAX_GAP_S)
+    return np.where(is_known, np.interp(at, times, values), np.nan)
 
 
 def read_references(
-    path: PathLike, samples: Sequence[Sample], times: clock.Times
+    path: PathLike, samples: Sequence[Sample], times: clock.Times, unit: SetUnit
 ) -> dict[Sample, WetDry]:
     """The references of each frame that has a row in the table, or whose time the table covers."""
     table = read_table(as_path(path))
-    columns = [_celsius(table, _column(table, {word, f"t{word}"}), word) for word in ("wet", "dry")]
+    read = [
+        _temperatures(table, _column(table, {word, f"t{word}"}), word) for word in ("wet", "dry")
+    ]
+    with within(table.path):
+        shared = read[0][1] or read[1][1] or unit.of_references(*(_median(n) for n, _ in read))
+    columns = [_celsius(table, numbers, stated or shared) for numbers, stated in read]
     by_line = {}
     for line in columns[0].keys() & columns[1].keys():
         with within(f"{table.path}: line {line}"):
             by_line[line] = WetDry(columns[0][line], columns[1][line])
-    frames = _frames_by_line(table, samples)
-    by_frame = {sample: by_line[line] for line, sample in frames.items() if line in by_line}
+    frames = _lines_by_frame(table, samples).items()
+    by_frame = {s: by_line[line] for s, lines in frames for line in lines if line in by_line}
     if not clock.time_column(table):
-        if not by_frame and len(by_line) == 1:
+        if not frames and len(by_line) == 1:
             return dict.fromkeys(samples, by_line[min(by_line)])
         if not by_frame:
             raise BadFile(table.path, "several references need a column of times or of frames")
@@ -180,9 +204,9 @@ def read_references(
         {row_times[line]: value for line, value in column.items() if line in row_times}
         for column in columns
     ]
-    for sample, time in times.items():
-        wet, dry = (_interpolate(series, time) if series else None for series in wet_and_dry)
-        if wet is not None and dry is not None and dry > wet:
+    wets, drys = (_interpolated(s, np.array([*times.values()])).tolist() for s in wet_and_dry)
+    for sample, wet, dry in zip(times, wets, drys, strict=True):
+        if dry > wet:
             by_frame.setdefault(sample, WetDry(wet, dry))
     if not by_frame:
         raise BadFile(table.path, "its times cover none of the frames; do the time zones differ?")

@@ -1,5 +1,6 @@
 """Reading a thermal file's stored values, before any conversion to degrees."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,11 @@ PICTURE, COUNTS, NUMBERS = "picture", "counts", "numbers"
 MIN_VALUE = -300  # no unit goes lower, so such values mark missing pixels
 MIN_FILL_SHARE = 0.005  # of the pixels, for zeros to count as padding
 CLIP_PERCENT = 0.3  # at each end, so that a reflector or a hot spot does not set the contrast
-GDAL_NO_DATA = 42113
+GDAL_NO_DATA, XMP = 42113, 700  # TIFF tags
+BAND_NAME = re.compile(
+    r'Camera:BandName(?:>|=")\s*(\w[\w -]*)'
+)  # as multispectral cameras write it
+LWIR = re.compile("(?i)lwir|thermal|tir")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class StoredValues:
     values: np.ndarray  # (H, W) float32 with NaN where missing, or a picture's uint8
     source: str  # PICTURE, COUNTS or NUMBERS
     unit: str | None = None
+    note: str = ""  # on the pages or bands that are not read
 
 
 def _without_fill(values: np.ndarray) -> np.ndarray:
@@ -34,6 +40,10 @@ def _without_fill(values: np.ndarray) -> np.ndarray:
     if zeros.mean() > MIN_FILL_SHARE and (np.abs(values[~zeros]) <= 1).sum() < zeros.sum() / 20:
         values[zeros] = np.nan
     return values
+
+
+def _is_alpha(band: np.ndarray) -> bool:
+    return bool(((band == 0) | (band == band.max())).mean() > 0.9)
 
 
 def read_stored(path: Path) -> StoredValues:
@@ -54,11 +64,21 @@ def read_stored(path: Path) -> StoredValues:
         if deep.dtype.kind == "f" or bands.shape[2] > 4:
             raise BadFile(path, f"{bands.shape[2]} bands; save the thermal one alone")
         return StoredValues((read_image(path) >> 8).astype(np.uint8), PICTURE)
-    if bands.shape[2] in (2, 4):
+    notes = []
+    if bands.shape[2] in (2, 4) and _is_alpha(bands[..., -1]):
         values[bands[..., -1] == 0] = np.nan
+    elif bands.shape[2] not in (1, 3):
+        notes.append(f"only the first of its {bands.shape[2]} bands is read")
+    with decoding(path):
+        (no_data, xmp), pages = tiff.tags_and_pages(path, GDAL_NO_DATA, XMP)
+    if (band := BAND_NAME.search(str(xmp))) and not LWIR.search(band[1]):
+        raise BadFile(path, f"its band is {band[1]}, which is reflectance and no temperature")
     with suppress(ValueError, TypeError):
-        values[values == np.float32(tiff.first_page(path).tags.valueof(GDAL_NO_DATA))] = np.nan
-    return StoredValues(_without_fill(values), NUMBERS if deep.dtype.kind == "f" else COUNTS)
+        values[values == np.float32(no_data)] = np.nan
+    if pages > 1:
+        notes.append(f"only the first of its {pages} pages is read; save each as a file")
+    source = NUMBERS if deep.dtype.kind == "f" else COUNTS
+    return StoredValues(_without_fill(values), source, note="; ".join(notes))
 
 
 def read_thermal_image(path: Path) -> np.ndarray:

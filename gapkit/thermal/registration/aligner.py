@@ -20,11 +20,11 @@ from gapkit.thermal.registration.refine import Refinement
 from gapkit.thermal.registration.streams import Streams, read_photograph
 from gapkit.thermal.registration.structure import Pyramid
 from gapkit.thermal.registration.warp import Warp
+from gapkit.thermal.results import BORROWED, MATCHED, REJECTED
 
 # The result for one thermal frame, as JSON. Its "photograph" is an index into `Streams.rgb`.
 Record = dict[str, Any]
 
-MATCHED, BORROWED, REJECTED = "matched", "borrowed", "rejected"
 # In standard deviations. Confirming a predicted position takes less than winning a whole search.
 MIN_TO_CONFIRM = 6.5
 MIN_IN_POOL, MAX_BELOW_POOL = 2, 2.5

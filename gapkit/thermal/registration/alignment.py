@@ -26,11 +26,11 @@ from gapkit.runs.parallel import chunks, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_translations
 from gapkit.thermal.io.masks import find_class_list, pair_masks, read_masks
-from gapkit.thermal.registration.aligner import MATCHED, REJECTED, Aligner, Record
+from gapkit.thermal.registration.aligner import Aligner, Record
 from gapkit.thermal.registration.clock_offset import ClockEstimator, SegmentEstimate
 from gapkit.thermal.registration.sequence import SequenceSmoother
 from gapkit.thermal.registration.streams import Streams, find_rgb_and_thermal
-from gapkit.thermal.results import Alignment
+from gapkit.thermal.results import MATCHED, REJECTED, Alignment
 
 METHODS = ("structure", "template")
 SEGMENT_FRAMES = 96  # consecutive frames that share one estimate of the clock offset

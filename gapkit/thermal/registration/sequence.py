@@ -7,10 +7,11 @@ import numpy as np
 
 from gapkit.datasets.sampling import spaced
 from gapkit.thermal.registration import rig
-from gapkit.thermal.registration.aligner import MATCHED, Record, WarpPrior
+from gapkit.thermal.registration.aligner import Record, WarpPrior
 from gapkit.thermal.registration.clock_offset import SegmentEstimate
 from gapkit.thermal.registration.streams import Streams
 from gapkit.thermal.registration.warp import Warp
+from gapkit.thermal.results import MATCHED
 
 NEIGHBOURS, MAX_FRAMES_AWAY = 8, 200  # matched frames on each side that predict a warp
 DETAIL_NEIGHBOURS = 100  # frames on each side whose detail a frame is compared with

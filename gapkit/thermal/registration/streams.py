@@ -19,7 +19,13 @@ from gapkit.formats.images.resizing import is_linear
 from gapkit.runs.files import PathLike, as_path
 from gapkit.runs.parallel import catch_bad_file
 from gapkit.thermal.io import clock
-from gapkit.thermal.io.files import RGB_WORDS, THERMAL_WORDS, find_frames, pair_by_name
+from gapkit.thermal.io.files import (
+    RGB_WORDS,
+    THERMAL_WORDS,
+    find_frames,
+    pair_by_name,
+    reflectance_bands,
+)
 from gapkit.thermal.io.flir import is_flir
 from gapkit.thermal.io.values import read_thermal_image
 from gapkit.thermal.registration.structure import Pyramid
@@ -62,6 +68,8 @@ def find_rgb_and_thermal(
     same_folder = as_path(rgb).resolve() == as_path(thermal).resolve()
     photographs = find_frames(rgb) if as_path(rgb).is_file() else Dataset.open(rgb).samples
     frames = find_frames(thermal, [rgb, *exclude])
+    reflectance = reflectance_bands(frames)
+    frames = [frame for frame in frames if frame not in reflectance]
     frames = list(filter(_looks_thermal, frames)) if same_folder else frames
     thermal_paths = {frame.path for frame in frames}
     photographs = [sample for sample in photographs if sample.path not in thermal_paths]
