@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import gapkit
+from gapkit.runs.files import as_path, check_outside
 
 from .options import Classes, Device, Json, Metadata, Run
 
@@ -35,8 +36,6 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images, and say what to render or label next."""
-    from gapkit.runs.files import as_path, check_outside
-
     from . import console, scores
 
     if out:
@@ -102,7 +101,9 @@ def predict(
     if as_json:
         console.show_json(result)
     else:
-        skipped = f"; {len(result.skipped)} could not be read in full" * bool(result.skipped)
+        skipped = f"; skipped {len(result.skipped)}" * bool(result.skipped)
+        if result.skipped and result.skipped[0].startswith(f"{as_path(images)}:"):
+            skipped = "; the rest of the video could not be read"
         print(f"Wrote {result.task} for {result.images} images to {result.out}{skipped}.")
 
 

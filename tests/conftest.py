@@ -8,6 +8,9 @@ from gapkit.cli.app import main
 from helpers import pixels, save
 from hypothesis import HealthCheck, settings
 
+# Test processes share the cores, and OpenMP's threads would spin while they wait for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "quick",
     max_examples=40,

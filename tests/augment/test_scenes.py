@@ -267,9 +267,9 @@ def test_colour_is_the_class_only_if_it_tells_the_classes_apart():
 
 
 def test_objects_of_many_colours_are_not_painted_in_their_mean(rendered):
-    varied = SceneFit(rendered, squares([(0, 0, 0), (255, 255, 255), RED, BLUE]))
+    varied = SceneFit(rendered, squares([(0, 0, 0), (255, 255, 255), RED, BLUE] * 2))
     assert not varied.objects(Camera(), Scene())
-    flat = SceneFit(rendered, squares([BLUE] * 4)).objects(Camera(), Scene())["fruit"].ranges
+    flat = SceneFit(rendered, squares([BLUE] * 8)).objects(Camera(), Scene())["fruit"].ranges
     assert flat["blue"][0] > 0.3 and flat["contrast"][0] >= 1
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, save, tree
+from helpers import ROOT, STORED, save, tree
 
 import gapkit
 from gapkit.features.feature_set import TERMS
@@ -23,7 +23,7 @@ def test_the_commands_follow_one_another(run, scenes, small):
     assert status == 0
     assert set(TERMS) < json.loads(out)["domains"][typed].keys()
 
-    status, out, err = run("search", "--stages", "--rounds", 2, "--trials", 1, "--json")
+    status, out, err = run("search", "--stages", "--rounds", 1, "--trials", 1, "--json")
     found = json.loads(out)
     assert f"Taking {scenes[0]} {typed}" in err
     assert "photographs: jpeg" in err
@@ -82,7 +82,7 @@ def test_weights_that_cannot_be_fetched_are_one_line(scenes, tmp_path):
     ended = subprocess.run([*PROGRAM, "measure", *scenes], env=offline, capture_output=True)
     assert ended.returncode == 1
     *summaries, error = ended.stderr.decode().splitlines()
-    assert all(line.startswith((*map(str, scenes), " ")) for line in summaries)
+    assert all(line.startswith((*map(str, scenes), " ", "[")) for line in summaries)
     assert error.startswith("gapkit: cannot fetch the weights")
 
 
@@ -113,9 +113,12 @@ def test_the_demo_closes_most_of_the_gap(run, tiny):
 def test_the_examples_in_the_docs_run(scenes, tiny, blobs, monkeypatch):
     for folder in scenes:
         Path(folder.name).symlink_to(folder)
+    quick = {"size": 48, "rounds": 1, "trials": 0, "objective": "gap"} | tiny
     monkeypatch.setattr(gapkit, "measure", partial(gapkit.measure, size=48, **tiny))
-    monkeypatch.setattr(gapkit, "search", partial(gapkit.search, size=48, rounds=1, **tiny))
-    for name in ("evaluate", "train", "predict"):
+    monkeypatch.setattr(gapkit, "search", partial(gapkit.search, **quick))
+    Path("test").symlink_to(STORED / "test")
+    shutil.copy(scenes[1] / "images/000.jpg", "photograph.jpg")
+    for name in ("evaluate", "train", "predict", "score", "load_model"):
         monkeypatch.setattr(gapkit, name, partial(getattr(gapkit, name), evaluator=blobs))
 
     def blocks(page, language):

@@ -44,7 +44,9 @@ def copy_subset(source, target, numbers):
 def test_the_three_commands_follow_one_another(run, scenes, small, blobs):
     before = [tree(folder) for folder in scenes]
     run("measure", *scenes, *small, "--size", 96)
-    found = json.loads(run("search", "--stages", "--rounds", 3, "--trials", 0, "--json")[1])
+    found = json.loads(
+        run("search", "--objective", "gap", "--rounds", 3, "--trials", 0, "--json")[1]
+    )
     words = ["evaluate", "--shots", 0, 1, 5, "--episodes", 3, "--evaluator", blobs]
     status, out, err = run(*words, "--json")
     result = json.loads(out)

@@ -98,7 +98,7 @@ def test_a_named_backbone_gets_no_second_stage():
     assert "classifier" not in model.settings
 
 
-@pytest.mark.parametrize(("objects", "side"), [(0, 40), (4, 20), (8, 10)])
+@pytest.mark.parametrize(("objects", "side"), [(2, 28.284271), (4, 20), (8, 10)])
 def test_the_renders_make_up_for_few_labelled_objects(objects, side):
     save("renders/0.png", texture(100, 100))
     save("renders/0.txt", "0 .5 .5 .4 .4")

@@ -169,7 +169,7 @@ def test_a_users_space_bounds_the_search(scenes, tiny, tmp_path):
     space = save(tmp_path / "space.yaml", text)
     bright = Recipe({"bright": Camera.from_dict({"stages": {"exposure": {"stops": 1}}})}, 48)
     real = gapkit.apply(bright, scenes[0], tmp_path / "bright").out
-    found = gapkit.search(scenes[0], real, space=space, size=48, rounds=8, **tiny)
+    found = gapkit.search(scenes[0], real, space=space, objective="gap", size=48, rounds=8, **tiny)
     stages = found.recipe.cameras["bright"].stages
     assert stages["exposure"].ranges["stops"] == pytest.approx((0.3, 0.3), abs=0.03)
     assert max(stages["exposure"].ranges["stops"]) <= 0.3

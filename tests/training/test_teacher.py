@@ -99,7 +99,8 @@ def scripted(scenes, monkeypatch):
     truths, scales, teachers = {e.sample: e for e in examples(scenes[1])[0]}, [], []
 
     def pseudo_label(model, samples, course):
-        teachers.append({name: values.copy() for name, values in model.network.arrays().items()})
+        arrays = getattr(model, "network", model).arrays()
+        teachers.append({name: values.copy() for name, values in arrays.items()})
         scale = scales.pop(0) if scales else 1
         return [replace(e, truth=e.truth.moved(scale)) for e in map(truths.get, samples)]
 
