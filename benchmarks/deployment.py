@@ -7,11 +7,13 @@ The models are those of `benchmarks/train.py`. The video's model is that of the 
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from harness import DOMAINS, GAPKIT, timed
@@ -53,7 +55,13 @@ def compare(pair: str, model: Path, work: Path) -> None:
     numbers = [labelled.classes.index(name) if name in labelled.classes else None for name in names]
     truths = (task.at_size(example.truth, example.size) for example in examples)
     pairs = zip(truths, (task.renumbered(found, numbers) for found in arrays), strict=True)
-    scores = scored.scores[scored.metric], task.score(pairs, len(labelled.classes)).headline
+    with patch.dict(os.environ, GAPKIT_PRECISION="float32"):
+        in_float32 = gapkit.score(model, valid).scores[scored.metric]
+    scores = (
+        scored.scores[scored.metric],
+        in_float32,
+        task.score(pairs, len(labelled.classes)).headline,
+    )
     cells = [f"{100 * value:.2f}" for value in scores]
     cells += [f"{export['seconds']:.0f}", f"{graph.stat().st_size / 1e6:.0f}", f"{rate:.1f}"]
     print(f"| {pair} | {' | '.join(cells)} |", flush=True)
@@ -79,7 +87,11 @@ def main() -> None:
     parser.add_argument("--frames", nargs="*", type=int, default=[1000, 10000])
     arguments = parser.parse_args()
     work, models = arguments.work.resolve(), {}
-    print("| pair | gapkit | ONNX | export s | MB | images a second |\n" + "| --- " * 6 + "|")
+    print(
+        "| pair | gapkit | in float32 | ONNX | export s | MB | images a second |\n"
+        + "| --- " * 7
+        + "|"
+    )
     for pair in arguments.pairs:
         models[pair] = work / json.loads(trained(pair, "all", False, work)["output"])["model"]
         compare(pair, models[pair], work)

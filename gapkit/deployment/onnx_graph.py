@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import onnx
 import onnx.inliner
+import onnxscript.optimizer
 import torch
 from onnxscript import FLOAT, INT64, UINT8, OnnxFunction, script
 from onnxscript import opset18 as op
@@ -163,6 +164,29 @@ def _one_stage(multiple: int, min_score: float, suppressed: OnnxFunction) -> Onn
     return detected
 
 
+@script(default_opset=op)
+def _rows_around(planes, centre, side):
+    """One axis of `cv2.getRectSubPix`. The result is transposed, ready for the other axis."""
+    first = centre - (side - 1.0) / 2.0
+    rows = op.Cast(op.Floor(first) + op.Range(0.0, side + 1.0, 1.0), to=TO_INT)
+    last = op.Shape(planes, start=1, end=2) - 1
+    taken = op.Gather(planes, op.Min(op.Max(rows, 0), last), axis=1)
+    upper = op.Slice(taken, [0], [-1], [1])
+    lower = op.Slice(taken, [1], op.Shape(rows), [1])
+    return op.Transpose(upper + (lower - upper) * (first - op.Floor(first)), perm=[0, 2, 1])
+
+
+@script(default_opset=op)
+def _resampling(side, wanted):
+    """(wanted, side) weights: OpenCV's `INTER_AREA` to shrink, and `INTER_LINEAR` to enlarge."""
+    step = side / wanted
+    starts = op.Unsqueeze(op.Range(0.0, wanted, 1.0), [1]) * step
+    sources = op.Range(0.0, side, 1.0)
+    area = op.Relu(op.Min(starts + step, sources + 1.0) - op.Max(starts, sources)) / step
+    centres = op.Clip(starts + step / 2.0 - 0.5, 0.0, side - 1.0)
+    return op.Where(step > 1.0, area, op.Relu(1.0 - op.Abs(centres - sources)))
+
+
 def _two_stage(multiple: int, min_score: float, suppressed: OnnxFunction) -> OnnxFunction:
     crop_px, margin, most = two_stage.CROP_PX, two_stage.MARGIN, two_stage.MAX_CLASSIFIED
     relative, weight = two_stage.MIN_RELATIVE_SCORE, 1 - two_stage.DETECTOR_WEIGHT
@@ -170,18 +194,19 @@ def _two_stage(multiple: int, min_score: float, suppressed: OnnxFunction) -> Onn
 
     @script(default_opset=op)
     def crops(images, corners):
-        """`two_stage.object_crop`, whose centres are half a pixel on, and whose border repeats."""
-        halves = op.Max(op.Round(op.ReduceMax(_sides(corners), [1]) * margin), 1.0) / 2.0
-        centres = (corners[:, :2] + corners[:, 2:]) / 2.0 + 0.5
-        border = op.Ceil(op.ReduceMax(halves, keepdims=0))
-        pads = op.Expand(op.Cast(border, to=TO_INT), [4])
-        return op.RoiAlign(
-            op.Pad(images, pads, None, [2, 3], mode="edge"),
-            op.Concat(centres - halves, centres + halves, axis=1) + border,
-            op.Expand(0, op.Shape(corners, end=1)),
-            output_height=crop_px,
-            output_width=crop_px,
-        )
+        """`two_stage.object_crop`, step by step, as the classifier notices another filter."""
+        sides = op.Max(op.Round(op.ReduceMax(_sides(corners), [1], keepdims=0) * margin), 1.0)
+        centres = (corners[:, :2] + corners[:, 2:]) / 2.0
+        planes = op.Squeeze(images, [0]) * 255.0
+        batch = op.ConstantOfShape(op.Concat([0, 3], op.Expand(crop_px, [2]), axis=0))
+        for number in range(op.Size(sides)):
+            side = op.Gather(sides, number)
+            centre = op.Gather(centres, number)
+            square = op.Round(_rows_around(_rows_around(planes, centre[1], side), centre[0], side))
+            weights = _resampling(side, op.Cast(crop_px, to=TO_FLOAT))
+            crop = op.Round(op.MatMul(op.MatMul(weights, square), op.Transpose(weights)))
+            batch = op.Concat(batch, op.Unsqueeze(crop, [0]), axis=0)
+        return batch / 255.0
 
     @script(default_opset=op)
     def detected(images):
@@ -409,5 +434,8 @@ def whole_graph(model: Predictor, parts: dict[str, onnx.ModelProto]) -> onnx.Mod
     graph = onnx.inliner.inline_local_functions(graph)
     del graph.opset_import[:]
     graph.opset_import.append(onnx.helper.make_opsetid("", OPSET))
+    # ONNX Runtime warns of constants that it cannot fold inside a loop.
+    onnxscript.optimizer.fold_constants(graph, onnx_shape_inference=True)
+    onnxscript.optimizer.remove_unused_nodes(graph)
     onnx.helper.set_model_props(graph, {"task": model.task, "classes": json.dumps(model.classes)})
     return graph

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
+from tqdm import tqdm
 
 from gapkit.errors import GapkitError
 from gapkit.runs.progress import Progress
@@ -42,6 +43,7 @@ def _start(pipe: Any, parent: int) -> None:
         os._exit(1)
 
     _Relay.pipe = pipe
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which leaks when a child is killed.
     os.dup2(2, 1)  # The parent's stdout is for its result.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()

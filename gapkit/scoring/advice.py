@@ -48,8 +48,8 @@ def _classes(confusion: Row) -> Iterator[str]:
     false, share = _against_background(names, counts.T)
     if false:
         yield (
-            f"{share:.0%} of the {unit} called {false} are background. Label images of that "
-            "background, or add it to the renders."
+            f"{share:.0%} of the {unit} called {false} match no label. If they are background, "
+            "label images of it, or add it to the renders."
         )
 
 
@@ -82,15 +82,16 @@ def _groups(scored: Scored) -> Iterator[str]:
             )
 
 
-def _threshold(threshold: Row | None) -> Iterator[str]:
+def _threshold(threshold: Row | None, counts: np.ndarray) -> Iterator[str]:
     if threshold and threshold["f1"] - threshold["default_f1"] >= MIN_F1_GAIN:
         yield (
             f"For counts, try --confidence {threshold['confidence']:g}: F1 is "
             f"{100 * threshold['f1']:.0f} there, against {100 * threshold['default_f1']:.0f} at "
-            f"{CONFIDENCE_THRESHOLD}. These images chose it, so confirm it on others."
+            f"{CONFIDENCE_THRESHOLD}, which counts {counts[:, 1:].sum():,} objects for "
+            f"{counts[1:].sum():,}. These images chose it, so confirm it on others."
         )
 
 
 def advice(scored: Scored) -> list[str]:
     lines = [*_classes(scored.confusion), *_sizes(scored), *_groups(scored)]
-    return [*lines, *_threshold(scored.threshold)]
+    return [*lines, *_threshold(scored.threshold, np.array(scored.confusion["counts"]))]

@@ -68,6 +68,18 @@ def _leads_other_classes(boxes: Boxes, among: Boxes) -> np.ndarray:
     return boxes.scores > MIN_CLASS_LEAD * rivals
 
 
+def _caption(
+    canvas: np.ndarray, text: str, corner: list[int], colour: list[int], scale: float
+) -> None:
+    """Write on a patch of the box's colour, above its corner."""
+    font, weight = (cv2.FONT_HERSHEY_SIMPLEX, 0.4 * scale), round(scale)
+    (width, height), _ = cv2.getTextSize(text, *font, weight)
+    left, bottom = corner[0], max(corner[1], height + 4)
+    cv2.rectangle(canvas, (left, bottom - height - 4), (left + width + 2, bottom), colour, -1)
+    ink = (0, 0, 0) if np.dot(colour, (0.3, 0.6, 0.1)) > 100 else (255, 255, 255)
+    cv2.putText(canvas, text, (left + 1, bottom - 2), *font, ink, weight, cv2.LINE_AA)
+
+
 class Detection(Task[Boxes, Boxes]):
     name, aliases, types = BOXES, ("detect", "detection"), (Boxes,)
     label_kind, default_evaluator, prediction_folder = INSTANCES, "detector", "labels"
@@ -187,12 +199,12 @@ class Detection(Task[Boxes, Boxes]):
         corners = boxes.corners.round().astype(int).tolist()
         for box, index, score in zip(corners, boxes.classes, boxes.scores, strict=True):
             colour = colours[index].tolist()
-            cv2.rectangle(canvas, box[:2], box[2:], colour, round(2 * scale))
-            if names and len(boxes) <= MAX_NAMED:
-                text = f"{names[index]} " * (len(names) > 1) + f"{score:.2f}" * bool(score < 1)
-                place = box[0], max(box[1] - round(4 * scale), round(12 * scale))
-                font = cv2.FONT_HERSHEY_SIMPLEX, 0.45 * scale
-                cv2.putText(canvas, text, place, *font, colour, round(scale), cv2.LINE_AA)
+            for shade, width in (((0, 0, 0), 4), (colour, 2)):  # to stand out on its own colour
+                cv2.rectangle(canvas, box[:2], box[2:], shade, round(width * scale))
+            text = f"{names[index]} " * (len(names) > 1) if names else ""
+            text += f"{score:.2f}" * bool(names and score < 1)
+            if text and len(boxes) <= MAX_NAMED:
+                _caption(canvas, text.strip(), box[:2], colour, scale)
 
     def outline(self, canvas: np.ndarray, labels: Boxes) -> None:
         for box in labels.corners.astype(int).tolist():

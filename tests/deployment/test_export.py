@@ -53,7 +53,7 @@ def test_a_second_stage_and_the_users_class_numbers_are_in_the_graph(scenes):
     stored_model, names = Checkpoint(STORED / "detector", None).stored, ["a", "b", "c"]
     detector = Detector()._rebuild(stored_model.state(), ["fruit"], "cpu")
     detector.keep_classes([0, 0, 0])
-    torch.nn.init.normal_((classifier := CropClassifier("test_vit", 3)).probe.weight, std=0.1)
+    torch.nn.init.normal_((classifier := CropClassifier("test_vit", 3)).probe.weight, std=0.5)
     state = Detector().state(TwoStageDetector(detector, classifier))
     listed = list(map(Category, names, [4, 0, 2]))
     save(
