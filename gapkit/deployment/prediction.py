@@ -112,7 +112,7 @@ class _Writer:
             atomic_write(self.stage / name, content)
         if self.overlays:
             atomic_write(self.overlays / f"{item.name}.jpg", self._overlay(item, confident, size))
-        record = {"name": item.name, "file_name": item.file_name, "columns": item.columns}
+        record: dict = {"name": item.name, "file_name": item.file_name, "columns": item.columns}
         record |= {"measured": task.measured(confident, len(self.classes)).round(6).tolist()}
         record |= {"width": size[0], "height": size[1], "predicted": encoded.record}
         atomic_write(finished, json.dumps(record))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -31,10 +31,10 @@ class Video:
         self.path = path
         self.damage: BadFile | None = None
         try:
-            self._container: Any = av.open(path)  # A string with a colon would be taken for a URL.
+            self._container = av.open(path)  # A string with a colon would be taken for a URL.
         except av.FFmpegError as error:
             raise BadFile(path, f"not a video, or truncated ({error.strerror})") from error
-        self._stream = self._container.streams.best("video")
+        self._stream = cast(Any, self._container.streams.best("video"))
         if not (self._stream and self._stream.cctx):
             raise BadFile(path, "it holds no video that can be decoded")
         check_pixel_count(path, self._stream.cctx.width, self._stream.cctx.height)
@@ -64,7 +64,7 @@ class Video:
             for packet in self._container.demux():
                 if (ticks := packet.dts if packet.pts is None else packet.pts) is not None:
                     end_s = max(end_s, float((ticks + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index != self._stream.index:
+                if packet.stream is None or packet.stream.index != self._stream.index:
                     continue
                 packets += bool(packet.size)
                 is_damaged |= packet.is_corrupt
