@@ -23,11 +23,13 @@ def test_the_commands_follow_one_another(run, scenes, small):
     assert status == 0
     assert set(TERMS) < json.loads(out)["domains"][typed].keys()
 
-    status, out, err = run("search", "--stages", "--rounds", 1, "--trials", 1, "--json")
+    status, out, err = run(
+        "search", "--objective", "gap", "--stages", "--rounds", 2, "--trials", 1, "--json"
+    )
     found = json.loads(out)
     assert f"Taking {scenes[0]} {typed}" in err
     assert "photographs: jpeg" in err
-    assert found["rankings"][0]["camera"] == "photographs"
+    assert found["after"]["gap"] < found["before"]["gap"]
 
     status, out, _ = run("search", "--rounds", 1, "--stages", "exposure", "blur", "--trials", 1)
     assert "Gap on held-out images" in out

@@ -134,7 +134,6 @@ def test_a_search_on_tiles_sees_native_noise_and_later_commands_keep_to_tiles(ru
         save(path, np.where(red(picture)[..., None], picture, np.uint8([70, 120, 60])))
     search = "search", "renders", "real", "--test", "test", "--tile", "--out", "run", "--json"
     options = "--trials", 0, *small, "--stages", "noise"
-    assert json.loads(run(*search, *options, "objects", "--rounds", 1)[1])["rankings"]
     found = json.loads(run(*search, *options, "--rounds", 10)[1])
     before, after = (found[when]["domains"]["real"]["raw"]["noise"] for when in ("before", "after"))
     assert before > 6 and after < before / 2
