@@ -119,6 +119,11 @@ class Metadata:
         }
 
 
+def refuse_without_metadata(flag: str, columns: Sequence[str]) -> None:
+    if columns:
+        raise GapkitError(f"{flag} needs --metadata, a CSV file with a row for each image")
+
+
 def read_metadata(
     path: PathLike | None, samples: Sequence[Sample], **uses: Sequence[str]
 ) -> Metadata | None:
@@ -126,6 +131,8 @@ def read_metadata(
     flags = {f"--{option.replace('_', '-')}": columns for option, columns in uses.items()}
     if path and not any(flags.values()):
         raise GapkitError(f"--metadata needs {' or '.join(flags)}")
-    if not path and (given := [flag for flag, columns in flags.items() if columns]):
-        raise GapkitError(f"{given[0]} needs --metadata, a CSV file with a row for each image")
-    return Metadata(path, samples) if path else None
+    if path:
+        return Metadata(path, samples)
+    for flag, columns in flags.items():
+        refuse_without_metadata(flag, columns)
+    return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gapkit.datasets.metadata import Metadata
+from gapkit.datasets.metadata import Metadata, refuse_without_metadata
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.tables import csv_text
@@ -22,8 +22,7 @@ Plots = Mapping[str, dict[str, str]]  # each image's values in the grouping colu
 def read_plots(path: PathLike | None, by: Sequence[str], samples: Sequence[Sample]) -> Plots:
     by = [by] if isinstance(by, str) else by
     if not path:
-        if by:
-            raise GapkitError("--by needs --metadata, a CSV file with a row for each image")
+        refuse_without_metadata("--by", by)
         return {}
     if not samples:
         raise GapkitError("--metadata has a row for each image, so it does not apply to a video")

@@ -14,9 +14,9 @@ from gapkit.errors import BadFile
 from gapkit.formats.images.discovery import Sample
 from gapkit.reports.page import PICTURES, TABLE, Page, Section, picture
 from gapkit.runs.parallel import catch_bad_file, parallel_map
+from gapkit.tasks.detection import MAX_NAMED
 
 SAMPLE_PX, MAX_ROWS = 640, 500
-MAX_NAMED = 40  # objects in an image; the names of more would hide it
 
 
 def _draw(

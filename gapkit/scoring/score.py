@@ -10,7 +10,7 @@ from gapkit.datasets.classes import Vocabulary, agree
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.duplicates import ImageSignature, signatures
 from gapkit.datasets.examples import Example, examples_of, pick_task, vocabulary_of
-from gapkit.datasets.metadata import Metadata
+from gapkit.datasets.metadata import Metadata, refuse_without_metadata
 from gapkit.deployment.predictor import Predictor
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats.limits import DEFAULT_SIZE
@@ -66,8 +66,7 @@ def _groups(path: PathLike | None, by: Sequence[str], examples: Sequence[Example
     """Group by the columns of `by` together, or else by each that has a few distinct values."""
     by, samples = [by] if isinstance(by, str) else by, [example.sample for example in examples]
     if not path:
-        if by:
-            raise GapkitError("--by needs --metadata, a CSV file with a row for each image")
+        refuse_without_metadata("--by", by)
         return {}
     table = (metadata := Metadata(path, samples)).table
 
