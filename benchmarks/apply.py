@@ -45,7 +45,7 @@ def kornia_chain(x: torch.Tensor, kornia_jpeg: bool) -> torch.Tensor:
     """kornia's function for each stage that it has, and plain torch for the rest."""
 
     def draw(low: float, high: float, *shape: int) -> torch.Tensor:
-        return torch.empty(len(x), *shape).uniform_(low, high)
+        return x.new_empty(len(x), *shape).uniform_(low, high)
 
     x = kornia.color.rgb_to_linear_rgb(x)
     grey = kornia.color.rgb_to_grayscale(x[..., ::6, ::6]).flatten(1)
@@ -54,8 +54,8 @@ def kornia_chain(x: torch.Tensor, kornia_jpeg: bool) -> torch.Tensor:
     x = x * (illuminant.mean(1, keepdim=True) / illuminant).sqrt()
     x = x * draw(-0.5, 0.5, 1, 1, 1).exp2()
     x = x * draw(0.9, 1.1, 3, 1, 1)
-    x = ((torch.eye(3) + draw(-0.05, 0.05, 3, 3)) @ x.flatten(2)).view_as(x)
-    right, down = kornia.geometry.create_meshgrid(*x.shape[2:])[0].unbind(-1)
+    x = ((torch.eye(3, device=x.device) + draw(-0.05, 0.05, 3, 3)) @ x.flatten(2)).view_as(x)
+    right, down = kornia.geometry.create_meshgrid(*x.shape[2:], device=x.device)[0].unbind(-1)
     x = x * (-draw(0, 1, 1, 1, 1) * (right**2 + down**2) / 2).exp2()
     patches = kornia.geometry.resize(draw(-0.3, 0.3, 1, 3, 3), x.shape[2:])
     x = x * (draw(-0.5, 0.5, 1, 1, 1) * right + patches).exp2()

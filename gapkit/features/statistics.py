@@ -42,10 +42,14 @@ def statistics(tiles: Tensor) -> Tensor:
     return torch.stack(columns, dim=1)
 
 
+def image_statistics(srgb: Tensor) -> Tensor:
+    """(B, 5), from whole images as (B, 3, H, W)."""
+    if min(srgb.shape[2:]) < 3:
+        srgb = F.pad(srgb, (1, 1, 1, 1), mode="replicate")
+    return statistics(srgb[:, :, None])
+
+
 @torch.inference_mode()
 def picture_statistics(picture: np.ndarray, device: torch.device) -> np.ndarray:
     """The five statistics of one uint8 image."""
-    srgb = from_pictures(picture[None], device)
-    if min(picture.shape[:2]) < 3:
-        srgb = F.pad(srgb, (1, 1, 1, 1), mode="replicate")
-    return statistics(srgb[:, :, None])[0].cpu().numpy()
+    return image_statistics(from_pictures(picture[None], device))[0].cpu().numpy()

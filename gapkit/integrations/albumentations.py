@@ -88,12 +88,15 @@ class RecipeAugmentation(_Base):
 
     def _converted(self, boxes: np.ndarray, pixels: np.ndarray, back: bool) -> np.ndarray:
         """Convert boxes from `format` to corners in pixels, or `back`."""
-        from torchvision.ops import box_convert
-
         layout, normalised = FORMATS["albumentations" if self._box_processor else self.format]
         unit = np.tile(size_of(pixels), 2) if normalised else 1
-        scaled = torch.from_numpy(boxes / unit if back else boxes * unit)
-        return box_convert(scaled, *(("xyxy", layout) if back else (layout, "xyxy"))).numpy()
+        scaled = boxes / unit if back else boxes * unit
+        if layout == "xyxy":
+            return scaled
+        from torchvision.ops import box_convert
+
+        layouts = ("xyxy", layout) if back else (layout, "xyxy")
+        return box_convert(torch.from_numpy(scaled), *layouts).numpy()
 
     def __call__(
         self, *, image: np.ndarray, force_apply: bool = False, **sample: Any

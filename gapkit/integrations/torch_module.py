@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from gapkit.annotations.boxes import Boxes
-from gapkit.augment.camera.pipeline import apply_camera_batch
+from gapkit.annotations.frame import Labels
+from gapkit.augment.batches import apply_cameras, paint_batch
+from gapkit.augment.camera.camera import Camera
 from gapkit.augment.camera.pixels import linear_from_srgb
 from gapkit.augment.recipe import Recipe
-from gapkit.augment.stages import KeyedRandom
+from gapkit.augment.scene.scene import Scene
 from gapkit.errors import GapkitError
 from gapkit.integrations.labels import class_numbers, is_per_box
-from gapkit.integrations.sample import SampleTransform, random_key
+from gapkit.integrations.sample import as_levels, class_indices, laid_out, random_keys
+from gapkit.runs.devices import on_device
 from gapkit.runs.files import PathLike
 
 Target = Tensor | Mapping[str, Any]  # one image's mask, or its boxes as torchvision's models take
@@ -29,7 +32,7 @@ class RecipeModule(nn.Module):
 
     A scene moves objects, so it needs their labels: `module(images, labels)` returns both. They are
     (B, H, W) class masks, or a dict for each image with `boxes` (corners in pixels), `labels` and
-    perhaps `masks`. Scenes are composed on the CPU, and gradients pass only through the cameras.
+    perhaps `masks`. The pixels stay on their device. Gradients pass only through the cameras.
 
     Args:
         recipe: A recipe file, a search's run folder, or a `Recipe`.
@@ -58,40 +61,47 @@ class RecipeModule(nn.Module):
         self._drawn = self.recipe.with_cameras(lambda c: replace(c, without_labels=None))
         self.scene = scene and bool(self._drawn.scenes)
 
-    def _composed(
-        self, transform: SampleTransform, image: Tensor, target: Target, key: str
-    ) -> tuple[Tensor, Target]:
-        pixels = image.permute(1, 2, 0).detach().cpu().contiguous().numpy()
+    def _laid_out(
+        self, pixels: Tensor, target: Target, scene: Scene, key: str
+    ) -> tuple[Tensor, Labels, Target]:
+        """Return one frame, the labels to paint it by, and its moved target."""
         if isinstance(target, Tensor):
-            result = transform(pixels, Boxes.of(), mask := target.cpu().numpy(), key)
-            moved: Any = target.new_tensor(result.moved(mask))
-        else:
-            corners, classes = target["boxes"], class_numbers(target["labels"], self.classes)
-            result = transform(pixels, Boxes.of(corners.cpu().numpy(), classes), key=key)
-            moved = {k: v[result.origins] if is_per_box(k) else v for k, v in target.items()}
-            moved["boxes"] = boxes = torch.tensor(result.corners).float().to(corners.device)
-            if "area" in target:
-                moved["area"] = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-            if (masks := target.get("masks")) is not None:
-                moved["masks"] = masks.new_tensor(result.masks(masks.cpu().numpy(), len(corners)))
-        return torch.from_numpy(result.pixels).to(image.device).permute(2, 0, 1), moved
+            result, labels = laid_out(pixels, Boxes.of(), mask := target.cpu().numpy(), scene, key)
+            return result.pixels, labels, on_device(result.moved(mask), target.device)
+        corners, classes = target["boxes"], class_numbers(target["labels"], self.classes)
+        result, labels = laid_out(
+            pixels, Boxes.of(corners.cpu().numpy(), classes), None, scene, key
+        )
+        moved = {k: v[result.origins] if is_per_box(k) else v for k, v in target.items()}
+        moved["boxes"] = boxes = on_device(result.corners.astype("float32"), corners.device)
+        if "area" in target:
+            moved["area"] = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+        if (masks := target.get("masks")) is not None:
+            planes = result.masks(masks.cpu().numpy(), len(corners))
+            moved["masks"] = on_device(planes, masks.device)
+        return result.pixels, labels, moved
 
-    def _with_scenes(self, images: Tensor, labels: Any, keys: list[str]) -> tuple[Tensor, Any]:
-        if labels is None:
+    def _with_scenes(
+        self, images: Tensor, targets: Any, cameras: list[Camera], keys: list[str]
+    ) -> tuple[Tensor, Any]:
+        if targets is None:
             raise GapkitError(
                 "the recipe has a scene, which moves objects: call the module with their labels, "
                 "or make it with scene=False for the cameras alone"
             )
-        is_masks = isinstance(labels, Tensor)
-        if len(labels) != len(images) or (is_masks and labels.shape[1:] != images.shape[2:]):
+        is_masks = isinstance(targets, Tensor)
+        if len(targets) != len(images) or (is_masks and targets.shape[1:] != images.shape[2:]):
             raise ValueError(f"expected (B, H, W) masks or B dicts, for {tuple(images.shape)}")
-        at_own_size = replace(self._drawn, size=max(images.shape[2:]), tile=False)
-        transform = SampleTransform(at_own_size, self.classes, camera=False)
-        batch = zip(
-            images.float() if images.is_floating_point() else images, labels, keys, strict=True
+        index_of = class_indices(self._drawn, self.classes).get
+        pixels = images.detach().permute(0, 2, 3, 1)
+        if pixels.is_floating_point():
+            pixels = pixels.float() if self.recipe.linear else as_levels(pixels)
+        scenes = [camera.scene_for(key) for camera, key in zip(cameras, keys, strict=True)]
+        frames, labels, moved = zip(
+            *map(self._laid_out, pixels, targets, scenes, keys), strict=True
         )
-        pictures, moved = zip(*(self._composed(transform, *each) for each in batch), strict=True)
-        return torch.stack(pictures), torch.stack(moved) if is_masks else list(moved)
+        pixels = paint_batch(torch.stack(frames), labels, cameras, keys, index_of)
+        return pixels.permute(0, 3, 1, 2), torch.stack(moved) if is_masks else list(moved)
 
     def forward(self, images: Tensor, labels: Any = None) -> Any:
         linear = self.recipe.linear
@@ -101,15 +111,11 @@ class RecipeModule(nn.Module):
             raise ValueError(
                 f"expected (B, 3, H, W) {wanted}, got {images.dtype} {tuple(images.shape)}"
             )
-        keys = [random_key() for _ in images]
-        if self.scene:
-            images, labels = self._with_scenes(images, labels, keys)
+        keys = random_keys(len(images))
+        cameras = [self.recipe.camera_for(key) for key in keys]
         with torch.autocast(images.device.type, enabled=False):
-            values = images.float() if images.is_floating_point() else images / 255
-            light = values if linear else linear_from_srgb(values)
-            cameras, srgb = [self.recipe.camera_for(key) for key in keys], torch.empty_like(light)
-            for camera in {id(camera): camera for camera in cameras}.values():
-                indices = [n for n, drawn in enumerate(cameras) if drawn is camera]
-                random = KeyedRandom([keys[n] for n in indices])
-                srgb[indices] = apply_camera_batch(light[indices], camera, random)
+            if self.scene:
+                images, labels = self._with_scenes(images, labels, cameras, keys)
+            values = (images.float() if images.is_floating_point() else images / 255).contiguous()
+            srgb = apply_cameras(values if linear else linear_from_srgb(values), cameras, keys)
         return srgb if labels is None else (srgb, labels)

@@ -21,7 +21,7 @@ from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import read_examples
 from gapkit.errors import GapkitError, unknown
 from gapkit.formats.text import within
-from gapkit.integrations.sample import random_key
+from gapkit.integrations.sample import random_keys
 from gapkit.runs.files import PathLike, as_path, enclosing
 from gapkit.tasks.detection import BOXES
 
@@ -83,7 +83,7 @@ class RecipeDataset(YOLODataset):
         ]
 
     def get_image_and_label(self, index: int) -> dict[str, Any]:
-        (example, compositor, recipe, _), key = self.sources[index], random_key()
+        (example, compositor, recipe, _), [key] = self.sources[index], random_keys(1)
         camera = recipe.camera_for(key) if recipe else plain_camera(example.sample.linear)
         frame = render_frame(compositor, example, camera, key)
         picture = cv2.resize(frame.pixels[..., ::-1], working_size(frame.size, np.max(self.imgsz)))

@@ -45,6 +45,12 @@ def memory_format(device: torch.device) -> torch.memory_format:
     return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
 
 
+def on_device(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy an array to a device. On CUDA, this does not wait for the work that is queued there."""
+    tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def has_fused_optimiser(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda")
 
@@ -82,7 +88,8 @@ def split_on_out_of_memory(
     return torch.cat([split_on_out_of_memory(function, half) for half in np.array_split(batch, 2)])
 
 
-def _keep_freed_memory() -> None:
+@cache
+def keep_freed_memory() -> None:
     """Stop glibc returning each image-sized block to the OS, which halves augmentation speed."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
@@ -96,7 +103,7 @@ def one_thread_per_worker(device: torch.device) -> Iterator[None]:
 
     MPS has one command buffer, which threads cannot share, so its work stays on this thread.
     """
-    _keep_freed_memory()
+    keep_freed_memory()
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -110,7 +117,7 @@ def prepare_to_train(device: str, threads: int | None) -> torch.device:
     """Change process-wide settings for training, and pick the device. For child processes only."""
     import cv2
 
-    _keep_freed_memory()
+    keep_freed_memory()
     cv2.setNumThreads(0)
     torch.set_num_threads(threads or torch.get_num_threads())
     # Vanishing gradients become denormal floats, which are slow on CPUs.

@@ -47,7 +47,8 @@ def _hue_rotation(rng: Generator) -> np.ndarray:
 
 def randomly_recoloured(frame: Frame, rng: Generator) -> np.ndarray:
     """The pixels, with a random hue, brightness and contrast for the objects of class 0."""
-    weights, pixels = coverage(frame, 0)[..., None], frame.pixels.astype(np.float32)
+    weights = coverage(frame.pixels[None], [frame.labels], 0)[0, ..., None]
+    pixels = frame.pixels.astype(np.float32)
     mean = (pixels * weights).sum((0, 1)) / max(weights.sum(), 1)
     recoloured = ((pixels - mean) * 2 ** rng.uniform(-0.5, 1.4) + mean) @ _hue_rotation(rng).T
     recoloured += rng.uniform(30, 200) - mean.mean() + rng.uniform(-30, 30, 3)

@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gapkit.augment.batches import batches_of
 from gapkit.augment.camera.camera import Camera
 from gapkit.augment.camera.pipeline import apply_camera, apply_camera_batch
 from gapkit.augment.camera.pixels import to_linear
 from gapkit.augment.stages import KeyedRandom
-from gapkit.features.statistics import picture_statistics, statistics
+from gapkit.features.statistics import image_statistics, picture_statistics, statistics
 from gapkit.runs.parallel import parallel_map
 
 PATCHES_PER_SIDE, PATCH_PX, SEAM_PX = 5, 10, 1
 SIDE_PX = PATCHES_PER_SIDE * PATCH_PX
 # Keeps the ratio of two statistics stable where both are near zero.
 PEDESTAL = 0.05
+CPU = torch.device("cpu")
 
 KeyedRender = tuple[np.ndarray, str]  # a render, and the key of its random draws
 
@@ -60,7 +62,15 @@ def whole_statistics(
         render, key = keyed_render
         return picture_statistics(apply_camera(render, camera, key, device), device)
 
-    return np.stack(list(parallel_map(statistics_of, keyed_renders)))
+    if device.type == "cpu":
+        return np.stack(list(parallel_map(statistics_of, keyed_renders)))
+    renders, keys = zip(*keyed_renders, strict=True)
+    batches, rows = batches_of(renders), []
+    for batch in batches:
+        light = to_linear(np.stack([renders[n] for n in batch]), device)
+        srgb = apply_camera_batch(light, camera, KeyedRandom([keys[n] for n in batch]))
+        rows.append(image_statistics(srgb))
+    return torch.cat(rows).cpu().numpy()[np.concatenate(batches).argsort()]
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ class PatchGrid:
         def batch(start: int) -> PatchGrid:
             chunk = keyed_renders[start : start + cls.BATCH]
             grids = (sample_patches(render, key) for render, key in chunk)
-            light = torch.cat([to_linear(grid[None], device) for grid in grids])
+            light = torch.cat([to_linear(grid[None], CPU) for grid in grids]).to(device)
             random = KeyedRandom([key for _, key in chunk])
             rough = patch_statistics(apply_camera_batch(light, camera, random))
             exact = torch.from_numpy(whole[start : start + cls.BATCH]).to(rough)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import Size, windows
 from gapkit.augment import jitter
-from gapkit.augment.camera.camera import plain_camera
+from gapkit.augment.camera.camera import Camera, plain_camera
 from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
@@ -22,14 +21,11 @@ from gapkit.datasets.frames import load_frame
 from gapkit.datasets.sampling import shuffled
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.images.reading import upright_size
-from gapkit.runs.parallel import prefetch
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.training.sampler import REAL_BYTES, RENDERS_BYTES, ShardSampler
 
 MIXINGS = ("balanced", "direct", "fine-tune")
 FINE_TUNING_FRACTION = 0.25  # of the steps
-MAX_CROPS_PER_RENDER = 8
-MAX_REUSE_PERIOD = 5  # steps between two crops of one augmented render
 MAX_PSEUDO_FRACTION = 0.5  # of a batch
 CROPS_PER_PSEUDO_LABELLED, MIN_PSEUDO_LABELLED = 150, 16  # set how many images a teacher labels
 MAX_PSEUDO_PIXELS, MIN_LARGE_IMAGES = 2 * 10**8, 4  # as predicted masks are held in memory
@@ -160,13 +156,20 @@ class Course:
         fraction = 0.25 + 0.11 * math.log2(count)
         return max(1, min(round(fraction * places), places - 1))
 
+    @cached_property
+    def _plain_camera(self) -> Camera:
+        return plain_camera(self.renders[0].sample.linear)
+
+    def camera(self, key: str) -> Camera:
+        """Return the camera that a render draws with this random key."""
+        return self.recipe.camera_for(key) if self.recipe else self._plain_camera
+
     def render(self, index: int, key: str, step: int = 0) -> Frame:
         """Apply the recipe to a whole render: exposure and vignetting depend on all of it."""
         from gapkit.augment.fitting import render_frame
 
         render = (compositor := self.compositor(step)).renders[index]
-        camera = self.recipe.camera_for(key) if self.recipe else plain_camera(render.sample.linear)
-        return render_frame(compositor, render, camera, key)
+        return render_frame(compositor, render, self.camera(key), key)
 
     def real_frame(self, example: Example) -> Frame:
         """Return a real image in uint8 RGB, before any augmentation."""
@@ -174,30 +177,6 @@ class Course:
 
         frame = load_frame(example, self.real_size)
         return Frame(to_display(frame.pixels), frame.labels)
-
-    def _batch_group(
-        self, steps: range, period: int, crop: Size, augment: jitter.Jitter
-    ) -> list[list[Frame]]:
-        """Make batches that reuse their augmented renders, as a recipe costs more than a crop.
-
-        Each render is cropped again about every `period` steps, beside different renders.
-        """
-        renders, batches = dict[tuple[int, int], Frame](), []
-        pseudo_count = self.places_for_pseudo_labels(len(self.pseudo_labelled))
-        for step in steps:
-            shards = [self.real_examples(step)] * self.real_in_batch(step)
-            shards += [self.real_examples(step, True)] * pseudo_count
-            real_rng, render_rng = (np.random.default_rng([self.seed, n, step]) for n in (0, 1))
-            drawn = (shard[int(real_rng.integers(len(shard)))] for shard in shards)
-            batch = [augment(self.real_frame(example), crop, real_rng) for example in drawn]
-            for position in range(self.batch_size - len(shards)):
-                slot = position, (step + position * (step // period)) % period
-                if slot not in renders:
-                    index = int(render_rng.integers(len(self.compositor(step).renders)))
-                    renders[slot] = self.render(index, f"{self.seed}/{step}/{position}", step)
-                batch.append(jitter.zoomed_crop(renders[slot], crop, render_rng, self.detail))
-            batches.append(batch)
-        return batches
 
     def fit(
         self, network: Any, crop: Size, augment: jitter.Jitter = jitter.strong
@@ -228,19 +207,11 @@ class Course:
             For each step, `batch_size` frames with uint8 RGB `pixels` and `boxes` or `mask`.
             A box with score 0, or a mask pixel of 255, is to be ignored.
         """
-        crop_size = crop or (self.real_size, self.real_size)
-        crops = min(max(self.real_size**2 // math.prod(crop_size), 1), MAX_CROPS_PER_RENDER)
-        period = min(crops, MAX_REUSE_PERIOD)
-        group_steps = crops * period
+        from gapkit.training.batches import batches
 
-        def make_group(first: int) -> list[list[Frame]]:
-            steps = range(first, min(first + group_steps, self.steps))
-            return self._batch_group(steps, period, crop_size, augment)
-
-        skipped, requested_at = start % group_steps, time.perf_counter()
-        first_steps = range(start - skipped, self.steps, group_steps)
-        groups = prefetch(make_group, first_steps, self.loaders, fork=self.device != "cpu")
-        for step, frames in enumerate(islice(chain.from_iterable(groups), skipped, None), start):
+        requested_at = time.perf_counter()
+        made = batches(self, crop or (self.real_size, self.real_size), augment, start)
+        for step, frames in enumerate(made, start):
             self.clock.waiting += time.perf_counter() - requested_at
             yield frames
             self.clock.training += time.perf_counter() - requested_at

@@ -1,4 +1,5 @@
 import json
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from gapkit.augment.camera import sensor
 from gapkit.augment.camera.camera import Camera
+from gapkit.augment.camera.codec import compressed_on_device
 from gapkit.augment.camera.pipeline import apply_camera, apply_camera_batch
 from gapkit.augment.camera.pixels import to_linear
 from gapkit.augment.camera.registry import STAGES
@@ -109,7 +111,7 @@ def test_blur_has_its_stated_width(sigma_px):
 
 def test_noise_has_its_stated_spread():
     shot, read = torch.tensor([0.1]), torch.tensor([0.02])
-    noisy = sensor.noise(torch.full((1, 3, 200, 200), 0.25), shot, read, np.array([0.3]))
+    noisy = sensor.noise(torch.full((1, 3, 200, 200), 0.25), read, np.array([0.3]), shot)
     assert noisy.std() == pytest.approx((0.1**2 * 0.25 + 0.02**2) ** 0.5, rel=0.02)
 
 
@@ -117,6 +119,27 @@ def test_jpeg_is_the_real_codec():
     assert np.array_equal(
         through_camera(texture(), jpeg={"quality": 50}), through_jpeg(texture(), 50)
     )
+
+
+@given(st.integers(1, 100), st.integers(24, 70), st.integers(24, 70))
+def test_the_jpeg_of_a_gpu_is_the_real_codec_to_a_level(quality, width, height):
+    picture, qualities = texture(width, height), [quality, 101 - quality]
+    levels = torch.tensor(picture).permute(2, 0, 1).float().repeat(2, 1, 1, 1)
+    for made, own in zip(compressed_on_device(levels, qualities), qualities, strict=True):
+        assert np.abs(made.permute(1, 2, 0).numpy() - through_jpeg(picture, own)).mean() < 1
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["uint8", "uint16", "float32"]))
+def test_lookup_tables_give_what_the_stages_compute(seed, kind):
+    stages = widest_camera().stages
+    kept = np.random.default_rng(seed).random(len(stages)) < 0.6
+    some = Camera({name: stages[name] for name in compress(stages, kept)})
+    gain = {"uint8": 1, "uint16": 257, "float32": 1 / 100}[kind]
+    picture = texture(128, 96, seed).astype(kind) * np.array(gain, kind)
+    computed = apply_camera_batch(to_linear(picture[None], CPU), some, KeyedRandom([str(seed)]))
+    looked_up = apply_camera(picture, some, str(seed), CPU)
+    difference = np.abs(255 * computed[0].permute(1, 2, 0).numpy() - looked_up)
+    assert difference.mean() < (1 if "jpeg" in some.stages else 0.1)
 
 
 def test_probability_is_the_share_of_images_changed():
@@ -176,9 +199,8 @@ def test_gradients_reach_every_parameter_through_jpeg(stage):
 
 def test_no_stage_leaves_its_device():
     # The meta device holds no values, so any copy to the host would raise.
-    stages = {name: stage for name, stage in widest_camera().stages.items() if name != "jpeg"}
-    light = torch.empty(2, 3, 32, 32, device="meta")
-    assert apply_camera_batch(light, Camera(stages), KeyedRandom(["a", "b"])).device == light.device
+    light, random = torch.empty(2, 3, 32, 32, device="meta"), KeyedRandom(["a", "b"])
+    assert apply_camera_batch(light, widest_camera(), random).device == light.device
 
 
 @pytest.mark.parametrize("device", GPUS)

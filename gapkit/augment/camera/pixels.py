@@ -1,12 +1,15 @@
 """Helpers for the stages. Images are float (B, 3, H, W), and parameters (B, 1, 1, 1)."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
+
+from gapkit.runs.devices import on_device
 
 BT601_LUMA = (0.299, 0.587, 0.114)
 # Light kept above white until the last stage, or darkening would turn highlights a flat grey.
@@ -50,11 +53,15 @@ def image_rms(images: Tensor) -> Tensor:
     return (image_mean(images.square()) + 1e-8).sqrt()
 
 
-def metered(images: Tensor) -> Tensor:
-    """Subsample the pixels to a sparse grid, as a camera's light meter does."""
+def meter_grid(shape: Sequence[int]) -> tuple:
+    """The index of a sparse grid of pixels, such as a camera's light meter reads."""
     # Odd, so that it does not lock on to a pattern of alternate pixels.
-    step = math.ceil(min(images.shape[2:]) / 70) | 1
-    return images[:, :, ::step, ::step].contiguous()
+    step = math.ceil(min(shape[-2:]) / 70) | 1
+    return np.s_[..., ::step, ::step]
+
+
+def metered(images: Tensor) -> Tensor:
+    return images[meter_grid(images.shape)].contiguous()
 
 
 def straight_through(smooth: Tensor, exact: Tensor) -> Tensor:
@@ -63,25 +70,35 @@ def straight_through(smooth: Tensor, exact: Tensor) -> Tensor:
 
 
 @lru_cache
-def _linear_levels(full_scale: int) -> np.ndarray:
-    return linear_from_srgb(torch.arange(full_scale + 1) / full_scale).numpy()
+def linear_levels(full_scale: int) -> Tensor:
+    """The linear light of each level of an 8- or 16-bit image."""
+    return linear_from_srgb(torch.arange(full_scale + 1, dtype=torch.float32) / full_scale)
 
 
 def to_linear(pictures: np.ndarray, device: torch.device) -> Tensor:
     """Convert (B, H, W, 3) images, 8-bit, 16-bit or linear, to (B, 3, H, W) linear light."""
+    if pictures.dtype == np.uint8 and device.type != "cpu":
+        return linear_from_srgb(from_pictures(pictures, device))
     planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
     if planar.dtype in FULL_SCALE:
-        planar = _linear_levels(FULL_SCALE[planar.dtype]).take(planar)
-    return torch.from_numpy(planar).to(device)
+        planar = linear_levels(FULL_SCALE[planar.dtype]).numpy().take(planar)
+    return on_device(planar, device)
 
 
 def to_pictures(srgb: Tensor) -> np.ndarray:
-    """Convert (B, 3, H, W) sRGB in 0..1 to (B, H, W, 3) uint8."""
-    levels = (srgb.detach() * 255).round_().to(torch.uint8)
-    return np.stack([cv2.merge(list(planes)) for planes in levels.cpu().numpy()])
+    """Convert (B, 3, H, W) sRGB to (B, H, W, 3) uint8, clipping it to 0..1."""
+    if not srgb.is_cpu:
+        levels = (srgb.detach() * 255).round_().clamp_(0, 255).byte()
+        return levels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
+    pictures = np.empty((len(srgb), *srgb.shape[2:], 3), np.uint8)
+    for planes, picture in zip(srgb.detach().numpy(), pictures, strict=True):
+        # One pass scales, rounds and clips.
+        cv2.merge([cv2.addWeighted(p, 255, p, 0, 0, dtype=cv2.CV_8U) for p in planes], picture)
+    return pictures
 
 
 def from_pictures(pictures: np.ndarray, device: torch.device) -> Tensor:
     """Convert (B, H, W, 3) uint8 to (B, 3, H, W) sRGB in 0..1."""
-    planar = np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))
-    return torch.from_numpy(planar).to(device) / 255
+    if device.type != "cpu":
+        return on_device(pictures, device).permute(0, 3, 1, 2).contiguous() / 255
+    return torch.from_numpy(np.ascontiguousarray(pictures.transpose(0, 3, 1, 2))) / 255

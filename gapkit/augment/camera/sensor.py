@@ -1,4 +1,7 @@
-"""The stages that work on linear light. None clips it, and none moves a pixel."""
+"""The stages that work on linear light. None clips it, and none moves a pixel.
+
+`meter` holds the pixels that a stage measures.
+"""
 
 import math
 
@@ -7,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gapkit.augment.camera.filters import gaussian_blur, normal_noise
-from gapkit.augment.camera.pixels import image_mean, luma, metered
+from gapkit.augment.camera.pixels import image_mean, luma
 from gapkit.augment.stages import CHANNELS
 
 MIDDLE_GREY = 0.18
@@ -23,18 +26,18 @@ def _highlight(light: Tensor) -> Tensor:
     return ranked.gather(1, rank).view(-1, 1, 1, 1).clamp_min(DARKEST)
 
 
-def auto_exposure(light: Tensor, strength: Tensor, highlight_weight: Tensor) -> Tensor:
+def auto_exposure(
+    light: Tensor, meter: Tensor, strength: Tensor, highlight_weight: Tensor
+) -> Tensor:
     """Blend two gains: the mean to middle grey, and the highlights to just under white."""
-    meter = metered(light)
     highlight = _highlight(meter)
     mean = image_mean(luma(meter).minimum(highlight)).clamp_min(DARKEST)
     for_mean, for_highlights = (MIDDLE_GREY / mean).log(), (HIGHLIGHT_LEVEL / highlight).log()
     return light * (strength * torch.lerp(for_mean, for_highlights, highlight_weight)).exp()
 
 
-def auto_white_balance(light: Tensor, strength: Tensor) -> Tensor:
+def auto_white_balance(light: Tensor, meter: Tensor, strength: Tensor) -> Tensor:
     """Grey world, with highlights dimmed so that a lamp or the sky does not set the colour."""
-    meter = metered(light)
     dimmed = meter / (luma(meter) / _highlight(meter)).clamp_min(1)
     illuminant = dimmed.mean((2, 3), keepdim=True) + DARKEST
     return light * (strength * (luma(illuminant) / illuminant).clamp(1 / 8, 8).log()).exp()
@@ -93,9 +96,13 @@ def blur(light: Tensor, sigma_px: Tensor, max_sigma_px: float) -> Tensor:
     return gaussian_blur(light, sigma_px, max_sigma_px)
 
 
-def noise(light: Tensor, shot: Tensor, read: Tensor, noise_offsets: np.ndarray) -> Tensor:
+def noise(
+    light: Tensor, read: Tensor, noise_offsets: np.ndarray, shot: Tensor | None = None
+) -> Tensor:
     """`shot` is the standard deviation at white, and `read` that at black."""
-    variance = torch.addcmul(read.square() + DARKEST, light.relu(), shot.square())
+    variance = read.square() + DARKEST
+    if shot is not None:
+        variance = (light.relu() * shot.square()).add_(variance)
     unit_noise = normal_noise(light.shape[1:], noise_offsets, light.device)
     return torch.addcmul(light, variance.sqrt(), unit_noise)
 
@@ -103,4 +110,4 @@ def noise(light: Tensor, shot: Tensor, read: Tensor, noise_offsets: np.ndarray) 
 def tone_curve(light: Tensor, shoulder: Tensor) -> Tensor:
     """Roll the highlights off, holding middle grey. The sRGB curve follows in every camera."""
     anchor = 1 + shoulder * MIDDLE_GREY
-    return light / torch.addcmul(1 / anchor, light.relu(), shoulder / anchor)
+    return light / (light.relu() * (shoulder / anchor)).add_(1 / anchor)

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import windows, working_size
 from gapkit.annotations.placement import Placement
-from gapkit.augment.scene.scene import Scene
+from gapkit.augment.scene.scene import Scene, pasted
 from gapkit.augment.stages import KeyedRandom
 from gapkit.datasets.dataset import Dataset
 from gapkit.datasets.examples import Example, Labelled, examples_from
@@ -132,6 +132,10 @@ class SceneCompositor:
             else:
                 parts.append((other, frame, placement))
         return parts
+
+    def unpainted(self, sample: Sample, scene: Scene, key: str) -> Frame:
+        """The frame and its labels as they are laid out, before the painting stages."""
+        return pasted([part[1:] for part in self.parts(sample, scene, key)])
 
     def compose(self, sample: Sample, scene: Scene, key: str) -> Frame:
         """The frame and its labels after the scene stages, ready for the camera."""

@@ -1,85 +1,88 @@
 """The `objects` stage: recolouring the pixels of one class."""
 
-import cv2
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
-from gapkit.annotations.frame import Frame
-from gapkit.augment.scene.stage import SceneStage, Values
+import numpy as np
+from array_api_compat import array_namespace
+
+from gapkit.annotations.frame import Labels
+from gapkit.augment.scene.arrays import beside, display_levels, softened, stored_values, white_level
+from gapkit.augment.scene.stage import Pixels, SceneStage, Values
 from gapkit.augment.stages import CHANNELS, Parameter
-from gapkit.formats.images.resizing import is_linear
 from gapkit.tasks.registry import task_of
 
 OBJECTS = dict.fromkeys(CHANNELS, Parameter(0, -1, 1)) | {
     "contrast": Parameter(1, 0.1, 10, ratio=True),
     "strength": Parameter(1, 0, 2),
 }
-GAMMA, MIDDLE_GREY = 2.2, 0.18
 CORE = 0.5  # the central part of a box, as a share of its sides
 COLOUR_STEPS = 16
 
 
-def white_level(pixels: np.ndarray) -> float:
-    """The value of white. Linear light has none, so its mean is taken to be middle grey."""
-    if is_linear(pixels):
-        return max(float(pixels[::7, ::7].mean()) / MIDDLE_GREY, 1e-12)
-    return np.iinfo(pixels.dtype).max
+def _gathered(pixels: Pixels, chosen: Any) -> tuple[Any, Any, Pixels]:
+    """The pixels under a (B, H, W) mask: their flat indices, their frames and their values."""
+    xp = array_namespace(pixels)
+    [indices] = xp.nonzero(chosen.reshape(-1))
+    frames = indices // (chosen.shape[1] * chosen.shape[2])
+    values = xp.take(pixels.reshape(-1, 3), indices, axis=0)
+    return indices, frames, values
 
 
-def display_levels(values: np.ndarray, white: float) -> np.ndarray:
-    """Gamma-encoded values, with white at 1."""
-    return (values / np.float32(white)) ** (1 / GAMMA if is_linear(values) else 1)
-
-
-def stored_values(levels: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
-    """The inverse of `display_levels`, clipped to what the type can hold."""
-    linear = dtype.kind == "f"
-    values = levels.clip(0) ** GAMMA * white if linear else (levels.clip(0, 1) * white).round()
-    return values.astype(dtype)
-
-
-def coverage(frame: Frame, index: int) -> np.ndarray:
-    """A soft mask of the class, (H, W) float32 in 0..1.
+def coverage(pixels: Pixels, labels: Sequence[Labels], index: int) -> Any:
+    """A soft mask of the class in each frame, (B, H, W) float32 in 0..1.
 
     A box holds background too, so it is segmented by colour: a pixel counts if its colour is more
     common at the centres of boxes than outside them.
     """
-    pixels, task = frame.pixels, task_of(frame.labels)
-    inside = task.region(frame.labels, pixels.shape, [index])
-    if task.pixel_exact or not inside.any():
-        return inside.astype(np.float32)
-    white = white_level(pixels)
+    xp, task, white = array_namespace(pixels), task_of(labels[0]), white_level(pixels)
 
-    def bins(values: np.ndarray) -> np.ndarray:
+    def region(scale: float) -> Any:
+        masks = [task.region(each, pixels.shape[1:], [index], scale) for each in labels]
+        return beside(pixels, np.stack(masks))
+
+    def colours(values: Pixels, chosen: Any) -> tuple[Any, Any]:
+        """The chosen pixels' indices, and their bins in a histogram for each frame."""
+        indices, frames, values = _gathered(values, chosen)
         # The square root gives dark colours more bins.
-        steps = (np.sqrt(display_levels(values, white)) * COLOUR_STEPS).astype(np.int32)
-        red, green, blue = np.minimum(steps, COLOUR_STEPS - 1).T
-        return (red * COLOUR_STEPS + green) * COLOUR_STEPS + blue
+        steps = xp.sqrt(display_levels(values, white[frames][:, None])) * COLOUR_STEPS
+        red, green, blue = xp.astype(steps.clip(0, COLOUR_STEPS - 1), xp.int32).T
+        return indices, frames * COLOUR_STEPS**3 + (
+            red * COLOUR_STEPS + green
+        ) * COLOUR_STEPS + blue
 
-    indices = np.flatnonzero(inside)
-    colours = bins(pixels.reshape(-1, 3).take(indices, 0))
-    samples = (
-        colours[task.region(frame.labels, pixels.shape, [index], CORE).take(indices)],
-        bins(pixels[::4, ::4][~inside[::4, ::4]]),
-    )
-    core, outside = (np.bincount(b, minlength=COLOUR_STEPS**3) / max(len(b), 1) for b in samples)
-    likelihood = np.zeros(inside.shape, np.float32)
-    likelihood.put(indices, (core / (core + outside + 1e-5))[colours])
-    return (cv2.GaussianBlur(likelihood, (5, 5), 0.8) * 2.5 - 0.9).clip(0, 1)
+    def shares(bins: Any) -> Any:
+        counts = xp.bincount(bins, minlength=len(labels) * COLOUR_STEPS**3).reshape(len(labels), -1)
+        return (counts / counts.sum(1)[:, None].clip(1)).reshape(-1)
+
+    inside = region(1)
+    if task.pixel_exact:
+        return xp.astype(inside, xp.float32)
+    indices, bins = colours(pixels, inside)
+    core = shares(bins[region(CORE).reshape(-1)[indices]])
+    outside = shares(colours(pixels[:, ::4, ::4], ~inside[:, ::4, ::4])[1])
+    likelihood = xp.zeros_like(inside, dtype=xp.float32)
+    likelihood.reshape(-1)[indices] = xp.astype(core / (core + outside + 1e-5), xp.float32)[bins]
+    return (softened(likelihood, 5, 0.8) * 2.5 - 0.9).clip(0, 1)
 
 
-def recolour(frame: Frame, index: int, values: Values) -> Frame:
-    """Shift a class's display levels, and stretch them about their mean."""
-    weights = coverage(frame, index).ravel()
-    if not len(indices := np.flatnonzero(weights > 0)):
-        return frame
-    pixels, white, weights = frame.pixels.copy(), white_level(frame.pixels), weights[indices, None]
-    levels = display_levels(pixels.reshape(-1, 3).take(indices, 0), white)
-    strength = values["strength"]
-    centred = levels - weights.T @ levels / weights.sum()
-    shift = strength * np.array([values[name] for name in CHANNELS], np.float32)
-    levels = levels + weights * (shift + centred * (values["contrast"] ** strength - 1))
-    pixels.reshape(-1, 3)[indices] = stored_values(levels, white, pixels.dtype)
-    return Frame(pixels, frame.labels)
+def recolour(
+    pixels: Pixels, labels: Sequence[Labels], index: int, values: Sequence[Values]
+) -> Pixels:
+    """Shift a class's display levels, and stretch them about their mean in each frame."""
+    xp, weights = array_namespace(pixels), coverage(pixels, labels, index)
+    indices, frames, stored = _gathered(pixels, weights > 0)
+    white, weights = white_level(pixels)[frames][:, None], weights.reshape(-1)[indices]
+    levels = display_levels(stored, white)
+    by_frame = weights * (frames == xp.arange(len(labels), device=pixels.device)[:, None])
+    means = by_frame @ levels / by_frame.sum(1)[:, None].clip(1e-12)
+    shifts = [[each["strength"] * each[name] for name in CHANNELS] for each in values]
+    gains = [[each["contrast"] ** each["strength"] - 1] for each in values]
+    shift, gain = (beside(pixels, np.array(rows, np.float32)) for rows in (shifts, gains))
+    change = levels * xp.take(gain, frames, axis=0) + xp.take(shift - gain * means, frames, axis=0)
+    painted = xp.asarray(pixels.reshape(-1, 3), copy=True)
+    painted[indices] = stored_values(levels + weights[:, None] * change, white, pixels)
+    return painted.reshape(pixels.shape)
 
 
 STAGE = SceneStage(OBJECTS, paint=recolour, per_class=True)

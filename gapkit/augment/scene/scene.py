@@ -1,41 +1,40 @@
 """A scene: the stages that rearrange a render and its labels before any camera sees it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
+from array_api_compat import array_namespace
 
-from gapkit.annotations.frame import Frame
-from gapkit.annotations.geometry import Size, size_of
+from gapkit.annotations.frame import Frame, Labels
+from gapkit.annotations.geometry import Size
 from gapkit.annotations.placement import Placement
+from gapkit.augment.scene.arrays import beside, is_float, white_level, zoomed
 from gapkit.augment.scene.registry import SCENE_STAGES
-from gapkit.augment.scene.stage import SceneStage, Values
+from gapkit.augment.scene.stage import Pixels
 from gapkit.augment.stages import PROBABILITY, Stage, read_range
 from gapkit.datasets.examples import Labelled
-from gapkit.formats.images.resizing import is_linear
 from gapkit.formats.text import fields, mapping, within
 from gapkit.tasks.registry import task_of
 
-
-def _resized(pixels: np.ndarray, size: Size) -> np.ndarray:
-    # Repeated halving is much faster than a general INTER_AREA, and the last step aliases little.
-    while min(np.divide(size_of(pixels), size)) > 1.7:
-        even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
-        pixels = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+IndexOf = Callable[[str], int | None]  # a class's index by its name, or None for all objects
 
 
-def _pasted(parts: Sequence[tuple[Frame, Placement]]) -> Frame:
-    first = parts[0][0]
-    canvas = np.empty_like(first.pixels)
+def pasted(parts: Sequence[tuple[Frame, Placement]]) -> Frame:
+    """The frame that the parts fill, with their labels. Their pixels may be tensors."""
+    first, placement = parts[0]
+    if placement.is_whole:
+        return first
+    xp, resized = array_namespace(first.pixels), dict[Frame, Pixels]()
+    canvas = xp.empty_like(first.pixels)
     for frame, placement in parts:
-        pixels = _resized(frame.pixels, placement.size)
-        if is_linear(pixels):  # Match exposures, as the camera meters the whole frame.
-            gain = first.pixels[::7, ::7].mean() / max(frame.pixels[::7, ::7].mean(), 1e-12)
-            pixels = pixels * gain
-        elif pixels.dtype != canvas.dtype:
-            pixels = pixels * (np.iinfo(canvas.dtype).max / np.iinfo(pixels.dtype).max)
+        if (pixels := resized.get(frame)) is None:
+            pixels = zoomed(frame.pixels, placement.size)
+            if is_float(pixels):  # Match exposures, as the camera meters the whole frame.
+                pixels = pixels * (white_level(first.pixels) / white_level(frame.pixels))
+            elif pixels.dtype != canvas.dtype:
+                pixels = pixels * (xp.iinfo(canvas.dtype).max / xp.iinfo(pixels.dtype).max)
+            resized[frame] = pixels
         placement.paste(pixels, canvas)
     labels = [(frame.labels, placement) for frame, placement in parts]
     return Frame(canvas, task_of(first.labels).compose(labels))
@@ -113,33 +112,43 @@ class Scene:
             {old: [new] if new and new in labelled.classes else [] for old, new in names.items()}
         )
 
-    def _drawn(self, key: str) -> Iterator[tuple[SceneStage, str | None, Values]]:
-        for (name, category), stage in self.stages.items():
-            if values := stage.draw(SCENE_STAGES[name].parameters, f"{key}/{name}"):
-                yield SCENE_STAGES[name], category, values
-
     def layout(self, frame: Size, key: str) -> list[Placement]:
         """Where each render goes in the frame of the image with this random key."""
-        layouts = (
-            stage.layout(frame, values, key)
-            for stage, _, values in self._drawn(key)
-            if stage.layout
-        )
-        return next(layouts, [Placement.whole(frame)])
+        for (name, _), stage in self.stages.items():
+            known = SCENE_STAGES[name]
+            if known.layout and (values := stage.draw(known.parameters, f"{key}/{name}")):
+                return known.layout(frame, values, key)
+        return [Placement.whole(frame)]
+
+    def painted(
+        self, pixels: Pixels, labels: Sequence[Labels], keys: Sequence[str], index_of: IndexOf
+    ) -> Pixels:
+        """Run the painting stages on (B, H, W, 3) frames."""
+        task, xp = task_of(labels[0]), array_namespace(pixels)
+        for (name, category), stage in self.stages.items():
+            if not (paint := (known := SCENE_STAGES[name]).paint):
+                continue
+            index, own = index_of(category) if category else None, labels
+            if index is None:
+                index, own = 1, [task.as_one_class(each) for each in labels]
+            drawn = {
+                n: values
+                for n, key in enumerate(keys)
+                if (not known.per_class or task.region(own[n], pixels.shape[1:], [index]).any())
+                and (values := stage.draw(known.parameters, f"{key}/{name}"))
+            }
+            if len(drawn) == len(keys):
+                pixels = paint(pixels, own, index, [*drawn.values()])
+            elif drawn:
+                chosen, pixels = beside(pixels, np.array([*drawn])), xp.asarray(pixels, copy=True)
+                subset = [own[n] for n in drawn]
+                pixels[chosen] = paint(pixels[chosen], subset, index, [*drawn.values()])
+        return pixels
 
     def compose(
-        self,
-        parts: Sequence[tuple[Frame, Placement]],
-        key: str,
-        index_of: Callable[[str], int | None],
+        self, parts: Sequence[tuple[Frame, Placement]], key: str, index_of: IndexOf
     ) -> Frame:
-        """Paste the parts, and run the painting stages. An index of None means all objects."""
-        frame = parts[0][0] if parts[0][1].is_whole else _pasted(parts)
-        for stage, category, values in self._drawn(key):
-            if stage.paint:
-                index, labels = index_of(category) if category else None, frame.labels
-                if index is None:
-                    index, labels = 1, task_of(labels).as_one_class(labels)
-                painted = stage.paint(Frame(frame.pixels, labels), index, values)
-                frame = Frame(painted.pixels, frame.labels)
-        return frame
+        """Paste the parts, and run the painting stages."""
+        frame = pasted(parts)
+        [pixels] = self.painted(frame.pixels[None], [frame.labels], [key], index_of)
+        return Frame(pixels, frame.labels)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gapkit.annotations.frame import Frame
-from gapkit.augment.scene.objects import display_levels, white_level
+from gapkit.augment.scene.arrays import display_levels, white_level
 from gapkit.tasks.base import SizeStats
 from gapkit.tasks.registry import task_of
 
