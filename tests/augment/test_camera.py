@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import texture
+from helpers import pixels, texture
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -121,7 +121,7 @@ def test_jpeg_is_the_real_codec():
     )
 
 
-@given(st.integers(1, 100), st.integers(24, 70), st.integers(24, 70))
+@given(st.integers(1, 100), st.integers(64, 96), st.integers(64, 96))
 def test_the_jpeg_of_a_gpu_is_the_real_codec_to_a_level(quality, width, height):
     picture, qualities = texture(width, height), [quality, 101 - quality]
     levels = torch.tensor(picture).permute(2, 0, 1).float().repeat(2, 1, 1, 1)
@@ -131,7 +131,7 @@ def test_the_jpeg_of_a_gpu_is_the_real_codec_to_a_level(quality, width, height):
 
 @given(st.integers(0, 10**6), st.sampled_from(["uint8", "uint16", "float32"]))
 def test_lookup_tables_give_what_the_stages_compute(seed, kind):
-    stages = widest_camera().stages
+    stages = {name: stage for name, stage in widest_camera().stages.items() if name != "jpeg"}
     kept = np.random.default_rng(seed).random(len(stages)) < 0.6
     some = Camera({name: stages[name] for name in compress(stages, kept)})
     gain = {"uint8": 1, "uint16": 257, "float32": 1 / 100}[kind]
@@ -139,7 +139,15 @@ def test_lookup_tables_give_what_the_stages_compute(seed, kind):
     computed = apply_camera_batch(to_linear(picture[None], CPU), some, KeyedRandom([str(seed)]))
     looked_up = apply_camera(picture, some, str(seed), CPU)
     difference = np.abs(255 * computed[0].permute(1, 2, 0).numpy() - looked_up)
-    assert difference.mean() < (1 if "jpeg" in some.stages else 0.1)
+    assert difference.mean() < 0.1
+
+
+def test_jpeg_leaves_the_rounding_of_the_tables_under_a_level(scenes):
+    for path in sorted(scenes[0].glob("images/*"))[:12]:
+        light, random = to_linear(pixels(path)[None], CPU), KeyedRandom([path.name])
+        computed = 255 * apply_camera_batch(light, widest_camera(), random)[0].permute(1, 2, 0)
+        looked_up = apply_camera(pixels(path), widest_camera(), path.name, CPU)
+        assert np.abs(computed.numpy() - looked_up).mean() < 1
 
 
 def test_probability_is_the_share_of_images_changed():

@@ -61,7 +61,7 @@ def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
     def content(batches):
         return [[(f.pixels.tobytes(), f.boxes.corners.tobytes()) for f in b] for b in batches]
 
-    prefetching = replace(course, loaders=loaders, device="cuda" if loaders > 1 else "cpu")
+    prefetching = replace(course, loaders=loaders, device="mps" if loaders > 1 else "cpu")
     resumed = prefetching.batches((12, 12), start=7)
     assert content(resumed) == content(course.batches((12, 12)))[7:]
 

@@ -49,13 +49,20 @@ def _matrices(device: torch.device) -> list[Tensor]:
     luma, (red, _, blue) = np.array(BT601_LUMA), np.eye(3)
     colour = np.stack([luma, (blue - luma) / (2 - 2 * luma[2]), (red - luma) / (2 - 2 * luma[0])])
     cosines = cv2.dct(np.eye(BLOCK), flags=cv2.DCT_ROWS).T
-    matrices = colour, np.linalg.inv(colour), np.kron(cosines, cosines), *_fast_dct()
+    matrices = (
+        np.rint(colour * 2**16) / 2**16,
+        np.linalg.inv(colour),
+        np.kron(cosines, cosines),
+        *_fast_dct(),
+    )
     return [torch.tensor(matrix, dtype=torch.float32, device=device) for matrix in matrices]
 
 
 def _quantised(planes: Tensor, tables: Tensor, exact: np.ndarray) -> Tensor:
     """Planes from -128 to 127 after quantisation. `exact` lists the images with the exact DCT."""
     *_, inverse, direct, fixed_point, products = _matrices(planes.device)
+    if spare_rows := -planes.shape[2] % BLOCK:
+        planes = functional.pad(planes, (0, 0, 0, spare_rows), "replicate")
     fast = blocks = planes.unflatten(3, (-1, BLOCK)).unflatten(2, (-1, BLOCK)).transpose(3, 4)
     for _ in ("rows", "columns"):
         lines = fast.reshape(-1, BLOCK)
@@ -75,15 +82,14 @@ def compressed_on_device(levels: Tensor, qualities: list[int]) -> Tensor:
     (height, width), (to_ycc, to_rgb, *_) = levels.shape[2:], _matrices(levels.device)
     tables = on_device(np.stack([_quantisation(quality) for quality in qualities]), levels.device)
     exact = np.flatnonzero(np.greater_equal(qualities, MIN_EXACT_QUALITY))
-    margins = 0, -width % (2 * BLOCK), 0, -height % (2 * BLOCK)
-    padded = functional.pad(levels - 128, margins, mode="replicate")
-    ycc = (to_ycc @ padded.flatten(2)).round_().view(padded.shape)
+    padded = functional.pad(levels - 128, (0, -width % (2 * BLOCK), 0, height % 2), "replicate")
+    ycc = (to_ycc @ padded.flatten(2)).add_(0.5 - 2**-16).floor_().view(padded.shape)
     # libjpeg rounds the means of even and odd columns differently, to leave no bias.
     chroma = functional.avg_pool2d(ycc[:, 1:], 2).add_(0.25)
     chroma[..., 1::2] += 0.25
     chroma = _quantised(chroma.floor_(), tables[:, 1], exact)
     chroma = chroma[..., : (height + 1) // 2, : (width + 1) // 2]
-    chroma = functional.interpolate(chroma, scale_factor=2, mode="bilinear").round_()
+    chroma = functional.interpolate(chroma, scale_factor=2, mode="bilinear").add_(15 / 32).floor_()
     luma = _quantised(ycc[:, :1], tables[:, 0], exact)
     ycc = torch.cat([planes[..., :height, :width] for planes in (luma, chroma)], 1)
     return (to_rgb @ ycc.flatten(2)).add_(128).round_().clamp_(0, 255).view(levels.shape)

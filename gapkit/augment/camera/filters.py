@@ -35,6 +35,7 @@ def gaussian_blur(images: Tensor, sigma_px: Tensor, max_sigma_px: float) -> Tens
         # It takes half as long again for taps that are not exactly symmetric.
         taps = (taps + taps[::-1]) / 2
         taps = taps[taps > NEGLIGIBLE_TAP]
+        taps /= taps.sum()
         for plane, result in zip(planes, results, strict=True):
             cv2.sepFilter2D(plane, -1, taps, taps, result, borderType=cv2.BORDER_REPLICATE)
     return blurred

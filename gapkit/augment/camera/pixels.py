@@ -86,14 +86,13 @@ def to_linear(pictures: np.ndarray, device: torch.device) -> Tensor:
 
 
 def to_pictures(srgb: Tensor) -> np.ndarray:
-    """Convert (B, 3, H, W) sRGB to (B, H, W, 3) uint8, clipping it to 0..1."""
+    """Convert (B, 3, H, W) sRGB in 0..1 to (B, H, W, 3) uint8."""
     if not srgb.is_cpu:
-        levels = (srgb.detach() * 255).round_().clamp_(0, 255).byte()
+        levels = (srgb.detach() * 255).round_().byte()
         return levels.permute(0, 2, 3, 1).contiguous().cpu().numpy()
     pictures = np.empty((len(srgb), *srgb.shape[2:], 3), np.uint8)
     for planes, picture in zip(srgb.detach().numpy(), pictures, strict=True):
-        # One pass scales, rounds and clips.
-        cv2.merge([cv2.addWeighted(p, 255, p, 0, 0, dtype=cv2.CV_8U) for p in planes], picture)
+        cv2.merge([cv2.convertScaleAbs(plane, alpha=255) for plane in planes], picture)
     return pictures
 
 

@@ -4,7 +4,6 @@ A table is the steps' own output for a ramp of every input value, so no stage is
 """
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import groupby, takewhile
 
 import cv2
@@ -13,14 +12,21 @@ import torch
 from torch import Tensor
 
 from gapkit.augment.camera.draws import METERED, Step
-from gapkit.augment.camera.pixels import linear_levels, meter_grid, metered, to_linear
+from gapkit.augment.camera.pixels import HEADROOM, linear_levels, meter_grid, metered, to_linear
 
 # In these steps, a channel's output depends only on its own input and on the meter.
-GAINS = {"auto_exposure", "auto_white_balance", "exposure", "channel_gains"}
-CURVES = {"tone_curve", "srgb_from_linear", "brightness", "contrast", "gamma"}
-MIN_PIXELS_FOR_HALVES = 2**13  # a smaller image is quicker to compute than the table
-HALF_INFINITY, HALF_SPACING = 0x7C00, 16  # its bits, and the values between two that are computed
-INTERPOLATION = np.linspace([1, 0], [0, 1], HALF_SPACING, endpoint=False, dtype=np.float32).T
+CURVES = {"srgb_from_linear", "brightness", "contrast", "gamma"}
+POINTWISE = CURVES | {
+    "auto_exposure",
+    "auto_white_balance",
+    "exposure",
+    "channel_gains",
+    "tone_curve",
+}
+MIN_PIXELS_FOR_CURVES = 2**13  # a smaller image is quicker to compute than their table
+ENTRIES, ENTRIES_PER_KNOT = 2**16, 32  # the knots are computed, and the rest interpolated
+KNOTS = HEADROOM * np.linspace(0, 1, ENTRIES // ENTRIES_PER_KNOT + 1, dtype=np.float32) ** 2
+INTERPOLATION = np.linspace([1, 0], [0, 1], ENTRIES_PER_KNOT, endpoint=False, dtype=np.float32).T
 CPU = torch.device("cpu")
 
 
@@ -48,37 +54,27 @@ def _from_levels(picture: np.ndarray, steps: Sequence[Step]) -> Tensor:
     return _looked_up(planes, _table(ramp, torch.from_numpy(ramp.numpy().take(sample)), steps))
 
 
-@cache
-def _half_ramp() -> Tensor:
-    """Evenly spaced float16 values from 0 to infinity, in the order of their bits."""
-    bits = torch.arange(0, HALF_INFINITY + 1, HALF_SPACING, dtype=torch.int16)
-    return bits.view(torch.float16).nan_to_num().float()
-
-
-def _from_halves(light: Tensor, steps: Sequence[Step]) -> Tensor:
-    """Apply the curves to light that is rounded to float16, which is within 0.05 of a level."""
-    knots = _table(_half_ramp(), metered(light), steps)
-    tables = np.empty((len(knots), 2**16), np.float32)
-    spaces = tables[:, :HALF_INFINITY].reshape(len(knots), -1, HALF_SPACING)
-    np.matmul(np.stack([knots[:, :-1], knots[:, 1:]], -1), INTERPOLATION, out=spaces)
-    # The sRGB curve takes negative light as black.
-    tables[:, HALF_INFINITY], tables[:, HALF_INFINITY + 1 :] = knots[:, -1], knots[:, :1]
-    return _looked_up(list(light[0].half().numpy().view(np.uint16)), tables)
+def _from_light(light: Tensor, steps: Sequence[Step]) -> Tensor:
+    """Apply the curves to the square root of light in 16 bits, which is within 0.004 of a level."""
+    knots = _table(torch.from_numpy(KNOTS), metered(light), steps)
+    tables = (np.stack([knots[:, :-1], knots[:, 1:]], -1) @ INTERPOLATION).reshape(-1, ENTRIES)
+    roots = (cv2.sqrt(plane, plane) for plane in light[0].clamp(0, HEADROOM).numpy())
+    scale = ENTRIES / HEADROOM**0.5
+    return _looked_up([cv2.addWeighted(r, scale, r, 0, 0, dtype=cv2.CV_16U) for r in roots], tables)
 
 
 def run_fused(picture: np.ndarray, steps: Sequence[Step]) -> Tensor:
-    """An (H, W, 3) image, 8-bit, 16-bit or linear, after the steps, as (1, 3, H, W)."""
+    """An (H, W, 3) image, 8-bit, 16-bit or linear, after the steps: (1, 3, H, W) sRGB in 0..1."""
     if picture.dtype.kind == "f":
         images = to_linear(picture[None], CPU)
     else:
-        first = list(takewhile(lambda step: step.name in GAINS | CURVES, steps))
+        first = list(takewhile(lambda step: step.name in POINTWISE, steps))
         images, steps = _from_levels(picture, first), steps[len(first) :]
-    is_large = picture[..., 0].size >= MIN_PIXELS_FOR_HALVES
-    # Every step of `CURVES` that is left adjoins the sRGB curve, so they form one run.
+    is_large = picture[..., 0].size >= MIN_PIXELS_FOR_CURVES
     for are_curves, run in groupby(steps, lambda step: step.name in CURVES):
         if are_curves and is_large:
-            images = _from_halves(images, list(run))
+            images = _from_light(images, list(run))
         else:
             for step in run:
                 images = step(images)
-    return images
+    return images.clamp_(0, 1)

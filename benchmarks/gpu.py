@@ -1,6 +1,6 @@
 """Every figure for CUDA, within ten minutes, from data that it makes itself.
 
-    python benchmarks/cuda.py WORK [--rows camera search evaluate] [--device cuda]
+    python benchmarks/gpu.py WORK [--rows camera search evaluate] [--device cuda]
 
 The data are the demo's scenes at 416 pixels, as many as the grape set has.
 """
