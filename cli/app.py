@@ -59,4 +59,6 @@ def main() -> None:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"gapkit: {place}{error.strerror or error}")
     finally:
-        gc.freeze()
+        # Sparing the last collection saves time, but Triton reports what is left as leaks.
+        if "triton" not in sys.modules:
+            gc.freeze()

@@ -419,7 +419,7 @@ def parts_of(network: Network) -> dict[str, Network]:
 
 def whole_graph(model: Predictor, parts: dict[str, onnx.ModelProto]) -> onnx.ModelProto:
     inference, numbers = model.inference, [c.index or 0 for c in model.loaded.numbering[0]]
-    network, size = inference.model, inference.size
+    network, size = model.loaded.model, inference.size
     long_side = float(inference.long_side((size, size)) or size)
     if model.task == "masks":
         mask = _mask(long_side, network.side_multiple)

@@ -102,7 +102,7 @@ class _Writer:
         if (finished := self.stage / FINISHED / f"{item.name}.json").exists():
             return item.name
         task, inference, confidence = self.task, self.model.inference, self.model.confidence
-        pixels, size = item.read(inference.long_side)
+        pixels, size = item.read(inference.side_to_read)
         confident = task.confident(predicted := inference.on_pixels(pixels, size), confidence)
         if self.labels:
             encoded = self.labels.encode(item, confident, size)

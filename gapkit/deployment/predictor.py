@@ -109,6 +109,7 @@ class Predictor:
     ) -> None:
         from gapkit.models.inference import Inference
         from gapkit.models.networks.network import Network
+        from gapkit.models.networks.onnx_runtime import with_onnx_runtime
         from gapkit.runs.devices import pick_device
 
         check_between("confidence", confidence, 0, 1)
@@ -125,7 +126,8 @@ class Predictor:
         self._network = self.loaded.model if isinstance(self.loaded.model, Network) else None
         if tile and self._network:
             self._network.drop_detail()
-        self.inference = Inference(self.loaded.model, self.loaded.size, tile)
+        fastest = with_onnx_runtime(self._network) if self._network else self.loaded.model
+        self.inference = Inference(fastest, self.loaded.size, tile)
         self.task, self.confidence = self.loaded.task, confidence
         self.classes = names_by_index(self.loaded.numbering[1])
 
@@ -142,7 +144,7 @@ class Predictor:
     def _predict_one(self, image: Any, confidence: float) -> Labels:
         if isinstance(image, str | os.PathLike):
             item = image_item(single_image(as_path(image)))
-            pixels, size = item.read(self.inference.long_side)
+            pixels, size = item.read(self.inference.side_to_read)
         else:
             size = size_of(pixels := _pixels_of(image))
         task, numbers = find_task(self.task), [c.index for c in self.loaded.numbering[0]]

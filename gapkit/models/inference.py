@@ -1,5 +1,6 @@
 """Running a model on images, with predictions at each image's full size."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from gapkit.annotations.geometry import Size, size_of, working_size
 from gapkit.augment.camera.pipeline import to_display
 from gapkit.datasets.examples import Example
 from gapkit.datasets.images import load_image
-from gapkit.formats.images.resizing import resize
+from gapkit.formats.images.resizing import LARGE_PX, resize, resize_by_torch
 from gapkit.formats.limits import DEFAULT_SIZE
 from gapkit.models.evaluator import Model
 from gapkit.models.networks.network import Network
@@ -39,17 +40,22 @@ class Inference:
     tile: bool
 
     def long_side(self, size: Size) -> int | None:
-        """The long side to read an image of this size at, or None for its own."""
+        """The long side at which the model takes an image of this size, or None for its own."""
         working = self.size or min(max(size), MAX_DEFAULT_SIZE)
         return None if self.tile else input_size(self.model, working)
+
+    def side_to_read(self, size: Size) -> int | None:
+        """A large image is resized as it is read. For the others, `on_pixels` is faster."""
+        return self.long_side(size) if math.prod(size) >= LARGE_PX else None
 
     def on_pixels(self, pixels: np.ndarray, size: Size) -> Labels:
         """Predict on an image of `size`, whose pixels may have been resized already."""
         if (side := self.long_side(size)) and side != max(size_of(pixels)):
-            pixels = resize(pixels, working_size(size, side))
+            scale = resize_by_torch if pixels.dtype == np.uint8 else resize
+            pixels = scale(pixels, working_size(size, side))
         model = Tiled(self.model, self.size or DEFAULT_SIZE) if self.tile else self.model
         return predict_image(model, pixels, size)
 
     def on_example(self, example: Example) -> Labels:
-        pixels = load_image(example.sample, self.long_side(example.size))
+        pixels = load_image(example.sample, self.side_to_read(example.size))
         return self.on_pixels(pixels, example.size)

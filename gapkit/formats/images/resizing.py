@@ -31,7 +31,7 @@ def resize_plane(plane: np.ndarray, size: Size) -> np.ndarray:
     return scaled(np.vstack([scaled(strip, len(strip)) for strip in strips]), size[1])
 
 
-def _by_torch(pixels: np.ndarray, size: Size) -> np.ndarray:
+def resize_by_torch(pixels: np.ndarray, size: Size) -> np.ndarray:
     """Pillow's bicubic, to a level, at ten times its speed. Large pictures repay the import."""
     import torch
 
@@ -48,5 +48,5 @@ def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
         resized = np.dstack([resize_plane(pixels[..., band], size) for band in range(3)])
         return resized if is_linear(pixels) else resized.round().clip(0, 65535).astype(np.uint16)
     if pixels.size >= 3 * LARGE_PX and pixels.ndim == 3:
-        return _by_torch(pixels, size)
+        return resize_by_torch(pixels, size)
     return np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))

@@ -143,11 +143,23 @@ class CentreNet(Network):
         out: Any = self.head[-1]
         self.head[-1] = with_outputs(out, [*sources, *range(out.out_channels)[-4:]])
 
+    def _scaled(self, images: Tensor) -> Tensor:
+        """Normalise the images, and zoom them so that a cell has `STRIDE` pixels."""
+        images = (images - self.mean).div_(self.std)
+        if self.stride == STRIDE:
+            return images
+        sides = [side // self.stride * STRIDE for side in images.shape[2:]]
+        return functional.interpolate(images, sides, mode="bilinear", antialias=self.zoom < 1)
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return class logits (B, C, h, w) and each cell's box corners (B, 4, h, w)."""
-        grid = [side // self.stride for side in images.shape[2:]]
-        sides, images = [side * STRIDE for side in grid], (images - self.mean) / self.std
-        images = functional.interpolate(images, sides, mode="bilinear", antialias=self.zoom < 1)
+        """Return class logits (B, C, h, w) and each cell's box corners (B, 4, h, w).
+
+        The sides of the images are multiples of `stride`.
+        """
+        return self._cells(self._scaled(images))
+
+    def _cells(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        grid = [side // STRIDE for side in images.shape[2:]]
         [features] = self.backbone(images)
         if getattr(self.backbone, "output_fmt", None) == "NHWC":
             features = features.permute(0, 3, 1, 2)
@@ -185,7 +197,8 @@ class CentreNet(Network):
     def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return scores (C, cells) and corners (cells, 4), with horizontal-flip augmentation."""
         # Two passes: on a CPU, a batch of both outgrows the blocks that the allocator reuses.
-        (logits, corners), (mirrored_logits, mirrored) = self(images), self(images.flip(3))
+        logits, corners = self._cells(scaled := self._scaled(images))
+        mirrored_logits, mirrored = self._cells(scaled.flip(3))
         left, top, right, bottom = mirrored[0].flip(2)
         mirrored = torch.stack([images.shape[3] - right, top, images.shape[3] - left, bottom])
         scores = ((logits[0] + mirrored_logits[0].flip(2)) / 2).sigmoid().flatten(1)

@@ -25,6 +25,7 @@ class Network(nn.Module):
     freeze_backbone_norms = False  # keep the pretrained part's batch norm statistics
     freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
     pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
+    channels_last = True  # the memory format of its input
     side_multiple: int  # to which an image's sides are padded
 
     @property
@@ -58,7 +59,7 @@ class Network(nn.Module):
         return next(self.parameters()).device
 
     def to_device(self, device: str) -> Self:
-        layout = memory_format(torch.device(device))
+        self.channels_last = (layout := memory_format(torch.device(device))) == torch.channels_last
         return self.to(device, memory_format=layout).eval()  # type: ignore[call-overload]
 
     def autocast(self) -> AbstractContextManager:
@@ -75,7 +76,7 @@ class Network(nn.Module):
         if rows or columns:
             pictures = [np.pad(picture, ((0, rows), (0, columns), (0, 0))) for picture in pictures]
         planes = self.tensor(pictures).permute(0, 3, 1, 2)
-        return planes.contiguous(memory_format=memory_format(self.device)) / 255
+        return (planes if self.channels_last else planes.contiguous()) / 255
 
     def arrays(self) -> dict[str, np.ndarray]:
         state = self.state_dict()
