@@ -13,9 +13,11 @@ from gapkit.datasets.sampling import spaced
 if TYPE_CHECKING:
     from gapkit.training.course import Course
 
-SAMPLED_IMAGES, ENOUGH_OBJECTS, DEFAULT_SIDE_PX = 32, 8, 32
+SAMPLED_IMAGES, SAMPLED_RENDERS, ENOUGH_OBJECTS, DEFAULT_SIDE_PX = 32, 96, 8, 32
 STRIDE = 16  # of the detector's features
 MAX_ZOOM, MAX_ZOOMED_PX = 4, 4096
+# A long object that no crop holds whole is detected in parts, and real ones may be the longer.
+RENDERED_MARGIN = 1.5
 MAX_DETAIL_PX = 2048  # the long side up to which real images are read in more detail
 
 
@@ -29,28 +31,36 @@ def detail_for(course: "Course", zoom: float) -> float:
 
 def _sides(frames: Iterable[Frame]) -> np.ndarray:
     objects = (frame.boxes[frame.boxes.scores > 0] for frame in frames)
-    return np.concatenate([[], *(np.sqrt(boxes.sides.prod(1)) for boxes in objects)])
+    return np.concatenate([np.zeros((0, 2)), *(boxes.sides for boxes in objects)])
 
 
 def labelled_sides(course: "Course") -> np.ndarray:
-    """Return the side of each object in a sample of the real images, at the working size."""
+    """Return the width and height of the objects in some real images, at the working size."""
     examples = spaced(course.real_examples(), SAMPLED_IMAGES)
     return _sides(load_frame(example, course.size) for example in examples)
 
 
 def object_sides(course: "Course") -> tuple[float, float]:
-    """Return the median and 90th percentile side at the working size, preferring real labels.
+    """Return the median side, and the side that a crop needs for nine objects in ten.
 
-    A few labelled objects may be atypical, so the renders count for those that are lacking.
+    Both are at the working size, and from real labels. A few labelled objects may be atypical, so
+    the renders count for those that are lacking.
     """
     real = labelled_sides(course)
     lacking = max(ENOUGH_OBJECTS - len(real), 0)
-    numbers = spaced(range(len(course.compositor().renders) * bool(lacking)), SAMPLED_IMAGES // 2)
-    rendered = _sides(course.render(number, f"size/{number}") for number in numbers)
-    samples = [(s, weight) for s, weight in ((real, len(real)), (rendered, lacking)) if len(s)]
-    sides, weights = zip(*samples or [(np.array([DEFAULT_SIDE_PX]), 1)], strict=True)
-    logs = np.log([np.percentile(sample, [50, 90]) for sample in sides])
-    typical, large = np.exp(np.average(logs, 0, weights)).round(6).tolist()
+    numbers = spaced(range(len(course.compositor().renders) * bool(lacking)), SAMPLED_RENDERS)
+    rendered = _sides(course.laid_out(number, f"size/{number}") for number in numbers)
+    samples = (
+        (real, np.sqrt(real.prod(1)), len(real)),
+        (rendered, RENDERED_MARGIN * rendered.max(1), lacking),
+    )
+    estimates = [
+        (np.median(np.sqrt(sides.prod(1))), np.percentile(extents, 90), weight)
+        for sides, extents, weight in samples
+        if len(sides)
+    ]
+    rows = np.array(estimates or [(DEFAULT_SIDE_PX, DEFAULT_SIDE_PX, 1)])
+    typical, large = np.exp(np.average(np.log(rows[:, :2]), 0, rows[:, 2])).round(6).tolist()
     return typical, large
 
 

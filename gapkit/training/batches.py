@@ -53,11 +53,10 @@ def _laid_out(
         for position in range(course.batch_size - len(shards)):
             slot = position, (step + position * (step // period)) % period
             if slot not in slots:
-                compositor, key = course.compositor(step), f"{course.seed}/{step}/{position}"
-                render = compositor.renders[int(render_rng.integers(len(compositor.renders)))]
-                scene, slots[slot] = course.camera(key).scene_for(key), len(group.renders)
-                group.renders.append(compositor.unpainted(render.sample, scene, key))
-                group.keys.append(key)
+                index = int(render_rng.integers(len(course.compositor(step).renders)))
+                slots[slot] = len(group.renders)
+                group.keys.append(key := f"{course.seed}/{step}/{position}")
+                group.renders.append(course.laid_out(index, key, step))
             uses.append(slots[slot])
     return group
 

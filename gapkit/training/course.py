@@ -164,6 +164,11 @@ class Course:
         """Return the camera that a render draws with this random key."""
         return self.recipe.camera_for(key) if self.recipe else self._plain_camera
 
+    def laid_out(self, index: int, key: str, step: int = 0) -> Frame:
+        """Return a render as its scene lays it out, before it is painted and meets the camera."""
+        compositor, scene = self.compositor(step), self.camera(key).scene_for(key)
+        return compositor.unpainted(compositor.renders[index].sample, scene, key)
+
     def render(self, index: int, key: str, step: int = 0) -> Frame:
         """Apply the recipe to a whole render: exposure and vignetting depend on all of it."""
         from gapkit.augment.fitting import render_frame

@@ -19,7 +19,8 @@ NETWORKS = {
 def test_the_default_networks_give_what_torch_gives(name, monkeypatch):
     monkeypatch.setenv("GAPKIT_PRECISION", "float32")
     network = folded(NETWORKS[name]().to_device("cpu"))
-    assert (faster := with_onnx_runtime(network)) is not network
+    faster = with_onnx_runtime(network)
+    assert faster is not network
     for picture in (texture(64, 96), texture(150, 70)):
         with torch.inference_mode():
             outputs = [each.outputs(each.images([picture], 32)) for each in (faster, network)]

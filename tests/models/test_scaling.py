@@ -85,7 +85,8 @@ def test_many_classes_get_a_second_stage_that_is_stored_and_trained_on():
     best = {box["image_id"]: box["category_id"] for box in sorted(boxes, key=lambda b: b["score"])}
     assert [best[image] - best[1] for image in range(1, 6)] == list(range(5))
 
-    tiled = gapkit.train(real, pretrained=trained.model, steps=1, tile=True, **options)
+    # Tiles of 192 pixels hold a whole image, which spares the second stage many crops.
+    tiled = gapkit.train(real, pretrained=trained.model, steps=1, size=192, tile=True, **options)
     after = StoredModel.read(tiled.model).settings
     assert (after["detail"], after["zoom"]) == (1, 2 * settings["zoom"])
     assert after["classifier"] == settings["classifier"]
@@ -105,4 +106,11 @@ def test_the_renders_make_up_for_few_labelled_objects(objects, side):
     save("real/0.png", texture(100, 100))
     save("real/0.txt", "".join(f"0 .{n + 1} .5 .1 .1\n" for n in range(objects)))
     course = Course(["a"], *examples("renders", "real"), None, 100, 0, 2, 1e-3)
-    assert scaling.object_sides(course) == pytest.approx((side, side))
+    assert scaling.object_sides(course) == pytest.approx((side, side * 1.5 ** (1 - objects / 8)))
+
+
+def test_long_rendered_objects_fit_in_a_crop_with_room_to_spare():
+    save("renders/0.png", texture(400, 400))
+    save("renders/0.txt", "0 .5 .5 .32 .02")
+    course = Course(["a"], *examples("renders"), [], None, 400, 0, 2, 1e-3)
+    assert scaling.DetectorScale.of(course, 64, 12).stride == 16  # 8 would suit its area alone
