@@ -34,6 +34,7 @@ def plain(folder: Path) -> None:
 CASES = {
     "plain": plain,
     "distorted": rigs.distorted,
+    "one lens": rigs.one_lens,
     "thermal wider": rigs.thermal_wider,
     "decoys": rigs.decoys,
     "sequence": rigs.sequence,

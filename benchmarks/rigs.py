@@ -77,6 +77,16 @@ def distorted(folder: Path) -> None:
         cases.add_truth(name, name, points)
 
 
+def one_lens(folder: Path) -> None:
+    """One rig, whose thermal lens has a barrel distortion of 37 pixels at the corners."""
+    cases = Cases(folder)
+    points = view((1024, 720), (384, 288), 0.65, (0.03, -0.02), 1, lens=0.1)
+    for name, rgb, thermal in pairs((1024, 720)):
+        cases.save("rgb", name, rgb)
+        cases.save("thermal", name, _resample(thermal, points))
+        cases.add_truth(name, name, points)
+
+
 def thermal_wider(folder: Path) -> None:
     cases, rng = Cases(folder), np.random.default_rng(2)
     for name, rgb, thermal in list(pairs((1024, 720)))[::2]:
@@ -88,7 +98,7 @@ def thermal_wider(folder: Path) -> None:
 
 
 def decoys(folder: Path) -> None:
-    """Wrong pairs: scenes thermal frame has the name of another scene's RGB frame."""
+    """Wrong pairs: each thermal frame has the name of another scene's RGB frame."""
     cases, scenes = Cases(folder), list(pairs((1024, 720)))
     points = view((1024, 720), (384, 288), 0.7, 0, 0)
     for (name, rgb, _), (_, _, thermal) in zip(scenes, scenes[7:] + scenes[:7], strict=True):

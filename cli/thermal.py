@@ -89,6 +89,9 @@ def align(
     ] = None,
     method: Annotated[str | None, Option(help="structure (the default), or template.")] = None,
     translated: Translated = None,
+    retry: Annotated[
+        bool, Option("--retry", help="Try rejected frames again, from translations to thermal.")
+    ] = False,
     device: Device = "auto",
     ray: Ray = None,
     as_json: Json = False,
@@ -98,7 +101,7 @@ def align(
 
     with console.working(ray) as progress:
         options = only_given(masks=masks, times=times, window=window, offset=offset, scales=scales)
-        options |= only_given(method=method, translated=translated, device=device)
+        options |= only_given(method=method, retry=retry, translated=translated, device=device)
         result = gapkit.align(rgb, thermal, out, progress=progress, **options)
     (console.show_json if as_json else _show_alignment)(result)
     console.leave_report(result)

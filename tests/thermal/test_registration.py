@@ -1,6 +1,7 @@
 import json
 import shutil
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -30,8 +31,8 @@ from gapkit import GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.thermal.io import clock
 from gapkit.thermal.io.files import RGB_WORDS, pair_by_name
-from gapkit.thermal.registration import aligner
-from gapkit.thermal.registration.warp import Warp, lattice, transform_points
+from gapkit.thermal.registration import aligner, lens
+from gapkit.thermal.registration.warp import Warp, lattice, pixel_grid, transform_points
 
 NOON = datetime(2025, 7, 13, 12, 30, 45, tzinfo=UTC).timestamp()
 
@@ -282,3 +283,45 @@ def test_the_real_plants_align_and_the_shrub_agrees_with_its_published_transform
     assert partners == [pair["name"] for pair in pairs]
     published = np.loadtxt(plants / "reference/shrub_0530_affine.txt", delimiter=",")
     assert matrix_error(pairs[-1], published[[1, 0, 2]][:, [1, 0, 2]]) < 10  # of 640 pixels
+
+
+def test_one_lens_is_estimated_from_all_frames_of_a_rig(monkeypatch):
+    def to_rgb(points):
+        unit = (points - np.divide(THERMAL, 2)) / 80
+        return unit * (1 + 0.15 * np.square(unit).sum(-1, keepdims=True)) * 140 + np.divide(RGB, 2)
+
+    for n in range(12):
+        rgb, celsius, _ = field(n, leaves=60)
+        if n % 3 == 0:  # Bare soil around the middle shows no distortion.
+            bare = np.linalg.norm(pixel_grid(RGB) - np.divide(RGB, 2), axis=-1) > 70
+            rgb[bare], celsius[bare] = (110, 90, 70), SOIL_C
+        save_image(f"rgb/{n}.png", rgb)
+        save_image(f"thermal/{n}.tif", through_lens(celsius, to_rgb))
+    together = [warp_error(pair, to_rgb) for pair in aligned().pairs]
+    monkeypatch.setattr(lens, "MIN_FRAMES", 99)
+    apart = [warp_error(pair, to_rgb) for pair in aligned("apart").pairs]
+    assert max(together) < 0.3 < 0.6 < max(apart)
+
+
+def test_a_translation_wins_back_a_rejected_frame_but_no_wrong_pair(run):
+    for n in range(2):
+        write_frame_pair(n, n)
+        # A dark photograph's edges lie below its noise.
+        rgb, celsius, _ = field(9 if n else 0)
+        noisy = 100 + 0.1 * rgb + np.random.default_rng(n).normal(0, 20, rgb.shape)
+        save_image(f"rgb/{n}.png", noisy.clip(0, 255).astype(np.uint8))
+        save_image(f"fakes/{n}.png", (5 * celsius).astype(np.uint8))
+    assert [pair["status"] for pair in aligned("alone").pairs] == ["rejected"] * 2
+    run("thermal", "align", "rgb", "thermal", "--translated", "fakes", "--retry", "--out", "out")
+    right, wrong = gapkit.Alignment.load("out").pairs
+    assert (right["status"], wrong["status"]) == ("matched", "rejected")
+    assert matrix_error(right, rig()) < 3
+
+
+def test_a_part_without_edges_does_not_bend_the_warp():
+    rgb, celsius, _ = field(0, leaves=60)
+    rgb[:, 220:], celsius[:, 220:] = (110, 90, 70), SOIL_C
+    save_image("rgb/0.png", rgb)
+    save_image("thermal/0.tif", thermal_view(celsius, rig()))
+    [pair] = aligned().pairs
+    assert warp_error(pair, partial(transform_points, np.linalg.inv(rig()))) < 0.3

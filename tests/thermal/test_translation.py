@@ -1,20 +1,21 @@
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import timm
 import torch
-from helpers import save
+from helpers import pixels, save
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 from scipy.linalg import sqrtm
-from thermal_scenes import field, save_image
+from thermal_scenes import field, save_image, write_frame_pair
 
 import gapkit
 from gapkit import GapkitError, Progress
-from gapkit.thermal.translation import training
+from gapkit.thermal.translation import training, translator
 from gapkit.thermal.translation.fid import frechet
 
 
@@ -78,3 +79,23 @@ def test_training_resumes_and_never_sees_the_scored_frames(options, monkeypatch)
     assert Path("again/images/0.png").read_bytes() == Path("whole/images/0.png").read_bytes()
     with pytest.raises(GapkitError, match="not a translator"):
         gapkit.translate("rgb", "thermal", "bad", model="weights.safetensors", **options)
+
+
+def test_pairs_teach_which_side_of_an_edge_is_warmer(options):
+    for n in range(8):
+        write_frame_pair(n, f"paired/{n}")
+    gapkit.translate("rgb/paired", "thermal/paired", "out", steps=60, **options | {"size": 192})
+    rgb, celsius, _ = field(50)
+    save_image("unseen/0.png", rgb)
+    gapkit.translate("unseen", "thermal/paired", "new", model="out", **options)
+    fake, size = pixels("new/images/0.png"), (192, 144)
+    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    real, grey = (cv2.resize(image, size).ravel() for image in (celsius, grey))
+    assert np.corrcoef(fake.ravel(), real)[0, 1] > 0.7 > 0.4 > abs(np.corrcoef(grey, real)[0, 1])
+
+
+def test_frames_that_share_no_name_train_an_unpaired_translator(options):
+    for path in Path("thermal").iterdir():
+        path.rename(path.with_stem(f"other-{'x' * int(path.stem)}"))
+    gapkit.translate("rgb", "thermal", "out", steps=2, **options)
+    assert type(translator.load(Path("out"))[0]).__name__ == "Generator"

@@ -1,4 +1,4 @@
-"""Aligning one thermal frame: by its edges, from its neighbours' warps, or by template matching."""
+"""Aligning one thermal frame: by its edges, with help from its rig, or by template matching."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,11 @@ from gapkit.runs.files import atomic_write
 from gapkit.thermal.io.masks import Masks
 from gapkit.thermal.registration import overlays, pairs, rig, template
 from gapkit.thermal.registration.clock_offset import SegmentEstimate
+from gapkit.thermal.registration.lens import Lens, with_lens
 from gapkit.thermal.registration.pairs import FINE_PX, MIN_SIGNIFICANCE, Match
 from gapkit.thermal.registration.refine import Refinement
 from gapkit.thermal.registration.streams import Streams, read_photograph
-from gapkit.thermal.registration.structure import Pyramid
+from gapkit.thermal.registration.structure import Pair, Pyramid
 from gapkit.thermal.registration.warp import Warp
 from gapkit.thermal.results import BORROWED, MATCHED, REJECTED
 
@@ -131,10 +132,38 @@ class Aligner:
             "status": MATCHED if match.accepted else REJECTED,
             "confidence": _confidence(match.significance, match.accepted),
             "note": "" if match.accepted else f"it could not be aligned: {reason}",
+            "ambiguous": match.ambiguous,
             "sizes": [rgb.size, thermal.size],
             "detail": [*rgb.detail(), *thermal.detail()],
         }
         return self._write_files(frame, record, rgb, thermal) if match.accepted else record
+
+    def _pair(self, frame: int, record: Record) -> Pair:
+        [rgb] = self.streams.readable_rgb([record["photograph"]]).values()
+        return rgb, self.streams.read_thermal(frame)
+
+    def _as_matched(self, frame: int, record: Record, match: Match, pair: Pair) -> Record:
+        found = {"status": MATCHED, "confidence": _confidence(match.significance, True), "note": ""}
+        return self._write_files(frame, record | match.warp.to_dict() | found, *pair)
+
+    def refined_from(self, lens: Lens, frame: int, record: Record) -> tuple[Match, Pair]:
+        start = with_lens(Warp.from_dict(record), lens, *record["sizes"])
+        pair = self._pair(frame, record)
+        return pairs.finish_refinement(pairs.start_refinement([pair], start)), pair
+
+    def align_with_lens(self, frame: int, record: Record, lens: Lens) -> Record:
+        """Refine a frame again from its rig's lens. A weak match may then be accepted."""
+        if record["status"] == REJECTED and record["ambiguous"]:
+            return record
+        match, pair = self.refined_from(lens, frame, record)
+        return self._as_matched(frame, record, match, pair) if match.accepted else record
+
+    def align_with_translation(self, frame: int, record: Record, translated: Path) -> Record:
+        """Retry a rejected frame, with its RGB frame's translation in that one's place."""
+        rgb, thermal = pair = self._pair(frame, record)
+        translation = Pyramid(read_photograph(translated), rgb.size)
+        match = pairs.match(thermal, [translation], self.scales)
+        return self._as_matched(frame, record, match, pair) if match.accepted else record
 
     def align_with_prior(self, frame: int, record: Record, prior: WarpPrior | None) -> Record:
         """The second pass, for a rejected frame: take the prior if it fits, and write the files."""

@@ -1,9 +1,7 @@
 """`align`: registering a folder of thermal frames to RGB frames, and transferring their masks."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -11,7 +9,6 @@ from threadpoolctl import threadpool_limits
 from gapkit import __version__
 from gapkit.errors import GapkitError, check_between, unknown
 from gapkit.formats.tables import csv_text
-from gapkit.runs.cluster import distributed_map
 from gapkit.runs.files import (
     PathLike,
     as_path,
@@ -19,69 +16,18 @@ from gapkit.runs.files import (
     check_outside,
     file_states,
     fingerprint,
-    once,
 )
 from gapkit.runs.outputs import write_output
-from gapkit.runs.parallel import chunks, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_translations
 from gapkit.thermal.io.masks import find_class_list, pair_masks, read_masks
 from gapkit.thermal.registration.aligner import Aligner, Record
-from gapkit.thermal.registration.clock_offset import ClockEstimator, SegmentEstimate
-from gapkit.thermal.registration.sequence import SequenceSmoother
+from gapkit.thermal.registration.passes import WORK, Translator, align_frames
 from gapkit.thermal.registration.streams import Streams, find_rgb_and_thermal
-from gapkit.thermal.results import MATCHED, REJECTED, Alignment
+from gapkit.thermal.results import REJECTED, Alignment
+from gapkit.thermal.translation.translator import translate_all, translate_rejected
 
 METHODS = ("structure", "template")
-SEGMENT_FRAMES = 96  # consecutive frames that share one estimate of the clock offset
-MAX_BATCH_FRAMES = 6  # consecutive frames in one task, which share their decoded candidates
-WORK = ".work"  # the folder from which an interrupted call resumes
-
-
-def _estimates(aligner: Aligner, offset: float) -> Iterator[tuple[int, SegmentEstimate]]:
-    """Each frame, with the estimate for its segment."""
-    estimator, count = ClockEstimator(aligner.streams, aligner.scales), len(aligner.streams.thermal)
-    estimate, failures, segments = SegmentEstimate(offset), 0, max(round(count / SEGMENT_FRAMES), 1)
-    for segment in range(segments):
-        frames = range(count * segment // segments, count * (segment + 1) // segments)
-        if aligner.translated is None:
-            # Exponential backoff: search widely after 0, 1, 2, 4, 8... failures in a row.
-            compute = partial(estimator.estimate, frames, estimate, widen=failures.bit_count() < 2)
-            path = aligner.stage / WORK / f"survey-{segment}.json"
-            estimate = SegmentEstimate(**once(path, lambda: asdict(compute())))  # noqa: B023
-            failures = 0 if estimate.lags or estimate.pooled else failures + 1
-        yield from ((frame, estimate) for frame in frames)
-
-
-def _align_frames(
-    aligner: Aligner, offset: float, progress: Progress
-) -> tuple[list[Record], SequenceSmoother]:
-    """Align every frame alone, and then again in the light of its neighbours."""
-    work, count = aligner.stage / WORK, len(aligner.streams.thermal)
-
-    def first_pass(
-        batch: list[tuple[int, SegmentEstimate]],
-    ) -> list[tuple[Record, SegmentEstimate]]:
-        return [
-            (once(work / f"{frame}.json", partial(aligner.align_alone, frame, estimate)), estimate)
-            for frame, estimate in batch
-        ]
-
-    batches = chunks(_estimates(aligner, offset), min(MAX_BATCH_FRAMES, count // 32 + 1))
-    results = (result for batch in distributed_map(first_pass, batches) for result in batch)
-    records, estimates = zip(*progress.track("aligning", results, count), strict=True)
-    smoother = SequenceSmoother(aligner.streams, records)
-    use_neighbours = aligner.translated is None
-
-    def second_pass(frame: int) -> Record:
-        record = records[frame]
-        if (status := record.get("status")) != REJECTED:
-            return smoother.smoothed(frame) if status == MATCHED and use_neighbours else record
-        prior = smoother.warp_prior(frame, estimates[frame]) if use_neighbours else None
-        compute = partial(aligner.align_with_prior, frame, record, prior)
-        return once(work / f"{frame}-helped.json", compute)
-
-    return list(progress.track("pooling", parallel_map(second_pass, range(count)), count)), smoother
 
 
 def _pair(streams: Streams, frame: int, record: Record) -> Record:
@@ -101,9 +47,11 @@ def _pair(streams: Streams, frame: int, record: Record) -> Record:
     }
 
 
-def _align_and_write(aligner: Aligner, offset: float, progress: Progress) -> Alignment:
+def _align_and_write(
+    aligner: Aligner, offset: float, translator: Translator | None, progress: Progress
+) -> Alignment:
     streams, stage = aligner.streams, aligner.stage
-    records, smoother = _align_frames(aligner, offset, progress)
+    records, smoother = align_frames(aligner, offset, progress, translator)
     pairs = [_pair(streams, n, record) for n, record in enumerate(records) if "status" in record]
     skipped = list(dict.fromkeys(line for record in records for line in record["unreadable"]))
     unmatched = [
@@ -156,6 +104,7 @@ def align(
     scales: Sequence[float] = (),
     method: str | None = None,
     translated: PathLike | None = None,
+    retry: bool = False,
     device: str = "auto",
     progress: Progress = SILENT,
 ) -> Alignment:
@@ -182,9 +131,11 @@ def align(
             default is 0.1 to 1, adjusted to the frame sizes.
         method: `structure` matches edge orientations. `template` is the normalised
             cross-correlation of arXiv 2509.19208, and trains a translator first unless `translated`
-            is given. The default is `structure`, or `template` with `translated`.
+            is given. The default is `structure`, or `template` with `translated` alone.
         translated: A folder of RGB frames translated to thermal, under the RGB frames' names.
-        device: Where `template` trains and runs its translator: `auto`, `cpu`, `cuda` or `mps`.
+        retry: Try the frames that `structure` rejects again from a translation: that in
+            `translated`, or else by a translator that it trains on the matched frames.
+        device: Where a translator trains and runs: `auto`, `cpu`, `cuda` or `mps`.
         progress: Receives progress and notes.
 
     Returns:
@@ -202,10 +153,13 @@ def align(
         >>> round(pair["transform"][0][0], 2)  # about the scale: thermal pixels per RGB pixel
         0.55
     """
-    if (method := (method or ("template" if translated else "structure")).lower()) not in METHODS:
+    method = (method or ("template" if translated and not retry else "structure")).lower()
+    if method not in METHODS:
         raise unknown("method", method, METHODS)
-    if translated and method != "template":
-        raise GapkitError("--translated is for --method template")
+    if translated and method != "template" and not retry:
+        raise GapkitError("--translated is for --method template or --retry")
+    if retry and method != "structure":
+        raise GapkitError("--retry is for --method structure")
     if scales and not (len(scales) == 2 and 0.005 <= scales[0] <= scales[1] <= 20):
         raise GapkitError("--scales takes the lowest and the highest, between 0.005 and 20")
     check_between("window", window or 0, 0, 10**6)
@@ -219,22 +173,23 @@ def align(
     paths = [sample.path for sample in (*streams.rgb, *streams.thermal, *mask_files.values())]
     files = file_states([*paths, *(given_translations or {}).values()])
     clocks = streams.rgb_times.tolist(), streams.thermal_times.tolist()
-    settings = window, offset, scales, method, masks and find_class_list(masks)
+    settings = window, offset, scales, method, retry, masks and find_class_list(masks)
     identity = fingerprint(__version__, files, clocks, settings)
 
     def write(stage: Path) -> dict:
         progress.say(f"Frames are paired by {'time' if streams.timed else 'name'}")
-        translations = given_translations
-        if method == "template" and not translations:
-            from gapkit.thermal.translation.translate import translate_into
+        training = stage / "translated", streams, device, progress
 
-            translate_into(stage / "translated", streams.rgb, streams.thermal, device, progress)
-            translations = _translation_paths(streams, stage / "translated/images")
+        def to_retry(records: Sequence[Record]) -> dict[int, Path]:
+            return given_translations or translate_rejected(*training, records)
+
+        is_template = method == "template"
+        translations = (given_translations or translate_all(*training)) if is_template else None
         rgb_masks = read_masks(masks, mask_files, progress) if masks else None
         aligner = Aligner(streams, scales, rgb_masks, translations, stage)
         # The fits are tiny, and the workers already fill the cores.
         with threadpool_limits(1, "blas"):
-            _align_and_write(aligner, offset, progress)
+            _align_and_write(aligner, offset, to_retry if retry else None, progress)
         return {}
 
     write_output(out, identity, write, lambda _: _is_complete(out))

@@ -51,7 +51,7 @@ def _mean_distance(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.linalg.norm(first - second, axis=-1).mean())
 
 
-def _fit_similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+def fit_similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Least-squares scale, rotation and shift, which is a linear fit in complex numbers."""
     factor, shift = np.polyfit(_flat(source) @ [1, 1j], _flat(target) @ [1, 1j], 1)
     rows = [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
@@ -75,11 +75,11 @@ class Warp:
 
         The matrix is a similarity, unless a homography fits the overlap clearly better.
         """
-        rough = cls(_fit_similarity(nodes, lattice(0, thermal_size)))
+        rough = cls(fit_similarity(nodes, lattice(0, thermal_size)))
         rough = rough.with_nodes(nodes, thermal_size)
         thermal_points = lattice(*rough.overlap(rgb_size, thermal_size))
         rgb_points = rough.to_rgb(thermal_points, thermal_size)
-        matrix = _fit_similarity(rgb_points, thermal_points)
+        matrix = fit_similarity(rgb_points, thermal_points)
         homography = cv2.findHomography(_flat(rgb_points), _flat(thermal_points))[0]
         if homography is not None:
             perspective_px = _mean_distance(

@@ -1,23 +1,18 @@
 """`translate`: RGB-to-thermal translation, scored by FID against real thermal frames."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import numpy as np
 
 from gapkit import __version__
-from gapkit.annotations.geometry import size_of, working_size
+from gapkit.annotations.geometry import working_size
 from gapkit.datasets.metadata import Metadata
-from gapkit.datasets.sampling import spaced
-from gapkit.errors import BadFile, GapkitError, check_between
+from gapkit.errors import GapkitError, check_between
 from gapkit.formats.images.discovery import Sample
-from gapkit.formats.images.encoding import png_bytes
 from gapkit.formats.images.reading import upright_size
 from gapkit.formats.tables import csv_text
 from gapkit.runs.files import (
@@ -29,134 +24,34 @@ from gapkit.runs.files import (
     fingerprint,
 )
 from gapkit.runs.outputs import write_output
-from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_by_name, pair_translations
-from gapkit.thermal.io.values import as_grey, read_thermal_image
-from gapkit.thermal.registration.streams import find_rgb_and_thermal, read_photograph
-from gapkit.thermal.results import VERSION, Translation
+from gapkit.thermal.registration.streams import find_rgb_and_thermal
+from gapkit.thermal.results import Translation
+from gapkit.thermal.translation.translator import (
+    SIZE,
+    STEPS,
+    Job,
+    load,
+    read_rgb,
+    read_thermal,
+    resized,
+)
 
-if TYPE_CHECKING:
-    from gapkit.thermal.translation.networks import Generator
-
-SIZE, STEPS, MODEL = 256, 2000, "translator.safetensors"
-MAX_TRAINING_FRAMES, MAX_SCORED_FRAMES = 1000, 200
+MAX_SCORED_FRAMES = 200
 MIN_FRAMES_TO_HOLD_OUT = 12
 BLOCKS = 6  # of consecutive frames, as neighbours are alike; every third block is held out
 EVERY_FRAME = "all"
 
 
-def _resize(grey: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    smaller = size[0] < grey.shape[1]
-    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_CUBIC)
-
-
-def _read_thermal(sample: Sample, size: int) -> np.ndarray:
-    grey = as_grey(read_thermal_image(sample.path))
-    return _resize(grey, working_size(size_of(grey), size))
-
-
-def _read_rgb(sample: Sample, size: int) -> np.ndarray:
-    return read_photograph(sample.path, size)
-
-
 def _read_grey(sample: Sample, size: int) -> np.ndarray:
-    return cv2.cvtColor(_read_rgb(sample, size), cv2.COLOR_RGB2GRAY)
+    return cv2.cvtColor(read_rgb(sample, size), cv2.COLOR_RGB2GRAY)
 
 
 def _hold_out(samples: Sequence[Sample]) -> set[Sample]:
     if len(samples) < MIN_FRAMES_TO_HOLD_OUT:
         return set()
     return {sample for n, sample in enumerate(samples) if n * BLOCKS // len(samples) % 3 == 1}
-
-
-@dataclass(frozen=True)
-class _Job:
-    stage: Path
-    size: int
-    device: str
-    progress: Progress
-    skipped: dict[str, None]  # an ordered set of error messages
-
-    def _note_skipped(self, results: Sequence[object]) -> None:
-        self.skipped.update({str(error): None for error in results if isinstance(error, BadFile)})
-
-    def read(self, reader: Callable, samples: Sequence[Sample]) -> list[np.ndarray]:
-        results = list(parallel_map(catch_bad_file(partial(reader, size=self.size)), samples))
-        self._note_skipped(results)
-        return [image for image in results if not isinstance(image, BadFile)]
-
-    def train(
-        self, rgb: Sequence[Sample], thermal: Sequence[Sample], steps: int, seed: int
-    ) -> Path:
-        """Train and save a translator, unless an interrupted call did, and return its path."""
-        from safetensors.torch import save
-
-        from gapkit.runs.devices import pick_device
-        from gapkit.thermal.translation import training
-
-        path, checkpoint = self.stage / MODEL, self.stage / ".training.pt"
-        if not path.exists():
-            rgb_images = self.read(_read_rgb, spaced(rgb, MAX_TRAINING_FRAMES))
-            thermal_images = self.read(_read_thermal, spaced(thermal, MAX_TRAINING_FRAMES))
-            if not rgb_images or not thermal_images:
-                raise GapkitError(f"one camera has no readable frame; {next(iter(self.skipped))}")
-            device = pick_device(self.device)
-            model = training.train(
-                rgb_images, thermal_images, steps, seed, device, checkpoint, self.progress
-            )
-            state = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-            header = json.dumps({"version": VERSION, "translator": "cycle", "size": self.size})
-            atomic_write(path, save(state, {"gapkit": header}))
-        checkpoint.unlink(missing_ok=True)
-        return path
-
-    def translate(self, generator: "Generator", rgb: Sequence[Sample]) -> dict[Sample, Sample]:
-        """Write each RGB frame's translation, and return the files by their RGB frames."""
-        from gapkit.runs.devices import one_thread_per_worker, pick_device
-        from gapkit.thermal.translation.training import translate_image
-
-        def write(sample: Sample) -> Sample:
-            if not (path := self.stage / "images" / f"{sample.name}.png").exists():
-                image = translate_image(generator, _read_rgb(sample, self.size))
-                atomic_write(path, png_bytes(image))
-            return Sample(path, sample.name, False)
-
-        generator.to(device := pick_device(self.device))
-        with one_thread_per_worker(device):
-            written = parallel_map(catch_bad_file(write), rgb)
-            results = list(self.progress.track("translating", written, len(rgb)))
-        self._note_skipped(results)
-        pairs = zip(rgb, results, strict=True)
-        return {sample: result for sample, result in pairs if isinstance(result, Sample)}
-
-
-def _load(path: Path) -> tuple["Generator", int]:
-    """Load a translator from its file or folder, with the size that it was trained at."""
-    from safetensors import SafetensorError, safe_open
-    from safetensors.torch import load_file
-
-    from gapkit.thermal.translation.networks import Generator
-
-    path, generator = path / MODEL if path.is_dir() else path, Generator()
-    try:
-        with safe_open(path, "pt") as file:
-            header = json.loads(file.metadata()["gapkit"])
-        if header["version"] != VERSION:
-            raise BadFile(path, f"version {header['version']}; this gapkit reads {VERSION}")
-        generator.load_state_dict(load_file(path))
-        return generator, int(header["size"])
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise BadFile(path, "not a translator from `gapkit thermal translate`") from error
-
-
-def translate_into(
-    stage: Path, rgb: Sequence[Sample], thermal: Sequence[Sample], device: str, progress: Progress
-) -> None:
-    """Train with the defaults and translate, without scoring."""
-    job = _Job(stage, SIZE, device, progress, {})
-    generator, _ = _load(job.train(rgb, thermal, STEPS, 0))
-    job.translate(generator, rgb)
 
 
 def _groups(
@@ -184,7 +79,7 @@ def _groups(
 
 
 def _score(
-    job: _Job,
+    job: Job,
     scorer: Any,
     group: Sequence[Sequence[Sample]],
     translations: Mapping[Sample, Sample],
@@ -198,8 +93,8 @@ def _score(
 
     def read_translation(sample: Sample, size: int) -> np.ndarray:
         # Other translators write squares, so restore the RGB frame's aspect ratio.
-        image = _read_thermal(translations[sample], 4 * size)
-        return _resize(image, working_size(upright_size(sample.path), size))
+        image = read_thermal(translations[sample], 4 * size)
+        return resized(image, working_size(upright_size(sample.path), size))
 
     rgb, thermal = [sample for sample in group[0] if sample in translations], group[1]
     reference = [sample for sample in thermal if sample in held_out] or thermal[: len(thermal) // 2]
@@ -214,9 +109,9 @@ def _score(
     image_sets = {
         "fid": read_subset(read_translation, rgb),
         "grey_fid": read_subset(_read_grey, rgb),
-        "floor": read_subset(_read_thermal, others),
+        "floor": read_subset(read_thermal, others),
     }
-    reference_images = read_subset(_read_thermal, reference)
+    reference_images = read_subset(read_thermal, reference)
     if min(map(len, [reference_images, *image_sets.values()])) < 2:
         return []
     features = {name: scorer.features(images) for name, images in image_sets.items()}
@@ -246,9 +141,9 @@ def translate(
 ) -> Translation:
     """Train an RGB-to-thermal translator, translate the RGB frames, and score them by FID.
 
-    The translator is a small CycleGAN, so the frames need not be paired. In a group of 12 frames or
-    more, a third is held out of training for the score. Translations are 8-bit images, and hold no
-    temperatures. An interrupted call resumes.
+    It trains on the pairs that `align` can register, or else as a small CycleGAN on unpaired
+    frames. In a group of 12 frames or more, a third is held out of training for the score.
+    Translations are 8-bit images, and hold no temperatures. An interrupted call resumes.
 
     Args:
         rgb: A folder of RGB frames, or one frame.
@@ -307,15 +202,15 @@ def translate(
         scorer = Scorer(
             backbone or INCEPTION, as_path(weights) if weights else None, pick_device(device)
         )
-        generator, side_px = _load(as_path(model)) if model else (None, size)
+        generator, side_px = load(as_path(model)) if model else (None, size)
         held_out_sets = [_hold_out(samples) for group in groups.values() for samples in group]
         held_out = set[Sample]().union(*held_out_sets)
-        job, translations = _Job(stage, side_px, device, progress, {}), given_translations
+        job, translations = Job(stage, side_px, device, progress, {}), given_translations
         if not translated:
             if not generator:
                 train_rgb = [sample for sample in photographs if sample not in held_out]
                 train_thermal = [sample for sample in frames if sample not in held_out]
-                generator, _ = _load(job.train(train_rgb, train_thermal, steps, seed))
+                generator = job.train(train_rgb, train_thermal, steps, seed)
             translations = job.translate(generator, photographs)
         with one_thread_per_worker(scorer.device):
             rows = [
