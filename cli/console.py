@@ -92,11 +92,11 @@ def _span(interval: tuple[float, float]) -> str:
     return f"{interval[0]:.2f} to {interval[1]:.2f}"
 
 
-def _headline(result: "Measurement | DomainGap") -> str:
+def _headline(result: Measurement | DomainGap) -> str:
     return f"{result.gap:.2f} (95% interval {_span(result.interval)}; floor {result.floor:.2f})"
 
 
-def _show_diagnosis(domain: "DomainGap") -> None:
+def _show_diagnosis(domain: DomainGap) -> None:
     print(f"  {domain.verdict}")
     for finding in domain.findings:
         print(f"  - {finding}")
@@ -111,7 +111,7 @@ def show_json(result: Any, **more: Any) -> None:
     print(json.dumps(result.to_dict() | more))
 
 
-def show_measurement(result: "Measurement") -> None:
+def show_measurement(result: Measurement) -> None:
     for folder, domain in result.domains.items():
         counts = f"{domain.renders} renders, {domain.real_images} real images"
         print(f"\n{folder} ({counts}, at {result.size} px)")
@@ -129,7 +129,7 @@ def show_measurement(result: "Measurement") -> None:
         _show_diagnosis(domain)
 
 
-def show_search(result: "SearchResult") -> None:
+def show_search(result: SearchResult) -> None:
     from gapkit.searches.results import verdicts
 
     for line in verdicts(result.rankings):
@@ -158,18 +158,18 @@ def show_search(result: "SearchResult") -> None:
     print(f"\nRecipe: {result.recipe_path}")
 
 
-def show_applied(result: "Applied") -> None:
+def show_applied(result: Applied) -> None:
     skipped = f"; skipped {len(result.skipped)} renders" if result.skipped else ""
     print(f"Wrote {result.images} images to {result.out}, {result.labelled} with labels{skipped}.")
 
 
-def show_ranking(ranked: dict[str, "Measurement"]) -> None:
+def show_ranking(ranked: dict[str, Measurement]) -> None:
     print("\nRenders, smallest gap first")
     rows = [(name, f"{result.gap:.2f}", _span(result.interval)) for name, result in ranked.items()]
     table([("folder", "gap", "95% interval"), *rows])
 
 
-def show_selection(result: "Selection") -> None:
+def show_selection(result: Selection) -> None:
     total = result.candidates
     print(
         f"Label these, in this order. Beside each is how many of the {total} images it represents:"

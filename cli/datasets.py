@@ -15,7 +15,7 @@ Set = Annotated[str, Argument(metavar="SET", help="A folder of images and their 
 MAX_LISTED = 30
 
 
-def _show_inspection(result: "Inspection") -> None:
+def _show_inspection(result: Inspection) -> None:
     from .console import table
 
     print(*result.headline(), sep="\n")
@@ -29,7 +29,7 @@ def _show_inspection(result: "Inspection") -> None:
         print("  and more, which --json lists")
 
 
-def _show_converted(result: "Converted") -> None:
+def _show_converted(result: Converted) -> None:
     skipped = f"; skipped {len(result.skipped)}" * bool(result.skipped)
     print(f"Wrote {result.images} images to {result.out}, {result.labelled} with labels{skipped}.")
 

@@ -39,7 +39,7 @@ def _show(title: str, rows: Sequence[Row], keys: Sequence[str], cells: Sequence[
     table(lines)
 
 
-def _show_results(result: "Evaluation") -> None:
+def _show_results(result: Evaluation) -> None:
     metrics = list(dict.fromkeys(row["metric"] for row in result.results))
     groups = [
         result.results[n : n + len(metrics)] for n in range(0, len(result.results), len(metrics))
@@ -86,7 +86,7 @@ def _show_tests(anova: list[Row], welch: list[Row], note: str = "") -> None:
     _show(f"Welch's tests{note}", welch, ["augmentation", "against", *keys], cells)
 
 
-def show_evaluation(result: "Evaluation") -> None:
+def show_evaluation(result: Evaluation) -> None:
     print(*result.answer_lines(), sep="\n")
     _show_results(result)
     cells = [
@@ -105,11 +105,11 @@ def show_evaluation(result: "Evaluation") -> None:
     print("", *result.verdicts, f"\nResults: {result.run}", sep="\n")
 
 
-def show_comparison(result: "Comparison") -> None:
+def show_comparison(result: Comparison) -> None:
     _show_tests(result.anova, result.welch, ", on simulated episodes" * result.simulated)
 
 
-def show_trained(result: "Trained") -> None:
+def show_trained(result: Trained) -> None:
     rows, cells = [], []
     for domain, scores in result.scores.items():
         by_class = scores["classes"] if len(result.classes) > 1 else {}
@@ -125,7 +125,7 @@ def show_trained(result: "Trained") -> None:
     print(f"\nModel: {result.model}")
 
 
-def show_scored(result: "Scored") -> None:
+def show_scored(result: Scored) -> None:
     def cells(row: Row) -> Row:
         return {TITLES.get(k, k): _points(row[k]) for k in result.scores if k in row}
 

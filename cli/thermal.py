@@ -43,7 +43,7 @@ def _print_list(title: str, lines: list[str]) -> None:
         print("  and more, which --json lists")
 
 
-def _show_alignment(result: "Alignment") -> None:
+def _show_alignment(result: Alignment) -> None:
     print(*result.verdict, sep="\n")
     notes = [f"{pair['thermal']}: {pair['note']}" for pair in result.pairs if pair["note"]]
     _print_list("No mask", notes)
@@ -52,7 +52,7 @@ def _show_alignment(result: "Alignment") -> None:
     print(f"\nTransforms, masks and overlays: {result.out}")
 
 
-def _show_translation(result: "Translation") -> None:
+def _show_translation(result: Translation) -> None:
     from .console import table
 
     print("FID against real frames" + (" held out of training" if result.held_out else ""))
@@ -62,7 +62,7 @@ def _show_translation(result: "Translation") -> None:
     print(f"\n{result.frames} translated frames; results in {result.out}")
 
 
-def _show_temperatures(result: "Temperatures") -> None:
+def _show_temperatures(result: Temperatures) -> None:
     plots = f", and their plots to {result.plots_out}" if result.plots_out else ""
     skipped = f"; {len(result.skipped)} have no temperature" if result.skipped else ""
     frames = len({row["frame"] for row in result.frames})

@@ -39,7 +39,7 @@ class Instance:
     extras: Any = None  # the other fields of its own format
 
     @classmethod
-    def outlined(cls, category: Category, outline: Outline, **fields: Any) -> "Instance":
+    def outlined(cls, category: Category, outline: Outline, **fields: Any) -> Instance:
         if not (box := outline.bounds()):
             raise GapkitError("the outline is empty, or lies outside its image")
         return cls(category, box, outline, **fields)
@@ -47,7 +47,7 @@ class Instance:
     @classmethod
     def from_polygons(
         cls, category: Category, rings: Sequence[Any], frame: Size, **fields: Any
-    ) -> "Instance":
+    ) -> Instance:
         """From corners in the pixels of `frame`."""
         points = [np.array(ring, float).reshape(-1, 2) / frame for ring in rings]
         if any(len(ring) < 3 or not np.isfinite(ring).all() for ring in points):
@@ -80,7 +80,7 @@ class Annotation:
     extras: Any = None  # the other fields that its own format has for the image
 
     @classmethod
-    def composed(cls, parts: Sequence[tuple["Annotation", Placement]]) -> "Annotation":
+    def composed(cls, parts: Sequence[tuple[Annotation, Placement]]) -> Annotation:
         """The labels of a frame into which these images were pasted."""
         first, placement = parts[0]
         if len(parts) == 1 and placement.is_whole:
@@ -98,7 +98,7 @@ class Annotation:
         painted = {category for layer in self.masks for category in layer.categories.values()}
         return {instance.category for instance in self.instances} | set(filter(None, painted))
 
-    def relabelled(self, renamed: Mapping[Category, Category]) -> "Annotation":
+    def relabelled(self, renamed: Mapping[Category, Category]) -> Annotation:
         instances = [replace(found, category=renamed[found.category]) for found in self.instances]
         masks = [
             replace(layer, categories={v: c and renamed[c] for v, c in layer.categories.items()})
@@ -113,7 +113,7 @@ class Annotation:
         known = (instance for instance in self.instances if instance.category in index)
         return SegmentationMask((), [(i.outline, index[i.category]) for i in known if i.outline])
 
-    def with_instances_from_masks(self) -> "Annotation":
+    def with_instances_from_masks(self) -> Annotation:
         return Annotation(
             [
                 Instance.outlined(category, RunLength.from_patch(patch, *where.corner, where.frame))

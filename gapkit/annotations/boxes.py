@@ -32,21 +32,21 @@ class Boxes:
     scores: np.ndarray
 
     @classmethod
-    def of(cls, corners: Any = (), classes: Any = (), scores: Any = 1) -> "Boxes":
+    def of(cls, corners: Any = (), classes: Any = (), scores: Any = 1) -> Boxes:
         """Build boxes from lists or arrays. One score stands for all."""
         classes = np.asarray(classes, int).reshape(-1)
         scores = np.broadcast_to(np.asarray(scores, float), classes.shape)
         return cls(np.asarray(corners, float).reshape(len(classes), 4), classes, scores)
 
     @classmethod
-    def joined(cls, parts: Iterable["Boxes"]) -> "Boxes":
+    def joined(cls, parts: Iterable[Boxes]) -> Boxes:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, chosen: Any) -> "Boxes":
+    def __getitem__(self, chosen: Any) -> Boxes:
         return Boxes(self.corners[chosen], self.classes[chosen], self.scores[chosen])
 
     @property
@@ -57,15 +57,15 @@ class Boxes:
     def centres(self) -> np.ndarray:
         return self.corners[:, :2] + self.sides / 2
 
-    def moved(self, scale: Any = 1, shift: Any = 0) -> "Boxes":
+    def moved(self, scale: Any = 1, shift: Any = 0) -> Boxes:
         """Scaled, then shifted: each by a number, or by one for x and one for y."""
         ends = self.corners.reshape(-1, 2, 2) * scale + shift
         return replace(self, corners=np.sort(ends, axis=1).reshape(-1, 4))
 
-    def clipped(self, size: Size) -> "Boxes":
+    def clipped(self, size: Size) -> Boxes:
         return replace(self, corners=self.corners.clip(0, [*size, *size]))
 
-    def cropped(self, size: Size) -> "Boxes":
+    def cropped(self, size: Size) -> Boxes:
         """Those inside a frame. A sliver is neither an object nor background, so it is ignored."""
         inside = self.clipped(size)
         areas = inside.sides.prod(1)

@@ -103,7 +103,7 @@ class SegmentationMask:
     outlines: Sequence[tuple[Outline, int]] = ()
 
     @classmethod
-    def of(cls, classes: np.ndarray) -> "SegmentationMask":
+    def of(cls, classes: np.ndarray) -> SegmentationMask:
         """From (H, W) uint8 class indices."""
         unchanged = {index: index for index in range(IGNORE_INDEX + 1)}
         return cls([(IndexedRaster(ArrayRaster(classes), unchanged), None)])

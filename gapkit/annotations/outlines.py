@@ -25,11 +25,11 @@ class Outline(ABC):
         """None if it is empty."""
 
     @abstractmethod
-    def placed(self, placement: Placement) -> "Outline":
+    def placed(self, placement: Placement) -> Outline:
         """The part that is visible in the placement's frame."""
 
     @abstractmethod
-    def polygons(self) -> "Polygons": ...
+    def polygons(self) -> Polygons: ...
 
     @abstractmethod
     def identity(self) -> Any:
@@ -66,7 +66,7 @@ class Polygons(Outline):
         points = np.vstack(self.rings)
         return (*points.min(0).tolist(), *points.max(0).tolist())
 
-    def clipped(self, box: Sequence[float] = (0, 0, 1, 1)) -> "Polygons":
+    def clipped(self, box: Sequence[float] = (0, 0, 1, 1)) -> Polygons:
         """By intersection, as moving each corner to the nearest edge would change the shape."""
         rings = []
         for ring in self.rings:
@@ -77,11 +77,11 @@ class Polygons(Outline):
                 rings += _rings(shapely.intersection(parts, shapely.box(*box)))
         return Polygons(rings)
 
-    def placed(self, placement: Placement) -> "Polygons":
+    def placed(self, placement: Placement) -> Polygons:
         moved = Polygons([placement.points(ring) / placement.frame for ring in self.rings])
         return moved.clipped(np.divide(placement.visible, placement.frame * 2).tolist())
 
-    def polygons(self) -> "Polygons":
+    def polygons(self) -> Polygons:
         return self
 
     def area(self) -> float:
@@ -105,7 +105,7 @@ class Bitmap(Outline):
     def bounds(self) -> Box | None:
         return RunLength.encode(self.pixels()).bounds()
 
-    def placed(self, placement: Placement) -> "RunLength":
+    def placed(self, placement: Placement) -> RunLength:
         placement.paste(self.pixels(), canvas := np.zeros(placement.frame[::-1], np.uint8, "F"))
         return RunLength.encode(canvas)
 
@@ -125,11 +125,11 @@ class RunLength(Bitmap):
     runs: dict[str, Any]
 
     @classmethod
-    def encode(cls, pixels: np.ndarray) -> "RunLength":
+    def encode(cls, pixels: np.ndarray) -> RunLength:
         return cls.from_coco(rle.encode(np.asfortranarray(pixels, np.uint8)))
 
     @classmethod
-    def from_coco(cls, runs: dict[str, Any]) -> "RunLength":
+    def from_coco(cls, runs: dict[str, Any]) -> RunLength:
         height, width = map(int, runs["size"])
         if isinstance(counts := runs["counts"], list):
             if sum(counts) > height * width or min(counts, default=0) < 0:
@@ -139,7 +139,7 @@ class RunLength(Bitmap):
         return cls({"size": [height, width], "counts": text})
 
     @classmethod
-    def from_patch(cls, patch: np.ndarray, left: int, top: int, frame: Size) -> "RunLength":
+    def from_patch(cls, patch: np.ndarray, left: int, top: int, frame: Size) -> RunLength:
         canvas = np.zeros(frame[::-1], np.uint8, "F")
         Placement((left, top), size_of(patch), frame).paste(patch, canvas)
         return cls.encode(canvas)

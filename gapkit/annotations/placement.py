@@ -20,7 +20,7 @@ class Placement:
     bounds: Window | None = None  # the part of the frame that it may show in, if not all
 
     @classmethod
-    def whole(cls, size: Size) -> "Placement":
+    def whole(cls, size: Size) -> Placement:
         return cls((0, 0), size, size)
 
     @property
@@ -34,7 +34,7 @@ class Placement:
         ends = min(x + self.size[0], right), min(y + self.size[1], bottom)
         return max(x, left), max(y, top), *ends
 
-    def of_whole_image(self, window: Window | None, source: Size) -> "Placement":
+    def of_whole_image(self, window: Window | None, source: Size) -> Placement:
         """The placement of a whole image, given that this is the placement of its `window`."""
         if not window:
             return self

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from itertools import batched
 
 import numpy as np
 import torch
@@ -15,11 +15,8 @@ from gapkit.augment.camera.pixels import linear_from_srgb, to_pictures
 from gapkit.augment.scene.scene import IndexOf, Scene
 from gapkit.augment.stages import KeyedRandom
 from gapkit.runs.devices import on_device
-from gapkit.runs.parallel import chunks
 
 MAX_BATCH_PIXELS = 2**23  # which takes about 1 GB on the device
-
-Item = TypeVar("Item")
 
 
 def _groups(values: Iterable[Hashable]) -> list[list[int]]:
@@ -30,7 +27,7 @@ def _groups(values: Iterable[Hashable]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _by_group(
+def _by_group[Item](
     batch: Tensor, owners: Sequence[Item], change: Callable[[Item, Tensor, list[int]], Tensor]
 ) -> Tensor:
     """Change the images that have the same owner together, and keep their order."""
@@ -71,9 +68,9 @@ def apply_cameras(light: Tensor, cameras: Sequence[Camera], keys: Sequence[str])
 def batches_of(pictures: Sequence[np.ndarray]) -> list[list[int]]:
     """The indices of pictures of one shape and type, in batches that fit on a device."""
     return [
-        batch
+        list(batch)
         for group in _groups((picture.shape, picture.dtype) for picture in pictures)
-        for batch in chunks(group, max(3 * MAX_BATCH_PIXELS // pictures[group[0]].size, 1))
+        for batch in batched(group, max(3 * MAX_BATCH_PIXELS // pictures[group[0]].size, 1))
     ]
 
 

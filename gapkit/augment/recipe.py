@@ -69,7 +69,7 @@ class Recipe:
     searched_on: Sequence[ImageSignature] = field(default=(), repr=False, compare=False)
 
     @classmethod
-    def load(cls, source: "PathLike | Recipe", progress: Progress = SILENT) -> "Recipe":
+    def load(cls, source: PathLike | Recipe, progress: Progress = SILENT) -> Recipe:
         """Read a recipe from YAML.
 
         Args:
@@ -95,7 +95,7 @@ class Recipe:
             return cls.from_dict(written)
 
     @classmethod
-    def from_dict(cls, written: object) -> "Recipe":
+    def from_dict(cls, written: object) -> Recipe:
         """Build a recipe from the mapping that its file holds.
 
         Args:
@@ -173,7 +173,7 @@ class Recipe:
         """
         atomic_write(as_path(path), self.to_yaml())
 
-    def only(self, name: str) -> "Recipe":
+    def only(self, name: str) -> Recipe:
         """Keep just one of the cameras.
 
         Args:
@@ -191,7 +191,7 @@ class Recipe:
         name = name if name in self.cameras else matches[0]
         return replace(self, cameras={name: replace(self.cameras[name], weight=1)})
 
-    def for_domain(self, domain: str, folder: Path) -> "Recipe":
+    def for_domain(self, domain: str, folder: Path) -> Recipe:
         """Keep the camera named after the domain or a word in its path, or else all cameras."""
         if domain in self.cameras:
             return self.only(domain)
@@ -205,24 +205,24 @@ class Recipe:
         cameras = (nested for camera in self.cameras.values() for nested in camera.flattened())
         return [scene for camera in cameras for scene in camera.scenes.values() if scene]
 
-    def with_cameras(self, change: Callable[[Camera], Camera]) -> "Recipe":
+    def with_cameras(self, change: Callable[[Camera], Camera]) -> Recipe:
         cameras = {name: camera.changed(change) for name, camera in self.cameras.items()}
         return replace(self, cameras=cameras)
 
-    def for_classes(self, labelled: Labelled) -> "Recipe":
+    def for_classes(self, labelled: Labelled) -> Recipe:
         """Rename the classes in its scenes to the names that this dataset uses."""
         return self.with_cameras(lambda c: c.with_scenes(lambda scene: scene.for_classes(labelled)))
 
     def compositor(
         self, renders: Dataset, read: DatasetLabels | None = None
-    ) -> tuple[SceneCompositor | None, "Recipe"]:
+    ) -> tuple[SceneCompositor | None, Recipe]:
         """Return a compositor, or None without scenes, and the recipe renamed for the renders."""
         if not self.scenes:
             return None, self
         compositor, labelled = SceneCompositor.of(renders, self.scenes, self.size, read)
         return compositor, self.for_classes(labelled) if labelled else self
 
-    def without_labels(self) -> "Recipe":
+    def without_labels(self) -> Recipe:
         """Remove all that was fitted to real labels, or chosen by them."""
 
         def change(camera: Camera) -> Camera:

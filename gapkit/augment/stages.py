@@ -78,7 +78,7 @@ class Stage:
     probability: float = 1
 
     @classmethod
-    def from_dict(cls, written: object, known: Mapping[str, Parameter]) -> "Stage":
+    def from_dict(cls, written: object, known: Mapping[str, Parameter]) -> Stage:
         ranges = read_parameters(written, known)
         probability, highest = ranges.pop("probability", (1, 1))
         if probability != highest:
@@ -89,7 +89,7 @@ class Stage:
         ranges = {name: a if a == b else [a, b] for name, (a, b) in self.ranges.items()}
         return {"probability": self.probability} | ranges
 
-    def rounded(self) -> "Stage":
+    def rounded(self) -> Stage:
         """Round to the decimals that a recipe file shows, so that it holds what was scored."""
         ranges = {name: (_tidy(low), _tidy(high)) for name, (low, high) in self.ranges.items()}
         return Stage(ranges, _tidy(self.probability))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 
 import imagecodecs
@@ -19,7 +19,7 @@ from gapkit.formats.images.encoding import png_bytes
 from gapkit.formats.images.reading import decoding
 from gapkit.runs.files import PathLike, as_path, atomic_write, check_outside, fingerprint
 from gapkit.runs.outputs import count_files, write_output
-from gapkit.runs.parallel import catch_bad_file, chunks, parallel_map
+from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import SILENT, Progress
 
 BATCH = 16  # images for a thread at a time, as one alone takes less than handing it over
@@ -66,7 +66,7 @@ def image_file(sample: Sample) -> tuple[str, bytes]:
 def _each(work: Callable, items: Sequence, task: str, progress: Progress) -> list:
     """Each item's result, or its `BadFile` error."""
     attempt = catch_bad_file(work)
-    batches = parallel_map(lambda batch: [*map(attempt, batch)], chunks(items, BATCH))
+    batches = parallel_map(lambda batch: [*map(attempt, batch)], batched(items, BATCH))
     return list(progress.track(task, chain.from_iterable(batches), len(items)))
 
 

@@ -71,9 +71,7 @@ class Dataset:
     samples: list[Sample]
 
     @classmethod
-    def open(
-        cls, folder: PathLike, prefer_linear: bool = False, is_test: bool = False
-    ) -> "Dataset":
+    def open(cls, folder: PathLike, prefer_linear: bool = False, is_test: bool = False) -> Dataset:
         """With `prefer_linear`, a render present as both EXR and 8-bit counts as its EXR."""
         if isinstance(folder, Dataset):
             return folder
@@ -91,7 +89,7 @@ class Dataset:
         """So that part of a dataset can be given wherever a folder can."""
         return str(self.root)
 
-    def only(self, samples: Iterable[Sample]) -> "Dataset":
+    def only(self, samples: Iterable[Sample]) -> Dataset:
         return replace(self, samples=list(samples))
 
     @property

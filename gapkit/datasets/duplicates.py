@@ -66,7 +66,7 @@ class ImageSignature:
     hash: bytes  # of the picture
 
     @classmethod
-    def of(cls, path: Path, size: int) -> "ImageSignature":
+    def of(cls, path: Path, size: int) -> ImageSignature:
         digest = file_digest(path)
         return cls(path, digest, perceptual_hash(file_thumbnail(path, size), digest))
 
@@ -83,7 +83,7 @@ def parse_signatures(lines: object) -> list[ImageSignature]:
             found.append(ImageSignature(Path(*name), digest, base64.b64decode(code)))
         if any(len(signature.hash) != HASH_BYTES for signature in found):
             raise ValueError
-    except (TypeError, ValueError, AttributeError):
+    except TypeError, ValueError, AttributeError:
         raise GapkitError("these image signatures are damaged") from None
     return found
 

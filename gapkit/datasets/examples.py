@@ -29,7 +29,7 @@ class Example:
     whole: Size | None = None  # for a tile, the size of its image
 
     @classmethod
-    def unlabelled(cls, sample: Sample, size: Size) -> "Example":
+    def unlabelled(cls, sample: Sample, size: Size) -> Example:
         return cls(sample, size, Boxes.of())
 
     @property

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, zip_longest
-from typing import TypeVar
 
 import numpy as np
 
@@ -29,7 +28,6 @@ from gapkit.runs.progress import Progress
 MIN_IMAGES, MAX_IMAGES, MAX_PIXELS = 24, 400, 2**26
 HELD_OUT_RENDERS, TILES = 32, 96
 
-Read = TypeVar("Read")
 HeldOut = tuple[Sample, bytes]  # a held-out image, known only by its perceptual hash
 
 
@@ -60,7 +58,7 @@ class SearchSplit:
         samples = [image.sample for image in self.searched]
         return [Example.unlabelled(sample, upright_size(sample.path)) for sample in samples]
 
-    def tiles(self, side: int) -> "SearchSplit":
+    def tiles(self, side: int) -> SearchSplit:
         """A sample of tiles from each side's images, so that no image has tiles on both."""
         examples = searched_tiles(self.unlabelled(), side)
         tiles = [LoadedImage(tile.sample, load_frame(tile, side).pixels) for tile in examples]
@@ -89,7 +87,7 @@ class SplitReader:
         self.limit = max(MIN_IMAGES, min(MAX_IMAGES, MAX_PIXELS // size**2))
         self.skipped: list[str] = []
 
-    def _read(self, folder: Dataset, read: Callable[[Sample], Read]) -> list[Read]:
+    def _read[Read](self, folder: Dataset, read: Callable[[Sample], Read]) -> list[Read]:
         results = parallel_map(catch_bad_file(read), folder.samples)
         found = list(self.progress.track("reading", results, len(folder.samples)))
         bad = [str(result) for result in found if isinstance(result, BadFile)]

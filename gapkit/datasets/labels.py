@@ -68,7 +68,7 @@ class DatasetLabels:
     sizes: dict[str, Size]  # of the images that can be read, by name
     unreadable: list[BadFile]
 
-    def without(self, names: Collection[str]) -> "DatasetLabels":
+    def without(self, names: Collection[str]) -> DatasetLabels:
         """Without the errors of images that are left out."""
         kept = [
             replace(s, errors={k: e for k, e in s.errors.items() if k not in names})

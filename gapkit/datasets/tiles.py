@@ -49,9 +49,10 @@ def sample_tiles(
 ) -> list[Example]:
     """About `most`, spread over the images. They come loaded, with each image decoded once."""
     each, groups = max(min_per_image, math.ceil(limit / max(len(examples), 1))), []
-    for example in (examples[index] for index in rng.permutation(len(examples))):
+    for example in (examples[index] for index in rng.permutation(len(examples)).tolist()):
         places: Sequence[Window | None] = windows(example.size, side) or [None]
-        groups.append([tile_of(example, places[n]) for n in rng.permutation(len(places))[:each]])
+        drawn = rng.permutation(len(places))[:each].tolist()
+        groups.append([tile_of(example, places[n]) for n in drawn])
         if (limit := limit - len(groups[-1])) <= 0:
             break
 

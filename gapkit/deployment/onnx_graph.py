@@ -370,7 +370,7 @@ def _tiled_mask(side: int, mask: OnnxFunction) -> OnnxFunction:
 
 def _detection_graph(boxes_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunction:
     @script(default_opset=op)
-    def detect(image: UINT8["height", "width", 3]) -> tuple[FLOAT["n", 4], FLOAT["n"], INT64["n"]]:
+    def detect(image: UINT8[height, width, 3]) -> tuple[FLOAT[n, 4], FLOAT[n], INT64[n]]:
         corners, confidences, indices = boxes_of(image)
         scores, order = op.TopK(confidences, op.Shape(confidences))
         boxes = op.Gather(corners, order)
@@ -382,7 +382,7 @@ def _detection_graph(boxes_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunc
 
 def _segmentation_graph(mask_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunction:
     @script(default_opset=op)
-    def segment(image: UINT8["height", "width", 3]) -> UINT8["height", "width"]:
+    def segment(image: UINT8[height, width, 3]) -> UINT8[height, width]:
         mask = op.Gather(op.Cast(op.Constant(value_ints=numbers), to=TO_BYTE), mask_of(image))
         return mask
 

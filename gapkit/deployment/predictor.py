@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -25,9 +25,6 @@ from gapkit.runs.processes import ChildProcess
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 from gapkit.tasks.registry import find_task
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _in_this_child: list[LoadedModel] = []
 
@@ -131,7 +128,9 @@ class Predictor:
         self.task, self.confidence = self.loaded.task, confidence
         self.classes = names_by_index(self.loaded.numbering[1])
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """Map a function that runs the model: on threads, if the model is known to allow it."""
         from gapkit.runs.devices import one_thread_per_worker
 

@@ -33,7 +33,7 @@ class Condition:
     renders: int | None = None
     mixing: str | None = None
 
-    def differences(self, other: "Condition") -> list[str]:
+    def differences(self, other: Condition) -> list[str]:
         """Return the names of the fields that are set in both, and differ."""
         ours, theirs = asdict(self), asdict(other)
         comparable = (name for name in ours if None not in (ours[name], theirs[name]))

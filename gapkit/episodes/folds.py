@@ -158,4 +158,6 @@ class Splitter:
 def draw(pool: Sequence[Example], shots: int | str, seed: int, episode: int) -> list[Example]:
     """Draw an episode's shots. Every arm gets the same, and a larger k includes a smaller one."""
     order = np.random.default_rng([seed, episode]).permutation(len(pool))
-    return [pool[index] for index in sorted(order if isinstance(shots, str) else order[:shots])]
+    return [
+        pool[int(index)] for index in sorted(order if isinstance(shots, str) else order[:shots])
+    ]

@@ -61,7 +61,7 @@ class Plan:
         candidates = self._unlabelled_by_fold[fold].items()
         return {sample: signature for sample, signature in candidates if sample not in shots}
 
-    def first(self, count: int) -> "Plan":
+    def first(self, count: int) -> Plan:
         """The same plan with only its first episodes."""
         episodes = [episode for episode in self.episodes if episode.number < count]
         return replace(self, episodes=episodes, jobs={e.key: self.jobs[e.key] for e in episodes})

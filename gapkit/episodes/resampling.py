@@ -27,7 +27,7 @@ class Resampled:
     draws: np.ndarray  # (RESAMPLES, 1 + classes)
 
     @classmethod
-    def of(cls, score: Score, positions: np.ndarray, images: int) -> "Resampled":
+    def of(cls, score: Score, positions: np.ndarray, images: int) -> Resampled:
         """Bootstrap a score. `positions` index the domain's test images, to pair the episodes."""
         count = min(images, MAX_BLOCKS)
         weights = np.random.default_rng(0).multinomial(count, [1 / count] * count, RESAMPLES)

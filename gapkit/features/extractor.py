@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
-from itertools import repeat
+from itertools import batched, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from gapkit.formats.images.discovery import Sample
 from gapkit.runs import cache
 from gapkit.runs.cluster import distributed_map, on_cluster
 from gapkit.runs.files import PathLike, as_path, file_digest, fingerprint
-from gapkit.runs.parallel import catch_bad_file, chunks, parallel_map
+from gapkit.runs.parallel import catch_bad_file, parallel_map
 from gapkit.runs.progress import Progress
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class ImageView:
     compositor: SceneCompositor | None = None  # if the recipe has scenes
 
     @classmethod
-    def plain(cls, sample: Sample) -> "ImageView":
+    def plain(cls, sample: Sample) -> ImageView:
         return cls(sample, plain_camera(sample.linear))
 
     @classmethod
@@ -65,7 +65,7 @@ class ImageView:
         renders: list[Sample],
         seed: int,
         isolated: bool = False,
-    ) -> list["ImageView"]:
+    ) -> list[ImageView]:
         """Views through a recipe. Scenes use all of `dataset`, or only `renders` if `isolated`."""
         compositor, recipe = recipe.compositor(dataset)
         compositor = compositor.only(renders) if compositor and isolated else compositor
@@ -104,7 +104,7 @@ class ImageFeatures:
     hash: bytes  # perceptual
 
     @classmethod
-    def fetch(cls, key: str) -> "ImageFeatures | None":
+    def fetch(cls, key: str) -> ImageFeatures | None:
         stored = cache.fetch(key)
         if not stored:
             return None
@@ -132,13 +132,13 @@ class FeatureExtractor:
         self.model_identity = backbone, self.weights and file_digest(self.weights), version("timm")
 
     @cached_property
-    def device(self) -> "torch.device":
+    def device(self) -> torch.device:
         from gapkit.runs.devices import pick_device
 
         return pick_device(self.device_name)
 
     @cached_property
-    def backbone(self) -> "Backbone":
+    def backbone(self) -> Backbone:
         from gapkit.features.backbone import Backbone
 
         backbone = Backbone(self.name, self.weights, self.device)
@@ -227,7 +227,7 @@ class FeatureExtractor:
             ahead = READ_AHEAD_PX // self.size**2
             pictures = repeat(None) if on_cluster() else parallel_map(read, wanted, ahead)
 
-            def compute(batch: list[tuple[int, Any]]) -> list:
+            def compute(batch: Sequence[tuple[int, Any]]) -> list:
                 return self._compute(
                     [
                         (wanted[n], read(wanted[n]) if pixels is None else pixels)
@@ -244,7 +244,7 @@ class FeatureExtractor:
             with one_thread_per_worker(self.device):
                 pairs = zip(range(len(wanted)), pictures, strict=False)
                 batches = distributed_map(
-                    compute, chunks(pairs, self.batch_size), 4, self.device_name
+                    compute, batched(pairs, self.batch_size), 4, self.device_name
                 )
                 results = progress.track("embedding", (r for b in batches for r in b), len(missing))
                 for index, result in zip(missing, results, strict=True):

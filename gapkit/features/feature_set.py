@@ -22,15 +22,15 @@ class Features:
     statistics: np.ndarray  # (n, 5), in 8-bit levels
     embeddings: np.ndarray  # (m, d)
     images: int  # fewer than the rows, where crops stand in for images
-    views: Sequence["ImageView"] = ()  # the view of each image
+    views: Sequence[ImageView] = ()  # the view of each image
 
     @classmethod
-    def from_rows(cls, rows: Sequence[np.ndarray], views: Sequence["ImageView"] = ()) -> "Features":
+    def from_rows(cls, rows: Sequence[np.ndarray], views: Sequence[ImageView] = ()) -> Features:
         """Stack one array for each image, whose rows are statistics and then an embedding."""
         table = np.concatenate(rows)
         return cls(table[:, : len(STATISTICS)], table[:, len(STATISTICS) :], len(rows), views)
 
-    def only(self, wanted: Callable[["ImageView"], bool]) -> "Features":
+    def only(self, wanted: Callable[[ImageView], bool]) -> Features:
         """Select the images for which `wanted` is true, and drop any crops of them."""
         kept = [index for index, view in enumerate(self.views) if wanted(view)]
         rows = np.array(kept, int) * (len(self.embeddings) // self.images)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import timm
 import torch
@@ -13,8 +13,6 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from gapkit.errors import GapkitError, MissingWeights, first_line, unknown
-
-Module = TypeVar("Module", bound=nn.Module)
 
 # timm warns of every classifier that a backbone leaves unused.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
@@ -56,7 +54,7 @@ def _unfilled(backbone: nn.Module, filled: set[torch.Tensor]) -> list[str]:
     return [name for name, tensor in tensors if tensor not in filled]
 
 
-def load_pretrained(
+def load_pretrained[Module: nn.Module](
     name: str,
     weights: Path | None,
     create: Callable[..., Module],

@@ -78,7 +78,7 @@ class DatasetFiles:
     notes: dict[str, None] = field(default_factory=dict)  # how the set was interpreted
 
     @classmethod
-    def scan(cls, folder: PathLike, prefer_linear: bool) -> "DatasetFiles":
+    def scan(cls, folder: PathLike, prefer_linear: bool) -> DatasetFiles:
         """A render present as both EXR and 8-bit counts once, as the kind that is preferred."""
         typed = as_path(folder)
         if typed.suffix.lower() in (".yaml", ".yml") and typed.is_file():

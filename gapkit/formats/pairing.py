@@ -52,7 +52,7 @@ class _WrittenName(NamedTuple):
     foreign: bool  # whether its folders are those of another machine
 
     @classmethod
-    def parse(cls, written: str) -> "_WrittenName":
+    def parse(cls, written: str) -> _WrittenName:
         path = PurePosixPath(names.fold(written.strip().replace("\\", "/")))
         stem, suffix = _without_image_suffix(path.name)
         uploaded = UPLOAD_PREFIX.match(stem) and path.parent.name.isdecimal()

@@ -74,7 +74,7 @@ class DomainGap:
     @classmethod
     def of(
         cls, synthetic: Features, real: Features, comparison: Comparison, examples: Features
-    ) -> "DomainGap":
+    ) -> DomainGap:
         gap, terms = float(comparison.terms.mean()), _named(comparison.terms)
         columns = dict(zip(TERMS, comparison.resampled.T, strict=True))
         findings = verdict.findings(synthetic, real, comparison)
@@ -142,7 +142,7 @@ class Measurement:
         pairs: Mapping[str, tuple[Features, Features]],
         size: int,
         examples: Mapping[str, Features],
-    ) -> "Measurement":
+    ) -> Measurement:
         """Compare each domain's pair of features: the renders', and the real images'."""
         compared = {name: compare(*pair) for name, pair in pairs.items()}
         domains = {

@@ -40,7 +40,7 @@ class _TorchEvaluator(Evaluator):
         """Return the network that `state` was saved from."""
         raise NotImplementedError
 
-    def _from_gapkit_model(self, course: "Course", backbone: str = "") -> Any:
+    def _from_gapkit_model(self, course: Course, backbone: str = "") -> Any:
         """Load `weights` with the course's classes, or return None if it is not a gapkit model."""
         if not (stored := self.weights and StoredModel.read(self.weights)):
             return None
@@ -76,11 +76,11 @@ class Detector(_TorchEvaluator):
     target_px, two_stage_target_px = 64, 48
     crop_cells = 12
 
-    def scale_for(self, course: "Course", two_stage: bool) -> scaling.DetectorScale:
+    def scale_for(self, course: Course, two_stage: bool) -> scaling.DetectorScale:
         target_px = self.two_stage_target_px if two_stage else self.target_px
         return scaling.DetectorScale.of(course, target_px, self.crop_cells)
 
-    def _from_backbone(self, course: "Course") -> Any:
+    def _from_backbone(self, course: Course) -> Any:
         from gapkit.features.pretrained import check_known, load_pretrained
         from gapkit.models.networks.detector import CentreNet
         from gapkit.models.networks.network import check_any_size
@@ -107,7 +107,7 @@ class Detector(_TorchEvaluator):
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)
         return TwoStageDetector(network, load_pretrained(DEFAULT_BACKBONE, None, classifier))
 
-    def fit(self, course: "Course") -> Iterator[Model]:
+    def fit(self, course: Course) -> Iterator[Model]:
         import torch
 
         from gapkit.models.networks.two_stage import TwoStageDetector
@@ -162,7 +162,7 @@ class _SmpEvaluator(_TorchEvaluator):
             return EFFICIENTNETS.get(int(family[1]), f"tf_efficientnet_b{family[1]}.aa_in1k")
         return name
 
-    def _crop(self, course: "Course", detail: float) -> tuple[int, jitter.Jitter]:
+    def _crop(self, course: Course, detail: float) -> tuple[int, jitter.Jitter]:
         return min(_round_up(course.size), 320), jitter.table_s1
 
     def _network(self, encoder: str, classes: int, **options: Any) -> Any:
@@ -176,7 +176,7 @@ class _SmpEvaluator(_TorchEvaluator):
         model = build(f"tu-{encoder}", classes=classes, **self.decoder, **options)
         return Segmenter(model, {"encoder": encoder}, self.quick)
 
-    def _from_backbone(self, course: "Course") -> Any:
+    def _from_backbone(self, course: Course) -> Any:
         from gapkit.features.pretrained import load_pretrained
         from gapkit.models.networks.network import check_any_size
         from gapkit.models.networks.segmenter import QUICK_ZOOM, Segmenter
@@ -190,7 +190,7 @@ class _SmpEvaluator(_TorchEvaluator):
         network.settings["detail"] = scaling.detail_for(course, QUICK_ZOOM if self.quick else 1)
         return network
 
-    def fit(self, course: "Course") -> Iterator[Model]:
+    def fit(self, course: Course) -> Iterator[Model]:
         import torch
 
         torch.manual_seed(course.seed)
@@ -228,7 +228,7 @@ class Segmenter(_SmpEvaluator):
     }
     steps, final_steps, learning_rate = 450, 1200, 5e-3
 
-    def _crop(self, course: "Course", detail: float) -> tuple[int, jitter.Jitter]:
+    def _crop(self, course: Course, detail: float) -> tuple[int, jitter.Jitter]:
         return _round_up(min(course.size, 96) * detail), jitter.strong
 
 
@@ -238,7 +238,7 @@ class Yolo(_TorchEvaluator):
     steps, final_steps, batch_size, learning_rate = 300, 3000, 8, 2e-3
     needs_own_process = True
 
-    def fit(self, course: "Course") -> Iterator[Model]:
+    def fit(self, course: Course) -> Iterator[Model]:
         import torch
 
         from gapkit.models.networks import yolo

@@ -79,7 +79,7 @@ class StoredModel:
     categories: list[Category]  # the user's class list, by which predictions are numbered
 
     @classmethod
-    def read(cls, path: Path) -> "StoredModel | None":
+    def read(cls, path: Path) -> StoredModel | None:
         """Read the header, or return None if the file is not a gapkit model."""
         try:
             with safe_open(path, "numpy") as file:

@@ -1,5 +1,7 @@
 """The plug-in interface for models: how they are trained, saved and run."""
 
+from __future__ import annotations  # so that `inspect.signature` needs no `Course`
+
 import runpy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -98,7 +100,7 @@ class Evaluator(ABC):
         return fingerprint(self.label, self.version, pickled, digests)
 
     @abstractmethod
-    def fit(self, course: "Course") -> Iterator[Model]:
+    def fit(self, course: Course) -> Iterator[Model]:
         """Train a model on `course.batches()`. If `course.steps` is 0, yield it untrained.
 
         Args:
@@ -144,7 +146,7 @@ def installed() -> dict[str, EntryPoint]:
     return {point.name.lower(): point for point in entry_points(group=GROUP)}
 
 
-def find_evaluator(named: "str | Evaluator", weights: Path | None = None) -> Evaluator:
+def find_evaluator(named: str | Evaluator, weights: Path | None = None) -> Evaluator:
     """Return the evaluator for `NAME`, `NAME:VARIANT` or `FILE.py:CLASS`, or copy an instance."""
     if isinstance(named, Evaluator):
         chosen = copy(named)

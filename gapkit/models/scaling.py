@@ -21,7 +21,7 @@ RENDERED_MARGIN = 1.5
 MAX_DETAIL_PX = 2048  # the long side up to which real images are read in more detail
 
 
-def detail_for(course: "Course", zoom: float) -> float:
+def detail_for(course: Course, zoom: float) -> float:
     """Return the part of `zoom` that the labelled real images have the pixels for."""
     if course.tile or not course.real:
         return 1
@@ -34,13 +34,13 @@ def _sides(frames: Iterable[Frame]) -> np.ndarray:
     return np.concatenate([np.zeros((0, 2)), *(boxes.sides for boxes in objects)])
 
 
-def labelled_sides(course: "Course") -> np.ndarray:
+def labelled_sides(course: Course) -> np.ndarray:
     """Return the width and height of the objects in some real images, at the working size."""
     examples = spaced(course.real_examples(), SAMPLED_IMAGES)
     return _sides(load_frame(example, course.size) for example in examples)
 
 
-def object_sides(course: "Course") -> tuple[float, float]:
+def object_sides(course: Course) -> tuple[float, float]:
     """Return the median side, and the side that a crop needs for nine objects in ten.
 
     Both are at the working size, and from real labels. A few labelled objects may be atypical, so
@@ -71,11 +71,11 @@ class DetectorScale:
     typical_px: float  # the median object's side in them
 
     @classmethod
-    def unzoomed(cls, typical_px: float) -> "DetectorScale":
+    def unzoomed(cls, typical_px: float) -> DetectorScale:
         return cls(1, STRIDE, typical_px)
 
     @classmethod
-    def of(cls, course: "Course", target_px: float, crop_cells: int) -> "DetectorScale":
+    def of(cls, course: Course, target_px: float, crop_cells: int) -> DetectorScale:
         """Bring the median object to its target size, while the large ones still fit in a crop."""
         typical, large = object_sides(course)
         limit = min(MAX_ZOOM, max(MAX_ZOOMED_PX / course.size, 1))

@@ -65,7 +65,7 @@ class Page:
     for_print: bool = False  # whether its figures are saved as PDF too, and its tables as files
 
     @classmethod
-    def load(cls, folder: Path) -> "Page":
+    def load(cls, folder: Path) -> Page:
         if not (path := folder / DATA).is_file():
             raise BadFile(folder, f"it holds no {DATA}; run the command again to get a report")
         try:

@@ -123,7 +123,7 @@ def of_scored(scored: Scored) -> Page:
     return Page(TITLE, verdict, _sections(scored), for_print=True)
 
 
-def of_trained(trained: "Trained") -> Page:
+def of_trained(trained: Trained) -> Page:
     if not trained.analyses:
         raise GapkitError("a model without test images has no report; run `gapkit score` on some")
     verdict, sections = [], []

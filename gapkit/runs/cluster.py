@@ -7,15 +7,12 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from gapkit.errors import GapkitError
-from gapkit.runs.parallel import chunks, parallel_map
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from gapkit.runs.parallel import parallel_map
 
 RETRIES, TASKS_PER_GPU = 3, 4
 FORWARDED_ENV_PREFIXES = ("GAPKIT_CACHE", "HF_")
@@ -96,7 +93,7 @@ def _ray_map(function: Callable, items: Iterable, batch: int, device: str) -> It
     gpus = 1 / TASKS_PER_GPU if device != "cpu" and resources.get("GPU") else 0
     task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=RETRIES, max_calls=0)(_task)
     shared = hashlib.sha256(pickled).hexdigest(), ray.put(pickled), (Path.cwd(), environment)
-    submitted = (task.remote(*shared, chunk) for chunk in chunks(items, batch))
+    submitted = (task.remote(*shared, chunk) for chunk in batched(items, batch))
     pending = deque(islice(submitted, 3 * max(int(resources.get("CPU", 1)), 1)))
     try:
         while pending:
@@ -112,7 +109,7 @@ def _ray_map(function: Callable, items: Iterable, batch: int, device: str) -> It
             ray.cancel(future, force=True)
 
 
-def distributed_map(
+def distributed_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], batch: int = 1, device: str = "cpu"
 ) -> Iterator[Result]:
     """Map in order, on Ray or else on threads. A Ray task has `batch` items, and is retried."""

@@ -27,7 +27,7 @@ class Manifest:
     version: int = 1
 
     @classmethod
-    def load(cls, path: Path = MANIFEST) -> "Manifest":
+    def load(cls, path: Path = MANIFEST) -> Manifest:
         if not path.exists():
             raise GapkitError("name the folders, SYNTH and REAL, or run `gapkit measure` first")
         try:
@@ -43,10 +43,10 @@ class Manifest:
     def _resolved_folders(self) -> list[Path]:
         return [as_path(folder).resolve() for folder in (self.synthetic, *self.real)]
 
-    def has_folders_of(self, other: "Manifest") -> bool:
+    def has_folders_of(self, other: Manifest) -> bool:
         return self._resolved_folders() == other._resolved_folders()
 
-    def overlaps_tests_of(self, other: "Manifest") -> bool:
+    def overlaps_tests_of(self, other: Manifest) -> bool:
         """Whether a real folder holds, or lies in, one of the other's test folders."""
         real, tests = list(map(as_path, self.real)), list(map(as_path, other.test))
         return any(enclosing(f, tests) for f in real) or any(enclosing(f, real) for f in tests)

@@ -8,12 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from gapkit.errors import BadFile, GapkitError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_DEFAULT_WORKERS = 16
 
@@ -39,7 +36,7 @@ def serial() -> Iterator[None]:
         _serial.reset(token)
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 0, workers: int = 0
 ) -> Iterator[Result]:
     """Map on threads, in order. Work starts at once, and runs a bounded number of items ahead."""
@@ -64,7 +61,9 @@ def parallel_map(
     return started
 
 
-def catch_bad_file(function: Callable[[Item], Result]) -> Callable[[Item], Result | BadFile]:
+def catch_bad_file[Item, Result](
+    function: Callable[[Item], Result],
+) -> Callable[[Item], Result | BadFile]:
     """Wrap `function` to return a `BadFile` error, so that one bad file does not stop a map."""
 
     def attempt(item: Item) -> Result | BadFile:
@@ -77,13 +76,7 @@ def catch_bad_file(function: Callable[[Item], Result]) -> Callable[[Item], Resul
     return attempt
 
 
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
-
-
-def prefetch(
+def prefetch[Result](
     function: Callable[[int], Result], steps: range, workers: int, fork: bool
 ) -> Iterator[Result]:
     """Map in order, ahead of the consumer. `fork` uses processes, as a GPU outruns threads."""

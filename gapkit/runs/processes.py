@@ -8,16 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from multiprocessing import Pipe
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
 from gapkit.errors import GapkitError
 from gapkit.runs.progress import Progress
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Crashed(GapkitError):
@@ -49,7 +46,7 @@ def _start(pipe: Any, parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _call(function: Callable[..., Result], arguments: tuple) -> Result:
+def _call[Result](function: Callable[..., Result], arguments: tuple) -> Result:
     try:
         return function(*arguments, _Relay())
     except Exception as error:
@@ -65,7 +62,9 @@ class ChildProcess:
         self._executor: ProcessPoolExecutor | None = None
         self._inbox, self._outbox = Pipe(duplex=False)
 
-    def call(self, function: Callable[..., Result], *arguments: Any, progress: Progress) -> Result:
+    def call[Result](
+        self, function: Callable[..., Result], *arguments: Any, progress: Progress
+    ) -> Result:
         """Run `function(*arguments, progress)` in the child, and wait for its result."""
         # loky would mistake the cache of decoded images for a leak, and restart the process.
         environment = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
@@ -100,7 +99,7 @@ class ChildProcess:
         self.close()
 
 
-def process_map(
+def process_map[Item, Result](
     call: Callable[[ChildProcess, Item], Result],
     items: Iterable[Item],
     children: Sequence[ChildProcess],

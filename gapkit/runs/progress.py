@@ -2,9 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 class Progress:
@@ -35,13 +32,13 @@ class Progress:
             line: One line of text, without a newline.
         """
 
-    def track(self, task: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    def track[Item](self, task: str, items: Iterable[Item], total: int) -> Iterator[Item]:
         """Yield `items`, and call `advance` after each."""
         for done, item in enumerate(items, 1):
             yield item
             self.advance(task, done, total)
 
-    def track_if_slow(self, task: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    def track_if_slow[Item](self, task: str, items: Iterable[Item], total: int) -> Iterator[Item]:
         """Like `track`, but silent for the first second: for a task that is usually instant."""
         started = time.monotonic()
         for done, item in enumerate(items, 1):

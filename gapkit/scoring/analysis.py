@@ -81,7 +81,7 @@ class Analysis:
     map: Callable = map
 
     @property
-    def task(self) -> "Task":
+    def task(self) -> Task:
         return self.examples[0].task
 
     def _pair(self, example: Example) -> tuple[Labels, Labels]:

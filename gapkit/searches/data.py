@@ -29,7 +29,7 @@ class SearchData:
         classes: Sequence[str],
         size: int,
         progress: Progress,
-    ) -> "SearchData | None":
+    ) -> SearchData | None:
         """None if the renders have no labels. Any that cannot be used are reported and left out."""
         searched = [
             replace(dataset, samples=[picture.sample for picture in split.searched])
@@ -49,7 +49,7 @@ class SearchData:
             return cls(compositor, real[1].unlabelled(), labelled, found.own_names())
         return None
 
-    def tiles(self) -> "SearchData":
+    def tiles(self) -> SearchData:
         cut = partial(searched_tiles, side=self.compositor.size)
         compositor = replace(self.compositor, renders=cut(self.compositor.renders))
         return SearchData(compositor, cut(self.photographs), cut(self.labelled), self.own_names)

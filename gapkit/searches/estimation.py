@@ -33,7 +33,7 @@ class PseudoLabels:
     size_bias: float = 1  # of the labelled objects, over the typical one
     has_classes: bool = True
 
-    def with_classes(self, predictions: Iterable[Predictions]) -> "PseudoLabels":
+    def with_classes(self, predictions: Iterable[Predictions]) -> PseudoLabels:
         """Give each box without a class that of the highest-scoring prediction on it."""
         if self.has_classes:
             return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gapkit.features.feature_set import STATISTICS, TERMS, Features
 from gapkit.gap.distances import combine, raw_terms, wasserstein
 from gapkit.runs.cluster import distributed_map
 from gapkit.runs.devices import pick_device
-from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.searches.patch_grid import KeyedRender, PatchGrid, whole_statistics
 from gapkit.searches.target import Target
 
@@ -82,13 +83,13 @@ class GapObjective:
         extractor = self.extractor
         _ = extractor.backbone  # Load it once, before the workers need it.
 
-        def embed(batch: list[KeyedRender]) -> np.ndarray:
+        def embed(batch: Sequence[KeyedRender]) -> np.ndarray:
             pictures = [
                 apply_camera(render, camera, key, extractor.device) for render, key in batch
             ]
             return extractor.backbone.embed(pictures)
 
-        batches = chunks(self.keyed_renders[: self.embedded], self.extractor.batch_size)
+        batches = batched(self.keyed_renders[: self.embedded], self.extractor.batch_size)
         statistics = self._statistics(camera)
         embeddings = np.vstack(list(distributed_map(embed, batches, device=extractor.device_name)))
         rendered, content = Features(statistics, embeddings, len(statistics)), []

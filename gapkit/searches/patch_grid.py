@@ -88,7 +88,7 @@ class PatchGrid:
         camera: Camera,
         whole: np.ndarray,
         device: torch.device,
-    ) -> list["PatchGrid"]:
+    ) -> list[PatchGrid]:
         """Build batches calibrated to `whole`, the whole images' statistics under `camera`."""
 
         def batch(start: int) -> PatchGrid:

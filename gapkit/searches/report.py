@@ -1,6 +1,8 @@
 """The gaps that a search reports: each candidate's, and before and after it on held-out images."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ from gapkit.features.feature_set import STATISTICS, Features
 from gapkit.formats.images.discovery import Sample
 from gapkit.gap.distances import raw_terms
 from gapkit.gap.results import Measurement
-from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.searches.target import Target
 
@@ -30,12 +32,12 @@ def candidate_gap(
 ) -> float:
     """The gap between a few searched renders, through the camera, and the searched photographs."""
 
-    def rows(renders: list[Example]) -> np.ndarray:
+    def rows(renders: Sequence[Example]) -> np.ndarray:
         keyed = ((render, render.sample.title) for render in renders)
         frames = (render_frame(compositor, r, camera.drawn(key), key) for r, key in keyed)
         return extractor.rows([frame.pixels for frame in frames])
 
-    batches = chunks(compositor.renders[:RENDERS_PER_CANDIDATE], extractor.batch_size)
+    batches = batched(compositor.renders[:RENDERS_PER_CANDIDATE], extractor.batch_size)
     statistics, embeddings = np.hsplit(
         np.vstack(list(parallel_map(rows, batches))), [len(STATISTICS)]
     )

@@ -22,7 +22,7 @@ class Space:
     families: Mapping[str, Limits]
 
     @classmethod
-    def load(cls, source: PathLike) -> "Space":
+    def load(cls, source: PathLike) -> Space:
         """Read a YAML file, or a shipped space by its name."""
         shipped = Path(str(files("gapkit.search_spaces"))) / f"{source}.yaml"
         path = shipped if source in SHIPPED else as_path(source)
@@ -45,7 +45,7 @@ class Space:
             stage: limits for family in self.families.values() for stage, limits in family.items()
         }
 
-    def only(self, names: Sequence[str]) -> "Space":
+    def only(self, names: Sequence[str]) -> Space:
         """The named families, in the space's order. A camera stage's name picks just that stage."""
         wanted = {plain_key(name) for name in names}
         if unmatched := wanted - self.families.keys() - self.limits.keys():

@@ -32,7 +32,7 @@ class Target:
     @classmethod
     def of(
         cls, pictures: list[LoadedImage], extractor: FeatureExtractor, progress: Progress
-    ) -> "Target":
+    ) -> Target:
         # Each tile of an image counts, as a search may have no other image.
         count = len(distinct(hashes_of(pictures)))
         few = count < MIN_FOR_VERDICT

@@ -1,7 +1,7 @@
 """Ranking proposed boxes by a linear probe on the backbone's embedding of each."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import batched, islice
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from gapkit.datasets.examples import Example
 from gapkit.datasets.sampling import shuffled
 from gapkit.features.extractor import FeatureExtractor
 from gapkit.models.networks.two_stage import CROP_PX, CROPS_PER_BATCH, object_crop
-from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.searches.locator import detailed_picture, randomly_recoloured
 
 RENDERED_OBJECTS, OBJECTS_PER_RENDER = 144, 4
@@ -94,7 +94,7 @@ def verified(
     """Return each photograph's pseudo-labels: the proposals most like rendered objects."""
 
     def embedded(crops: Sequence[np.ndarray]) -> np.ndarray:
-        backbone, batches = extractor.backbone, chunks(crops, CROPS_PER_BATCH)
+        backbone, batches = extractor.backbone, batched(crops, CROPS_PER_BATCH)
         return np.vstack(list(parallel_map(lambda b: backbone.embed(b, CROP_PX**2), batches)))
 
     proposals, crops = list(map(_distinct, proposals)), []

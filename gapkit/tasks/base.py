@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from gapkit.formats.labels.base import Encoded, LabelSet
 from gapkit.tasks.error_analysis import ErrorAnalysis
 from gapkit.tasks.metrics import Score
 
-Truth = TypeVar("Truth")  # an image's labels as they are kept, at no particular size
-Labels = TypeVar("Labels")  # labels or a prediction, in the pixels of one frame
-
 
 @dataclass(frozen=True)
 class SizeStats:
@@ -28,7 +25,7 @@ class SizeStats:
     count: float  # of boxes in an image; for masks, its share of the pixels
 
 
-class Task(ABC, Generic[Truth, Labels]):
+class Task[Truth, Labels](ABC):
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]]
     types: ClassVar[tuple[type, ...]]  # of its truth and its labels

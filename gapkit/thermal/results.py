@@ -75,7 +75,7 @@ class Alignment:
         return json.dumps({"version": VERSION} | stored)
 
     @classmethod
-    def load(cls, out: PathLike) -> "Alignment":
+    def load(cls, out: PathLike) -> Alignment:
         """Read the result of an earlier `align`.
 
         Args:

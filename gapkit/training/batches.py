@@ -38,7 +38,7 @@ class _Group:
 
 
 def _laid_out(
-    course: "Course", steps: range, period: int, crop: Size, augment: jitter.Jitter
+    course: Course, steps: range, period: int, crop: Size, augment: jitter.Jitter
 ) -> _Group:
     """Each render is cropped again about every `period` steps, beside different renders."""
     group, slots = _Group(steps), dict[tuple[int, int], int]()
@@ -61,7 +61,7 @@ def _laid_out(
     return group
 
 
-def _finished(course: "Course", group: _Group, crop: Size, device: str) -> list[list[Frame]]:
+def _finished(course: Course, group: _Group, crop: Size, device: str) -> list[list[Frame]]:
     cameras, index_of = list(map(course.camera, group.keys)), course.classes.index
     renders = render_frames(group.renders, cameras, group.keys, index_of, torch.device(device))
     rng = np.random.default_rng([course.seed, 3, group.steps.start])
@@ -72,7 +72,7 @@ def _finished(course: "Course", group: _Group, crop: Size, device: str) -> list[
 
 
 def batches(
-    course: "Course", crop: Size, augment: jitter.Jitter, start: int
+    course: Course, crop: Size, augment: jitter.Jitter, start: int
 ) -> Iterator[list[Frame]]:
     """Yield each step's frames from `start` on. They do not depend on `start`."""
     crops = min(max(course.real_size**2 // math.prod(crop), 1), MAX_CROPS_PER_RENDER)

@@ -4,7 +4,7 @@ import io
 import math
 import time
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import batched, islice, pairwise
 from pathlib import Path
 from typing import cast
 
@@ -19,7 +19,6 @@ from gapkit.errors import GapkitError
 from gapkit.models.networks.network import Network
 from gapkit.runs.devices import avoid_slow_gradients, has_fused_optimiser, is_out_of_memory
 from gapkit.runs.files import atomic_write
-from gapkit.runs.parallel import chunks
 from gapkit.training.course import Course
 from gapkit.training.teacher import Teacher
 
@@ -64,9 +63,9 @@ def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor 
     """Accumulate a batch's gradients in chunks. Return its loss, or None if memory ran out."""
     losses = []
     try:
-        for chunk in chunks(frames, chunk_size):
+        for chunk in batched(frames, chunk_size):
             with network.autocast():
-                loss = network.loss(network.images([frame.pixels for frame in chunk]), chunk)
+                loss = network.loss(network.images([frame.pixels for frame in chunk]), [*chunk])
             (loss * (len(chunk) / len(frames))).backward()
             losses.append(loss.detach())
     except RuntimeError as error:

@@ -19,7 +19,7 @@ class Pretrained:
     model: StoredModel | None = None
 
     @classmethod
-    def of(cls, path: PathLike | None) -> "Pretrained":
+    def of(cls, path: PathLike | None) -> Pretrained:
         return cls(file := model_file(path), StoredModel.read(file)) if path else cls()
 
     @property

@@ -46,7 +46,7 @@ class LabelStatistics:
     side: float  # of the typical object, in pixels
 
     @classmethod
-    def of(cls, examples: Sequence[Example], course: Course) -> "LabelStatistics":
+    def of(cls, examples: Sequence[Example], course: Course) -> LabelStatistics:
         task = examples[0].task
         labels = [task.at_size(e.truth, working_size(e.size, course.size)) for e in examples]
         indices = range(task.first_object, len(course.classes))
@@ -55,7 +55,7 @@ class LabelStatistics:
         side = np.average(sides, weights=counts) if any(counts) else 0
         return cls(list(map(float, counts)), float(side))
 
-    def _distances(self, other: "LabelStatistics") -> dict[str, float]:
+    def _distances(self, other: LabelStatistics) -> dict[str, float]:
         ours, theirs = np.array(self.counts), np.array(other.counts)
         if not (ours.any() and theirs.any()):
             return dict.fromkeys(MAX_DRIFT, np.inf)
@@ -66,7 +66,7 @@ class LabelStatistics:
         }
 
     def drift_from(
-        self, teacher: "LabelStatistics", real: "LabelStatistics | None" = None
+        self, teacher: LabelStatistics, real: LabelStatistics | None = None
     ) -> str | None:
         """Name what has drifted, if anything. A change towards the `real` labels is no drift."""
         for name, distance in self._distances(teacher).items():

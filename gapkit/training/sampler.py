@@ -42,7 +42,8 @@ class ShardSampler:
             return sample_tiles(
                 self.examples, self.size, capacity, rng, MIN_TILES_PER_DECODE, workers=1
             )
-        return [self.examples[n] for n in sorted(rng.permutation(len(self.examples))[:capacity])]
+        drawn = rng.permutation(len(self.examples))[:capacity].tolist()
+        return [self.examples[n] for n in sorted(drawn)]
 
     def shard(self, crops: int = 0) -> SceneCompositor:
         """Return a compositor of the shard in use once training has consumed `crops` crops."""

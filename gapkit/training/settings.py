@@ -42,7 +42,7 @@ class TrainingSettings:
         size: int | None,
         tile: bool,
         **options: Any,
-    ) -> "TrainingSettings":
+    ) -> TrainingSettings:
         """Check the options. Size and tiling follow the recipes, or else the pretrained model."""
         if recipes:
             tile = tile or any(recipe.tile for recipe in recipes)
@@ -61,7 +61,7 @@ class TrainingSettings:
 
     def for_evaluator(
         self, evaluator: Evaluator, labelled: int = 0, final: bool = False
-    ) -> "TrainingSettings":
+    ) -> TrainingSettings:
         """Fill in the evaluator's defaults for an episode, or for the `final` model of `train`.
 
         A built-in evaluator's steps grow with the root of the number of `labelled` real images.

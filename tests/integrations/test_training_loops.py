@@ -24,6 +24,7 @@ from gapkit.formats.images.reading import read_image
 
 EXAMPLE = ROOT / "examples/training_loops.py"
 LOOPS = runpy.run_path(str(EXAMPLE))
+QUICKEST_START = "fork" if sys.platform == "linux" else "spawn"
 CORNERS = [[8, 6, 32, 30], [50, 20, 90, 56]]
 
 
@@ -106,7 +107,8 @@ class Same(torch.utils.data.Dataset):
 def test_workers_and_epochs_draw_differently_and_a_seed_repeats_them():
     def epochs():
         torch.manual_seed(0)
-        return [image for _ in range(2) for image in DataLoader(Same(), None, num_workers=2)]
+        loader = DataLoader(Same(), None, num_workers=2, multiprocessing_context=QUICKEST_START)
+        return [image for _ in range(2) for image in loader]
 
     assert len(set(first := epochs())) == 8 and first == epochs()
     unpickled = pickle.loads(pickle.dumps(Same.transform))

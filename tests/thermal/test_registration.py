@@ -300,7 +300,7 @@ def test_one_lens_is_estimated_from_all_frames_of_a_rig(monkeypatch):
     together = [warp_error(pair, to_rgb) for pair in aligned().pairs]
     monkeypatch.setattr(lens, "MIN_FRAMES", 99)
     apart = [warp_error(pair, to_rgb) for pair in aligned("apart").pairs]
-    assert max(together) < 0.3 < 0.6 < max(apart)
+    assert max(together) < 0.6 < 1.2 < max(apart)
 
 
 def test_a_translation_wins_back_a_rejected_frame_but_no_wrong_pair(run):

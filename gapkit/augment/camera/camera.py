@@ -42,11 +42,11 @@ class Camera:
     weight: float = 1
     scene: Scene | None = None
     labelled_scene: Scene | None = None
-    mix: Mapping[str, "Camera"] = field(default_factory=dict)
-    without_labels: "Camera | None" = None
+    mix: Mapping[str, Camera] = field(default_factory=dict)
+    without_labels: Camera | None = None
 
     @classmethod
-    def from_dict(cls, written: object) -> "Camera":
+    def from_dict(cls, written: object) -> Camera:
         """Build a camera from the mapping that a recipe file holds for it.
 
         Args:
@@ -94,19 +94,19 @@ class Camera:
         written = {"weight": self.weight} | scenes | {"stages": stages}
         return written | {key: value for key, value in nested.items() if value}
 
-    def flattened(self) -> Iterator["Camera"]:
+    def flattened(self) -> Iterator[Camera]:
         """Yield itself, and every camera that is nested in it."""
         yield self
         for camera in filter(None, [*self.mix.values(), self.without_labels]):
             yield from camera.flattened()
 
-    def changed(self, change: Callable[["Camera"], "Camera"]) -> "Camera":
+    def changed(self, change: Callable[[Camera], Camera]) -> Camera:
         """Apply `change` to every nested camera, and then to itself."""
         mix = {name: camera.changed(change) for name, camera in self.mix.items()}
         without_labels = self.without_labels and self.without_labels.changed(change)
         return change(replace(self, mix=mix, without_labels=without_labels))
 
-    def drawn(self, key: str) -> "Camera":
+    def drawn(self, key: str) -> Camera:
         """Draw itself or a camera of its `mix`, for the image with this random key."""
         share = KeyedRandom([key]).uniform("mix")[0] if self.mix else 1
         for name, camera in self.mix.items():
@@ -114,10 +114,10 @@ class Camera:
                 return camera.drawn(f"{key}/{name}")
         return self
 
-    def with_stages(self, stages: Mapping[str, Stage]) -> "Camera":
+    def with_stages(self, stages: Mapping[str, Stage]) -> Camera:
         return replace(self, stages={**self.stages, **stages})
 
-    def with_scenes(self, change: Callable[[Scene], Scene]) -> "Camera":
+    def with_scenes(self, change: Callable[[Scene], Scene]) -> Camera:
         scenes: dict = {name: change(scene) for name, scene in self.scenes.items()}
         return replace(self, **scenes)
 

@@ -105,6 +105,6 @@ def jpeg(srgb: Tensor, qualities: list[int | None]) -> Tensor:
     if all(qualities):
         levels = compressed_on_device(levels, list(filter(None, qualities)))
     elif any(qualities):
-        chosen = on_device(np.flatnonzero(qualities), srgb.device)
+        chosen = on_device(np.flatnonzero(list(map(bool, qualities))), srgb.device)
         levels[chosen] = compressed_on_device(levels[chosen], list(filter(None, qualities)))
     return straight_through(srgb, levels.div_(255))

@@ -50,7 +50,7 @@ class SceneCompositor:
     @classmethod
     def of(
         cls, dataset: Dataset, scenes: Sequence[Scene], size: int, read: DatasetLabels | None = None
-    ) -> tuple["SceneCompositor", Labelled | None]:
+    ) -> tuple[SceneCompositor, Labelled | None]:
         """Build one for a dataset. Its labels are read only if a scene needs them."""
         labelled = None
         if dataset.samples and any(scene.needs_labels for scene in scenes):
@@ -70,12 +70,12 @@ class SceneCompositor:
         """The class indices, without the background."""
         return range(self.renders[0].task.first_object, len(self.classes))
 
-    def only(self, samples: Sequence[Sample]) -> "SceneCompositor":
+    def only(self, samples: Sequence[Sample]) -> SceneCompositor:
         kept = {sample.path for sample in samples}
         renders = [render for render in self.renders if render.sample.path in kept]
         return replace(self, renders=renders)
 
-    def for_sample(self, sample: Sample) -> "SceneCompositor":
+    def for_sample(self, sample: Sample) -> SceneCompositor:
         """Itself for a whole render. For a tile, a compositor of that render's own tiles."""
         if not sample.window:
             return self

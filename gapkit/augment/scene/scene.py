@@ -50,7 +50,7 @@ class Scene:
         return bool(self.stages)
 
     @classmethod
-    def of(cls, probability: float = 1, **stages: Stage | Mapping[str, Stage] | None) -> "Scene":
+    def of(cls, probability: float = 1, **stages: Stage | Mapping[str, Stage] | None) -> Scene:
         found: dict[tuple[str, str | None], Stage] = {}
         for name in SCENE_STAGES:
             if isinstance(given := stages.get(name), Stage):
@@ -59,7 +59,7 @@ class Scene:
                 found |= {(name, category): stage for category, stage in given.items()}
         return cls(found, probability)
 
-    def with_stages(self, **stages: Stage | Mapping[str, Stage] | None) -> "Scene":
+    def with_stages(self, **stages: Stage | Mapping[str, Stage] | None) -> Scene:
         """Replace stages, given as in `of`."""
         kept = {key: stage for key, stage in self.stages.items() if key[0] not in stages}
         merged, order = kept | dict(Scene.of(1, **stages).stages), list(SCENE_STAGES)
@@ -68,7 +68,7 @@ class Scene:
         )
 
     @classmethod
-    def from_dict(cls, written: object) -> "Scene":
+    def from_dict(cls, written: object) -> Scene:
         entries, stages = fields(written, ["probability", *SCENE_STAGES]), {}
         for name, known in SCENE_STAGES.items():
             if name in entries:
@@ -98,14 +98,14 @@ class Scene:
     def needs_labels(self) -> bool:
         return any(SCENE_STAGES[name].paint for name, _ in self.stages)
 
-    def renamed(self, names: Mapping[str, Sequence[str]]) -> "Scene":
+    def renamed(self, names: Mapping[str, Sequence[str]]) -> Scene:
         """Give each class's stages to the classes that `names` lists for it, if any."""
         stages: dict[tuple[str, str | None], Stage] = {}
         for (name, old), stage in self.stages.items():
             stages |= {(name, new): stage for new in names[old]} if old else {(name, None): stage}
         return replace(self, stages=stages)
 
-    def for_classes(self, labelled: Labelled) -> "Scene":
+    def for_classes(self, labelled: Labelled) -> Scene:
         """Rename classes to the names that this dataset uses, and drop those that it lacks."""
         names = {name: labelled.named(name) for name in self.classes}
         return self.renamed(

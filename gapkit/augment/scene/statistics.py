@@ -52,7 +52,7 @@ class ColourStats:
         return float(np.sqrt(np.square(self.differences).mean(1)).mean())
 
     @classmethod
-    def of(cls, frames: Iterable[Frame], index: int) -> "ColourStats | None":
+    def of(cls, frames: Iterable[Frame], index: int) -> ColourStats | None:
         differences, rows = [], []
         for frame in frames:
             pixels, reach_px = frame.pixels, max(max(frame.pixels.shape) // 20, 1)

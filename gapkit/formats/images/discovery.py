@@ -70,7 +70,7 @@ class NamedFile:
     stem: str  # folded
 
     @classmethod
-    def under(cls, base: Path, path: Path) -> "NamedFile":
+    def under(cls, base: Path, path: Path) -> NamedFile:
         folders = path.parts[len(base.parts) : -1]
         place, roles, is_sure = _folder_roles(folders)
         roles |= MARKS.intersection(names.role_words(path.stem))

@@ -8,8 +8,8 @@ import simplejpeg
 def png_bytes(pixels: np.ndarray) -> bytes:
     # Noisy pictures hold few repeats, so searching for them buys little.
     png = imagecodecs.PNG
-    options = {"level": 1, "strategy": png.STRATEGY.HUFFMAN_ONLY, "filter": png.FILTER.SUB}
-    return bytes(imagecodecs.png_encode(pixels, **options))
+    strategy = png.STRATEGY.HUFFMAN_ONLY
+    return bytes(imagecodecs.png_encode(pixels, level=1, strategy=strategy, filter=png.FILTER.SUB))
 
 
 def jpeg_bytes(pixels: np.ndarray, quality: int | None) -> bytes:

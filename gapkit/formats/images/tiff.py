@@ -16,7 +16,7 @@ UNASSOCIATED_ALPHA = 2  # ExtraSamples
 PLANAR = 2  # PlanarConfiguration
 
 
-def first_page(path: Path) -> "TiffPage":
+def first_page(path: Path) -> TiffPage:
     from tifffile import TiffFile  # It is slow to import, and few sets need it.
 
     with TiffFile(path) as tiff:
@@ -42,7 +42,7 @@ def needs_tifffile(path: Path) -> bool:
     return page.bitspersample > 8 or (page.bitspersample == 8 and _has_untagged_bands(page))
 
 
-def _has_untagged_bands(page: "TiffPage") -> bool:
+def _has_untagged_bands(page: TiffPage) -> bool:
     """Extra bands that are no alpha to apply: near infrared, or an alpha that is premultiplied."""
     bands = {RGB: 3, MIN_IS_BLACK: 1}.get(page.photometric)
     extra = page.samplesperpixel - (bands or page.samplesperpixel)

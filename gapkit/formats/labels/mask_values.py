@@ -146,7 +146,7 @@ class MaskValues:
     zeros_over_nans: int = 0  # how many more pixels are 0 than `nan`
 
     @classmethod
-    def of(cls, path: Path, instances: bool) -> "MaskValues":
+    def of(cls, path: Path, instances: bool) -> MaskValues:
         stored, palette = _stored(path)
         values = packed(stored) if stored.ndim == 3 else stored
         present = _present(values)
@@ -181,7 +181,7 @@ class Decoding:
     anchors: tuple[int, ...] = ()  # where edges are blended, every pixel takes the nearest
 
     @classmethod
-    def of(cls, found: Sequence[MaskValues]) -> "Decoding":
+    def of(cls, found: Sequence[MaskValues]) -> Decoding:
         pairs = {pair for mask in found for pair in mask.palette.items()}
         coloured = any(max(mask.values, default=0) >= COLOUR for mask in found)
         blended = [mask.patches for mask in found if mask.patches is not None]

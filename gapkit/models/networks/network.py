@@ -70,7 +70,7 @@ class Network(nn.Module):
     def tensor(self, arrays: Sequence[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.device)
 
-    def images(self, pictures: list[np.ndarray], multiple: int = 1) -> Tensor:
+    def images(self, pictures: Sequence[np.ndarray], multiple: int = 1) -> Tensor:
         """Stack pictures into a batch, with each side zero-padded to a multiple of `multiple`."""
         rows, columns = (-side % multiple for side in pictures[0].shape[:2])
         if rows or columns:

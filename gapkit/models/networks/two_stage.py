@@ -4,6 +4,7 @@ With many classes there are few labels of each, too few for a small network to t
 """
 
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import cv2
@@ -16,7 +17,6 @@ from torch.nn import functional
 from gapkit.annotations.boxes import Boxes
 from gapkit.models.networks.detector import CentreNet, detections
 from gapkit.models.networks.network import Network, with_outputs
-from gapkit.runs.parallel import chunks
 from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
 CROP_PX, MARGIN = 112, 1.2  # the side of a crop, and the region it shows over the box's long side
@@ -58,7 +58,7 @@ class CropClassifier(Network):
     @torch.no_grad()
     def features(self, crops: Sequence[np.ndarray]) -> Tensor:
         with self.autocast():
-            return torch.cat([self.embed(self.images(b)) for b in chunks(crops, CROPS_PER_BATCH)])
+            return torch.cat([self.embed(self.images(b)) for b in batched(crops, CROPS_PER_BATCH)])
 
     def outputs(self, images: Tensor) -> tuple[Tensor]:
         return (self(self.embed(images)),)

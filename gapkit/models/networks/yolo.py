@@ -102,7 +102,7 @@ class Yolo(Network):
         self.class_map = np.array([indices.get(key, -1) for key in keys])
 
     @classmethod
-    def of(cls, yaml: dict | str, classes: list[str]) -> "Yolo":
+    def of(cls, yaml: dict | str, classes: list[str]) -> Yolo:
         if "TorchVision" in str(yaml):
             raise GapkitError("YOLO models with a TorchVision layer are not supported")
         tasks = _ultralytics("nn.tasks")
@@ -116,7 +116,7 @@ class Yolo(Network):
         return cls(model, classes)
 
     @classmethod
-    def start_from(cls, source: str, classes: list[str], as_published: bool) -> "Yolo":
+    def start_from(cls, source: str, classes: list[str], as_published: bool) -> Yolo:
         if "://" in source:
             raise GapkitError(f"{source}: give a file or a model's name, not a URL")
         if source.endswith((".yaml", ".yml")):

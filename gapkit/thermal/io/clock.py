@@ -44,7 +44,7 @@ class Zoned(float):
 
     offset: float = 0  # of that zone, in seconds
 
-    def __add__(self, seconds: float) -> "Zoned":
+    def __add__(self, seconds: float) -> Zoned:
         return _zoned(float(self) + seconds, self.offset)
 
 
@@ -162,7 +162,7 @@ def from_table(table: Table, band: frozenset[str] = frozenset()) -> dict[int, fl
             moment = parser.parse(cell, default=datetime(1970, 1, 1), dayfirst=dayfirst)
             in_utc = "utc" in names.words(column) and not moment.tzinfo
             times[line] = _seconds(moment.replace(tzinfo=UTC) if in_utc else moment)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             if (named := from_name(cell)) is None:
                 raise BadFile(table.path, f"line {line}: '{cell[:40]}' is not a time") from None
             times[line] = named

@@ -75,7 +75,7 @@ class ClockEstimator:
         if len(poses) >= 3 and len(frames) >= MIN_FRAMES:
             median = np.median(poses, 0)
             consistent = np.abs(np.array(poses)[:, 0] / median[0] - 1).max() < MAX_SCALE_SPREAD
-            rig_pose = tuple(median.tolist()) if consistent else None
+            rig_pose = (float(median[0]), float(median[1])) if consistent else None
         return SegmentEstimate(offset, rig_pose or (), lags)
 
     def _searches(

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
 
 from gapkit.runs.cluster import distributed_map
 from gapkit.runs.files import once
-from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.thermal.registration.aligner import Aligner, Record
 from gapkit.thermal.registration.clock_offset import ClockEstimator, SegmentEstimate
@@ -47,13 +48,13 @@ def _each_alone(
 ) -> tuple[list[Record], list[SegmentEstimate]]:
     work, count = aligner.stage / WORK, len(aligner.streams.thermal)
 
-    def align(batch: list[tuple[int, SegmentEstimate]]) -> list[tuple[Record, SegmentEstimate]]:
+    def align(batch: Sequence[tuple[int, SegmentEstimate]]) -> list[tuple[Record, SegmentEstimate]]:
         return [
             (once(work / f"{frame}.json", partial(aligner.align_alone, frame, estimate)), estimate)
             for frame, estimate in batch
         ]
 
-    batches = chunks(_estimates(aligner, offset), min(MAX_BATCH_FRAMES, count // 32 + 1))
+    batches = batched(_estimates(aligner, offset), min(MAX_BATCH_FRAMES, count // 32 + 1))
     results = (result for batch in distributed_map(align, batches) for result in batch)
     records, estimates = zip(*progress.track("aligning", results, count), strict=True)
     return list(records), list(estimates)

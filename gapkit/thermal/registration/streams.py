@@ -96,7 +96,7 @@ class Streams:
         thermal: list[Sample],
         tables: Sequence[PathLike],
         window: float | None,
-    ) -> "Streams":
+    ) -> Streams:
         rgb_times, thermal_times = clock.comparable(
             clock.read_times(rgb, tables, RGB_WORDS),
             clock.read_times(thermal, tables, THERMAL_WORDS),

@@ -70,7 +70,7 @@ class Warp:
     bend: np.ndarray = field(default_factory=lambda: np.zeros((NODES, NODES, 2)))
 
     @classmethod
-    def from_nodes(cls, nodes: np.ndarray, rgb_size: Size, thermal_size: Size) -> "Warp":
+    def from_nodes(cls, nodes: np.ndarray, rgb_size: Size, thermal_size: Size) -> Warp:
         """Build a warp from the RGB point of each lattice node.
 
         The matrix is a similarity, unless a homography fits the overlap clearly better.
@@ -90,7 +90,7 @@ class Warp:
         return cls(matrix).with_nodes(nodes, thermal_size)
 
     @classmethod
-    def from_dict(cls, stored: Mapping) -> "Warp":
+    def from_dict(cls, stored: Mapping) -> Warp:
         return cls(np.array(stored["transform"]), np.array(stored["bend"]))
 
     def to_dict(self) -> dict[str, list]:
@@ -100,7 +100,7 @@ class Warp:
         """The RGB point of each lattice node."""
         return transform_points(np.linalg.inv(self.matrix), lattice(0, thermal_size) + self.bend)
 
-    def with_nodes(self, nodes: np.ndarray, thermal_size: Size) -> "Warp":
+    def with_nodes(self, nodes: np.ndarray, thermal_size: Size) -> Warp:
         """Keep the matrix, and set the bend so that the lattice maps to these RGB points."""
         return Warp(self.matrix, transform_points(self.matrix, nodes) - lattice(0, thermal_size))
 
@@ -119,7 +119,7 @@ class Warp:
             points = points + cv2.remap(self.bend.astype(np.float32), on_lattice, None, **options)  # type: ignore[call-overload]
         return transform_points(np.linalg.inv(self.matrix), points)
 
-    def distance(self, other: "Warp", rgb_size: Size, thermal_size: Size) -> float:
+    def distance(self, other: Warp, rgb_size: Size, thermal_size: Size) -> float:
         """The mean distance between the two matrices over the overlap, in thermal pixels."""
         points = lattice(*self.overlap(rgb_size, thermal_size), 5)
         moved = transform_points(other.matrix @ np.linalg.inv(self.matrix), points)

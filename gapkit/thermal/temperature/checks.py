@@ -30,7 +30,7 @@ class Evidence:
     @classmethod
     def of(
         cls, celsius: np.ndarray, classes: list[np.ndarray], unit: str | None, is_assumed: bool
-    ) -> "Evidence":
+    ) -> Evidence:
         """`classes` holds the pixels of each class, with the background first."""
         low, median, high = np.nanpercentile(celsius, [2, 50, 98]).tolist()
         plants = [float(np.median(pixels)) for pixels in classes[1:] if len(pixels)]

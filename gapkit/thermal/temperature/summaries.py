@@ -42,12 +42,12 @@ class Histogram:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, celsius: np.ndarray) -> "Histogram":
+    def of(cls, celsius: np.ndarray) -> Histogram:
         bins = (celsius * BINS_PER_DEGREE).round().astype(int)
         return cls(*np.unique(bins, return_counts=True))
 
     @classmethod
-    def pooled(cls, histograms: Sequence["Histogram"]) -> "Histogram":
+    def pooled(cls, histograms: Sequence[Histogram]) -> Histogram:
         all_bins = np.concatenate([histogram.bins for histogram in histograms])
         all_counts = np.concatenate([histogram.counts for histogram in histograms])
         bins, inverse = np.unique(all_bins, return_inverse=True)

@@ -29,7 +29,7 @@ CYCLE_WEIGHT, EDGE_WEIGHT, TEXTURE_WEIGHT = 1, 1, 0.5
 def _random_batch(images: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
     """Random crops of random images, flipped horizontally half of the time."""
     batch = []
-    for index in rng.integers(len(images), size=BATCH):
+    for index in rng.integers(len(images), size=BATCH).tolist():
         shape = np.array(images[index].shape[:2])
         crop_shape = (shape * rng.uniform(MIN_CROP_SHARE, 1)).astype(int)
         top, left = rng.integers(shape - crop_shape + 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from gapkit.features.pretrained import load_pretrained
 from gapkit.formats.images.resizing import resize
 from gapkit.runs.devices import memory_format
-from gapkit.runs.parallel import chunks, parallel_map
+from gapkit.runs.parallel import parallel_map
 
 INCEPTION = "inception_v3.tv_in1k"
 # Feature layers. The last is the standard one, but its FID is biased without thousands of frames.
@@ -41,7 +42,7 @@ class Scorer:
         )
 
     @torch.inference_mode()
-    def _embed(self, batch: list[np.ndarray]) -> list[np.ndarray]:
+    def _embed(self, batch: Sequence[np.ndarray]) -> list[np.ndarray]:
         size = self.model.pretrained_cfg["input_size"][:0:-1]  # (C, H, W) to (W, H)
         resized = np.stack([resize(image, size) for image in batch])
         grey = torch.from_numpy(resized).to(self.device)[:, None] / 255
@@ -50,5 +51,5 @@ class Scorer:
 
     def features(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The (N, D) pooled features of (H, W) uint8 images, for each of `LAYERS`."""
-        batches = parallel_map(self._embed, chunks(images, 4))
+        batches = parallel_map(self._embed, batched(images, 4))
         return [np.vstack(layer) for layer in zip(*batches, strict=True)]

@@ -42,10 +42,10 @@ def _block() -> nn.Sequential:
 class PairedGenerator(nn.Module):
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        levels = {"features_only": True, "out_indices": [1, 2, 3]}
-        self.encoder: Any = timm.create_model(SMALL_BACKBONE, **levels, **options)
-        del self.encoder.blocks[self.encoder.feature_info.get("stage")[-1] :]
-        channels = self.encoder.feature_info.channels()
+        options |= {"features_only": True, "out_indices": [1, 2, 3]}
+        encoder: Any = timm.create_model(SMALL_BACKBONE, **options)
+        del encoder.blocks[encoder.feature_info.get("stage")[-1] :]
+        self.encoder, channels = encoder, encoder.feature_info.channels()
         self.lateral = nn.ModuleList(nn.Conv2d(count, WIDTH, 1) for count in channels)
         self.blocks = nn.ModuleList(_block() for _ in channels)
         self.out = nn.Conv2d(WIDTH, 1 + 3 * len(DETAIL_PX), 3, padding=1)
@@ -95,7 +95,8 @@ class PairedTrainer:
 
     def step(self, step: int, steps: int, rng: np.random.Generator) -> None:
         crops = [
-            _random_crop(self.pairs[n], rng) for n in rng.integers(len(self.pairs), size=BATCH)
+            _random_crop(self.pairs[n], rng)
+            for n in rng.integers(len(self.pairs), size=BATCH).tolist()
         ]
         rgb, real = to_tensor(crops, (CROP_PX, CROP_PX), self.device).split([3, 1], 1)
         fake = self.generator(rgb.contiguous(memory_format=memory_format(self.device)))

@@ -100,7 +100,7 @@ class Job:
         steps: int = STEPS,
         seed: int = 0,
         pairs: Sequence[Registered] = (),
-    ) -> "nn.Module":
+    ) -> nn.Module:
         """Train and save one, unless an interrupted call did. Without `pairs`, it finds some."""
         work = self.stage / WORK
         if not (self.stage / MODEL).exists():
@@ -116,7 +116,7 @@ class Job:
         shutil.rmtree(work, ignore_errors=True)
         return load(self.stage)[0]
 
-    def translate(self, generator: "nn.Module", rgb: Sequence[Sample]) -> dict[Sample, Sample]:
+    def translate(self, generator: nn.Module, rgb: Sequence[Sample]) -> dict[Sample, Sample]:
         """Write each RGB frame's translation, and return the files by their RGB frames."""
         from gapkit.runs.devices import one_thread_per_worker, pick_device
         from gapkit.thermal.translation.training import translate_image
@@ -136,7 +136,7 @@ class Job:
         return {sample: result for sample, result in pairs if isinstance(result, Sample)}
 
 
-def load(path: Path) -> tuple["nn.Module", int]:
+def load(path: Path) -> tuple[nn.Module, int]:
     """Load a translator from its file or folder, with the size that it was trained at."""
     from safetensors import SafetensorError, safe_open
     from safetensors.torch import load_file
