@@ -19,7 +19,7 @@ MIN_PSEUDO_LEAD = 0.25  # as a share of its score, since similar recipes make th
 def accuracy(truths: Sequence[Labels], predictions: Predictions, classes: int) -> float:
     """AP50 or mIoU, or 0 if nothing is labelled."""
     pairs = zip(truths, predictions, strict=True)
-    return float(np.nan_to_num(task_of(truths[0]).score(pairs, classes).headline))
+    return float(np.nan_to_num(task_of(truths[0]).headline(pairs, classes)))
 
 
 def _as_labels(predictions: Predictions, frames: Sequence[Frame]) -> list[Labels]:

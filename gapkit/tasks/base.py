@@ -138,6 +138,10 @@ class Task[Truth, Labels](ABC):
     @abstractmethod
     def merge_tiles(self, tiles: Iterable[tuple[Window, Labels]], frame: Size) -> Labels: ...
 
+    def headline(self, pairs: Iterable[tuple[Labels, Labels]], classes: int) -> float:
+        """The headline metric alone, which a task may find faster than `score` finds them all."""
+        return self.score(pairs, classes).headline
+
     @abstractmethod
     def score(self, pairs: Iterable[tuple[Labels, Labels]], classes: int) -> Score:
         """From each image's labels and prediction."""

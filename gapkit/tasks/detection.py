@@ -177,6 +177,9 @@ class Detection(Task[Boxes, Boxes]):
     def score(self, pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> Score:
         return score_boxes(pairs, classes)
 
+    def headline(self, pairs: Iterable[tuple[Boxes, Boxes]], classes: int) -> float:
+        return score_boxes(pairs, classes, only_ap50=True).headline
+
     def confident(self, predicted: Boxes, confidence: float) -> Boxes:
         return predicted[predicted.scores >= confidence]
 

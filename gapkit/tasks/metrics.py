@@ -107,7 +107,10 @@ def _as_coco(images: Sequence[Boxes], classes: int, is_truth: bool) -> Any:
 
 
 def score_boxes(
-    pairs: Iterable[tuple[Boxes, Boxes]], classes: int, areas: tuple[float, float] = (0, np.inf)
+    pairs: Iterable[tuple[Boxes, Boxes]],
+    classes: int,
+    areas: tuple[float, float] = (0, np.inf),
+    only_ap50: bool = False,
 ) -> Score:
     """From each image's labels and predictions, by pycocotools, for objects within `areas`."""
     from pycocotools.cocoeval import COCOeval
@@ -127,6 +130,7 @@ def score_boxes(
         most = max(np.bincount(t.classes[t.scores > 0], minlength=1).max() for t in truths)
         limit = MAX_DETECTIONS if most <= MAX_DETECTIONS else 2 * int(most)
         scorer.params.maxDets, scorer.params.areaRng = [limit], [list(areas)]
+        scorer.params.iouThrs = scorer.params.iouThrs[: 1 if only_ap50 else None]
         scorer.evaluate()
         scorer.accumulate()
     precision = scorer.eval["precision"][..., 0, 0].mean(1)
