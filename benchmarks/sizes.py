@@ -64,10 +64,32 @@ def make(folder: Path, count: int, size: tuple[int, int], suffix: str) -> None:
         )
 
 
+def make_thermal(images: Path, folder: Path) -> None:
+    """For each picture, the middle of its red channel as degrees at 320x240."""
+    folder.mkdir(exist_ok=True)
+
+    @cache
+    def content(number: int) -> bytes:
+        red = cv2.imread(str(images / f"{number:05}.jpg"))[..., 2]
+        middle = cv2.resize(red, (400, 300), interpolation=cv2.INTER_AREA)[30:270, 40:360]
+        return cv2.imencode(".tif", 15 + middle.astype(np.float32) / 10)[1].tobytes()
+
+    for path in images.iterdir():
+        (folder / f"{path.stem}.tif").write_bytes(content(int(path.stem) % PICTURES))
+
+
 def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict]]:
     real, test = (DOMAINS["day"][1] / part for part in ("train", "valid"))
     training = {"recipe": recipe, "test": test, "out": "out"}
-    return {
+    thermal = images.with_name("thermal")
+    on_thermal = {
+        "thermal align": ([images / "images", thermal], {"out": "out"}),
+        "thermal temperature": ([thermal], {"out": "out.csv"}),
+    }
+    return (on_thermal if thermal.exists() else {}) | {
+        "inspect": ([images], {}),
+        "convert": ([images], {"labels": "coco", "out": "out"}),
+        "score": ([model, images], {"out": "out"}),
         "measure": ([images, real], {}),
         "select": ([images], {}),
         "search": ([images, real], {"test": test, "out": "out"}),
@@ -80,9 +102,16 @@ def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict
 
 def run(name: str, arguments: list, options: dict, folder: Path, api: bool) -> dict:
     words = [word for key, value in options.items() for word in (f"--{key}", value)]
-    call = [sys.executable, "-c", CALL, json.dumps([name, arguments, options], default=str)]
+    call = [
+        sys.executable,
+        "-c",
+        CALL,
+        json.dumps([name.split()[-1], arguments, options], default=str),
+    ]
     shutil.rmtree(folder, ignore_errors=True)
-    result = timed(call if api else [*GAPKIT, name, *arguments, *words], folder, folder / "cache")
+    result = timed(
+        call if api else [*GAPKIT, *name.split(), *arguments, *words], folder, folder / "cache"
+    )
     shutil.rmtree(folder)
     return result | ({"seconds": float(result["output"])} if api else {})
 
@@ -97,11 +126,14 @@ def main() -> None:
     args = parser.parse_args()
     work = args.work.resolve()
     searched_recipe, model = Recipe.load(searched("day", work)), work / "model"
-    training = [*GAPKIT, "train", DOMAINS["day"][0], DOMAINS["day"][1] / "train", "--steps", 300]
+    training = [*GAPKIT, "train", "--real-only", DOMAINS["day"][1] / "train", "--steps", 300]
     once(work / "model.json", partial(timed, [*training, "--out", model], work))
     for count, kind in product(args.images, args.kinds):
         folder, (size, suffix) = work / "sizes" / f"{kind}-{count}", KINDS[kind]
         once(folder / "made.json", partial(make, folder / "renders", count, size, suffix))
+        if suffix == "jpg":
+            frames = partial(make_thermal, folder / "renders/images", folder / "thermal")
+            once(folder / "thermal.json", frames)
         hand_set(searched_recipe, suffix == "exr", searched_recipe.size).save(
             recipe := folder / "recipe.yaml"
         )
