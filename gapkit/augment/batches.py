@@ -16,6 +16,7 @@ from gapkit.augment.scene.scene import IndexOf, Scene
 from gapkit.augment.stages import KeyedRandom
 from gapkit.runs.devices import on_device
 
+BATCHED_DEVICES = {"cuda"}  # on others, one image at a time is faster, or must stay on its thread
 MAX_BATCH_PIXELS = 2**23  # which takes about 1 GB on the device
 
 
@@ -82,7 +83,7 @@ def render_frames(
     index_of: IndexOf,
     device: torch.device,
 ) -> list[Frame]:
-    """Paint frames that are laid out, and apply their cameras: in batches, unless on a CPU."""
+    """Paint frames that are laid out, and apply their cameras: in batches on CUDA."""
 
     def alone(n: int) -> np.ndarray:
         frame, scene = frames[n], cameras[n].scene_for(keys[n])
@@ -100,6 +101,6 @@ def render_frames(
     pictures: dict[int, np.ndarray] = {}
     for batch in batches_of([frame.pixels for frame in frames]):
         # torch has few operations on 16-bit integers.
-        is_alone = device.type == "cpu" or frames[batch[0]].pixels.dtype == np.uint16
+        is_alone = device.type not in BATCHED_DEVICES or frames[batch[0]].pixels.dtype == np.uint16
         pictures.update(zip(batch, map(alone, batch) if is_alone else together(batch), strict=True))
     return [Frame(pictures[n], frame.labels) for n, frame in enumerate(frames)]

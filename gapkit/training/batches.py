@@ -16,7 +16,7 @@ import torch
 from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import Size
 from gapkit.augment import jitter
-from gapkit.augment.batches import render_frames
+from gapkit.augment.batches import BATCHED_DEVICES, render_frames
 from gapkit.runs.parallel import parallel_map, prefetch
 
 if TYPE_CHECKING:
@@ -87,13 +87,13 @@ def batches(
     def on_cpu(first: int) -> list[list[Frame]]:
         return _finished(course, lay_out(first), crop, "cpu")
 
-    if torch.device(course.device).type == "cuda":
+    if torch.device(course.device).type in BATCHED_DEVICES:
         laid_out = prefetch(lay_out, first_steps, course.loaders, fork=True)
-        stream = torch.cuda.Stream(course.device)
+        stream = (backend := torch.get_device_module(course.device)).Stream(course.device)
 
         def on_device(_: int) -> list[list[Frame]]:
             # On its own thread and stream, so that it and the training do not wait for each other.
-            with torch.cuda.stream(stream):
+            with backend.stream(stream):
                 return _finished(course, next(laid_out), crop, course.device)
 
         groups = parallel_map(on_device, first_steps, workers=1)

@@ -42,16 +42,21 @@ def test_a_batch_of_tensors_gets_the_scenes_of_its_arrays(scenes, masked, task, 
     assert np.abs(painted.astype(float) - unpainted.cpu().numpy()).mean() > 5 * level
 
 
-@needs_cuda
-def test_a_gpu_trains_on_the_batches_of_a_cpu(scenes):
+@pytest.mark.filterwarnings("ignore:This (DataLoader|process)")
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_batched_path_of_a_gpu_trains_on_the_same_frames(scenes, device, monkeypatch):
     renders, real = examples(*scenes)
 
-    def batches(device, loaders):
+    def frames(device, loaders):
         settings = Recipe({"a": PAINTED}, 192), 192, 30, 6, 1
         course = Course(["fruit"], renders, real[:2], *settings, device=device, loaders=loaders)
         return [frame for batch in course.batches((96, 96)) for frame in batch]
 
-    pairs = list(zip(batches("cuda", 2), batches("cpu", 0), strict=True))
+    one_by_one = frames("cpu", 0)
+    for module in ("augment", "training"):
+        monkeypatch.setattr(f"gapkit.{module}.batches.BATCHED_DEVICES", {device})
+    monkeypatch.setattr("gapkit.augment.batches.apply_camera", None)
+    pairs = list(zip(frames(device, 2), one_by_one, strict=True))
     assert all(np.array_equal(gpu.boxes.corners, cpu.boxes.corners) for gpu, cpu in pairs)
     assert np.mean([np.abs(gpu.pixels.astype(int) - cpu.pixels).mean() for gpu, cpu in pairs]) < 1
 
