@@ -29,7 +29,7 @@ from gapkit.runs.progress import SILENT, Progress
 from gapkit.tasks.base import Task
 from gapkit.training.course import Course
 
-MAX_PROCESSES = 4
+MAX_PROCESSES = 6  # one for each candidate
 
 Predictions = list[Labels]  # for each image, in its pixels at the working size
 
@@ -68,7 +68,9 @@ class Probe:
 
     def run(self, _: Progress) -> Predictions:
         # One thread, so that no result depends on the number of cores.
-        course = replace(self.course, device=str(prepare_to_train(self.course.device, 1)))
+        device = prepare_to_train(self.course.device, 1)
+        loaders = worker_count() // MAX_PROCESSES if device.type == "cuda" else 0
+        course = replace(self.course, device=str(device), loaders=loaders)
         _load_tiles([*course.renders, *self.photographs], course.size)
         [model] = self.evaluator.fit(course)
         return [self.predict(model, photograph) for photograph in self.photographs]
