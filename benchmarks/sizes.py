@@ -89,7 +89,7 @@ def calls(images: Path, recipe: Path, model: Path) -> dict[str, tuple[list, dict
     return (on_thermal if thermal.exists() else {}) | {
         "inspect": ([images], {}),
         "convert": ([images], {"labels": "coco", "out": "out"}),
-        "score": ([model, images], {"out": "out"}),
+        "score": ([model, images], {}),
         "measure": ([images, real], {}),
         "select": ([images], {}),
         "search": ([images, real], {"test": test, "out": "out"}),

@@ -116,6 +116,9 @@ def translate(
     translated: Translated = None,
     metadata: Table = None,
     by: By = None,
+    unpaired: Annotated[
+        bool, Option("--unpaired", help="Train a CycleGAN, even where frames can be aligned.")
+    ] = False,
     steps: Annotated[int | None, Option(help="Training steps (2000).")] = None,
     size: Annotated[int | None, Option(help="The long side in pixels (256).")] = None,
     seed: Seed = 0,
@@ -130,7 +133,9 @@ def translate(
     with console.working() as progress:
         options = only_given(model=model, translated=translated, metadata=metadata, by=by)
         options |= only_given(steps=steps, size=size, seed=seed, backbone=backbone, weights=weights)
-        result = gapkit.translate(rgb, thermal, out, device=device, progress=progress, **options)
+        result = gapkit.translate(
+            rgb, thermal, out, unpaired=unpaired, device=device, progress=progress, **options
+        )
     (console.show_json if as_json else _show_translation)(result)
     console.leave_report(result)
 

@@ -5,7 +5,7 @@ restates a step of `models/`, and `export` checks that the two agree.
 """
 
 # mypy: ignore-errors
-# ruff: noqa: F821, RET504 (dimensions are named in annotations, and outputs by their variables)
+# ruff: noqa: F821, RET504, UP037 (dimensions are named by strings, and outputs by their variables)
 
 import json
 from collections.abc import Sequence
@@ -370,7 +370,7 @@ def _tiled_mask(side: int, mask: OnnxFunction) -> OnnxFunction:
 
 def _detection_graph(boxes_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunction:
     @script(default_opset=op)
-    def detect(image: UINT8[height, width, 3]) -> tuple[FLOAT[n, 4], FLOAT[n], INT64[n]]:
+    def detect(image: UINT8["height", "width", 3]) -> tuple[FLOAT["n", 4], FLOAT["n"], INT64["n"]]:
         corners, confidences, indices = boxes_of(image)
         scores, order = op.TopK(confidences, op.Shape(confidences))
         boxes = op.Gather(corners, order)
@@ -382,7 +382,7 @@ def _detection_graph(boxes_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunc
 
 def _segmentation_graph(mask_of: OnnxFunction, numbers: Sequence[int]) -> OnnxFunction:
     @script(default_opset=op)
-    def segment(image: UINT8[height, width, 3]) -> UINT8[height, width]:
+    def segment(image: UINT8["height", "width", 3]) -> UINT8["height", "width"]:
         mask = op.Gather(op.Cast(op.Constant(value_ints=numbers), to=TO_BYTE), mask_of(image))
         return mask
 

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from gapkit.models.evaluator import find_evaluator
 from gapkit.runs.devices import one_thread_per_worker, split_on_out_of_memory
 from gapkit.runs.parallel import parallel_map, serial
 from gapkit.thermal.translation import fid, training
+from gapkit.thermal.translation.cycle import CycleTrainer
 from gapkit.training.loop import fit
 
 META = torch.device("meta")
@@ -106,7 +108,8 @@ def test_the_translator_and_its_fid():
     frames = [texture(64, 64)[..., 0]]
     with LikeMps(), serial():
         assert [level.dtype for level in scorer.features(frames)] == [np.float64] * 2
-        training.train([texture(64, 64)], frames, 1, 0, META, Path("saved"), Progress())
+        create = partial(CycleTrainer, [texture(64, 64)], frames, META)
+        training.train(create, 1, 0, Path("saved"), Progress())
 
 
 def test_work_on_mps_stays_on_one_thread():

@@ -94,7 +94,10 @@ def test_pairs_teach_which_side_of_an_edge_is_warmer(options):
     assert np.corrcoef(fake.ravel(), real)[0, 1] > 0.7 > 0.4 > abs(np.corrcoef(grey, real)[0, 1])
 
 
-def test_frames_that_share_no_name_train_an_unpaired_translator(options):
+def test_an_unpaired_translator_is_trained_on_request_or_if_no_name_is_shared(run, options):
+    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    run("thermal", "translate", "rgb", "thermal", "--out", "a", "--unpaired", "--steps", 2, *flags)
+    assert type(translator.load(Path("a"))[0]).__name__ == "Generator"
     for path in Path("thermal").iterdir():
         path.rename(path.with_stem(f"other-{'x' * int(path.stem)}"))
     gapkit.translate("rgb", "thermal", "out", steps=2, **options)

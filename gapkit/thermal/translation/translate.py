@@ -131,6 +131,7 @@ def translate(
     translated: PathLike | None = None,
     metadata: PathLike | None = None,
     by: Sequence[str] = (),
+    unpaired: bool = False,
     steps: int = STEPS,
     size: int = SIZE,
     seed: int = 0,
@@ -157,6 +158,8 @@ def translate(
         metadata: A CSV table with a row for each frame, to score by group. It needs `by`. By
             default the groups are the subfolders that both cameras have, or else all frames.
         by: The columns of `metadata` to group by.
+        unpaired: Train the CycleGAN even where frames can be aligned. It is better by FID, and
+            worse for matching.
         steps: The number of training steps.
         size: The long side in pixels at which frames are translated and scored, from 64 to 2048.
         seed: Seeds the initial weights and the training batches.
@@ -192,7 +195,8 @@ def translate(
     given_translations = pair_translations(translated, photographs) if translated else {}
     paths = [sample.path for sample in (*photographs, *frames, *given_translations.values())]
     paths += [as_path(path) for path in (model, weights) if path]
-    identity = fingerprint(__version__, file_states(paths), groups, steps, size, seed, backbone)
+    settings = steps, size, seed, backbone, unpaired
+    identity = fingerprint(__version__, file_states(paths), groups, settings)
 
     def write(stage: Path) -> dict:
         from gapkit.runs.devices import one_thread_per_worker, pick_device
@@ -210,7 +214,7 @@ def translate(
             if not generator:
                 train_rgb = [sample for sample in photographs if sample not in held_out]
                 train_thermal = [sample for sample in frames if sample not in held_out]
-                generator = job.train(train_rgb, train_thermal, steps, seed)
+                generator = job.train(train_rgb, train_thermal, steps, seed, unpaired=unpaired)
             translations = job.translate(generator, photographs)
         with one_thread_per_worker(scorer.device):
             rows = [

@@ -100,11 +100,14 @@ class Job:
         steps: int = STEPS,
         seed: int = 0,
         pairs: Sequence[Registered] = (),
+        unpaired: bool = False,
     ) -> nn.Module:
         """Train and save one, unless an interrupted call did. Without `pairs`, it finds some."""
         work = self.stage / WORK
         if not (self.stage / MODEL).exists():
-            if pairs := pairs or find_registered(rgb, thermal, self.size, work, self.progress):
+            if unpaired:
+                self._train_unpaired(rgb, thermal, steps, seed)
+            elif pairs := pairs or find_registered(rgb, thermal, self.size, work, self.progress):
                 try:
                     self._train_paired(pairs, steps, seed)
                 except MissingWeights as error:
