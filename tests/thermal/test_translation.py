@@ -102,3 +102,17 @@ def test_an_unpaired_translator_is_trained_on_request_or_if_no_name_is_shared(ru
         path.rename(path.with_stem(f"other-{'x' * int(path.stem)}"))
     gapkit.translate("rgb", "thermal", "out", steps=2, **options)
     assert type(translator.load(Path("out"))[0]).__name__ == "Generator"
+
+
+def test_the_template_method_trains_on_the_pairs_that_the_given_times_make(monkeypatch):
+    save_weights = translator.Job._save
+    monkeypatch.setattr(
+        translator.Job, "_save", lambda job, kind, create, *_: save_weights(job, kind, create, 2, 0)
+    )
+    rows = ["file,time"]
+    for n, (rgb_name, thermal_name) in enumerate(zip("abcdef", "uvwxyz", strict=True)):
+        write_frame_pair(n, rgb_name, thermal_name)
+        rows += [f"{name},2025-07-13 12:0{n}:00" for name in (rgb_name, thermal_name)]
+    save("times.csv", "\n".join(rows))
+    gapkit.align("rgb", "thermal", "out", method="template", times="times.csv", window=5)
+    assert type(translator.load(Path("out/translated"))[0]).__name__ == "PairedGenerator"

@@ -138,17 +138,13 @@ class Aligner:
         }
         return self._write_files(frame, record, rgb, thermal) if match.accepted else record
 
-    def _pair(self, frame: int, record: Record) -> Pair:
-        [rgb] = self.streams.readable_rgb([record["photograph"]]).values()
-        return rgb, self.streams.read_thermal(frame)
-
     def _as_matched(self, frame: int, record: Record, match: Match, pair: Pair) -> Record:
         found = {"status": MATCHED, "confidence": _confidence(match.significance, True), "note": ""}
         return self._write_files(frame, record | match.warp.to_dict() | found, *pair)
 
     def refined_from(self, lens: Lens, frame: int, record: Record) -> tuple[Match, Pair]:
         start = with_lens(Warp.from_dict(record), lens, *record["sizes"])
-        pair = self._pair(frame, record)
+        pair = self.streams.read_pair(frame, record["photograph"])
         return pairs.finish_refinement(pairs.start_refinement([pair], start)), pair
 
     def align_with_lens(self, frame: int, record: Record, lens: Lens) -> Record:
@@ -160,7 +156,7 @@ class Aligner:
 
     def align_with_translation(self, frame: int, record: Record, translated: Path) -> Record:
         """Retry a rejected frame, with its RGB frame's translation in that one's place."""
-        rgb, thermal = pair = self._pair(frame, record)
+        rgb, thermal = pair = self.streams.read_pair(frame, record["photograph"])
         translation = Pyramid(read_photograph(translated), rgb.size)
         match = pairs.match(thermal, [translation], self.scales)
         return self._as_matched(frame, record, match, pair) if match.accepted else record

@@ -183,8 +183,9 @@ def align(
         def to_retry(records: Sequence[Record]) -> dict[int, Path]:
             return given_translations or translate_rejected(*training, records)
 
-        is_template = method == "template"
-        translations = (given_translations or translate_all(*training)) if is_template else None
+        translations = None
+        if method == "template":
+            translations = given_translations or translate_all(*training, offset, scales)
         rgb_masks = read_masks(masks, mask_files, progress) if masks else None
         aligner = Aligner(streams, scales, rgb_masks, translations, stage)
         # The fits are tiny, and the workers already fill the cores.

@@ -129,8 +129,8 @@ class Refinement:
         scores = np.sum([_score_surfaces(*pair) for pair in self._edge_pairs(side)], 0)
         scores /= scores.std() + 1e-9
         # A block without edges is no evidence against any shift, or it would push the fit away.
-        variances = np.square(scores).mean(1, keepdims=True).clip(max=1)
-        evidence = SHARPNESS * scores - variances * SHARPNESS**2 / 2
+        score_variances = np.square(scores).mean(1, keepdims=True).clip(max=1)
+        evidence = SHARPNESS * scores - score_variances * SHARPNESS**2 / 2
         likelihoods = (1 + np.exp(evidence.clip(max=30))) / 2
         points = self._thermal_edges[side][0]
         pixel_size = (self.high - self.low) / points.shape[1::-1]

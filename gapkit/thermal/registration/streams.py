@@ -1,7 +1,7 @@
 """The two cameras' frames: finding them, listing candidate pairs, and loading them on demand."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -11,6 +11,7 @@ from cachetools import LRUCache, cached
 
 from gapkit.annotations.geometry import size_of
 from gapkit.datasets.dataset import Dataset
+from gapkit.datasets.sampling import spaced
 from gapkit.errors import BadFile, GapkitError
 from gapkit.formats import names
 from gapkit.formats.images.discovery import GRID_SUFFIXES, Sample
@@ -28,7 +29,7 @@ from gapkit.thermal.io.files import (
 )
 from gapkit.thermal.io.flir import is_flir
 from gapkit.thermal.io.values import read_thermal_image
-from gapkit.thermal.registration.structure import Pyramid
+from gapkit.thermal.registration.structure import Pair, Pyramid
 
 CANDIDATES, MAX_CANDIDATES = 5, 48  # RGB frames tried for a thermal frame
 MIN_TIMED_SHARE = 0.9  # of each camera's frames, for them to be paired by time
@@ -125,6 +126,16 @@ class Streams:
             window,
         )
 
+    def sampled(self, count: int) -> Streams:
+        """The same streams, with at most `count` evenly spaced thermal frames."""
+        frames = list(spaced(range(len(self.thermal)), count))
+        return replace(
+            self,
+            thermal=[self.thermal[frame] for frame in frames],
+            thermal_times=self.thermal_times[frames],
+            same_name={n: self.same_name[f] for n, f in enumerate(frames) if f in self.same_name},
+        )
+
     @cached_property
     def _known_rgb_times(self) -> np.ndarray:
         return self.rgb_times[np.isfinite(self.rgb_times)]
@@ -179,3 +190,8 @@ class Streams:
 
     def read_thermal(self, frame: int) -> Pyramid:
         return _pyramid(path := self.thermal[frame].path, read_thermal_image(path))
+
+    def read_pair(self, frame: int, rgb_index: int) -> Pair:
+        """Load a thermal frame and an RGB frame that is known to be readable."""
+        [rgb] = self.readable_rgb([rgb_index]).values()
+        return rgb, self.read_thermal(frame)

@@ -32,8 +32,9 @@ def _with_y_channel(images: Tensor) -> Tensor:
     return torch.cat([images, height.expand_as(images[:, :1])], 1)
 
 
-def _local_mean(images: Tensor, side: int) -> Tensor:
-    return functional.avg_pool2d(images, side, 1, side // 2, count_include_pad=False)
+def box_filter(images: Tensor, side: int) -> Tensor:
+    rows = functional.avg_pool2d(images, (1, side), 1, (0, side // 2), count_include_pad=False)
+    return functional.avg_pool2d(rows, (side, 1), 1, (side // 2, 0), count_include_pad=False)
 
 
 def downsample(images: Tensor) -> Tensor:
@@ -42,8 +43,8 @@ def downsample(images: Tensor) -> Tensor:
 
 def local_correlation(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """The 3x3 correlation of the two images' detail, and the second's contrast over the first's."""
-    a, b = (images - _local_mean(images, 3) for images in (first, second))
-    covariance, *variances = _local_mean(torch.cat([a * b, a * a, b * b], 1), 3).split(1, 1)
+    a, b = (images - box_filter(images, 3) for images in (first, second))
+    covariance, *variances = box_filter(torch.cat([a * b, a * a, b * b], 1), 3).split(1, 1)
     std_a, std_b = ((variance + 1e-4).sqrt() for variance in variances)
     return covariance / (std_a * std_b), std_b / std_a
 
@@ -114,7 +115,5 @@ class Discriminator(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if not self.high_pass:
             return self.layers(_with_y_channel(images))
-        details = [
-            (gain * (images - _local_mean(images, n))).tanh() for n, gain in ((3, 8), (9, 3))
-        ]
+        details = [(gain * (images - box_filter(images, n))).tanh() for n, gain in ((3, 8), (9, 3))]
         return self.layers(torch.cat(details, 1))

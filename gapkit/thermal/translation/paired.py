@@ -20,6 +20,7 @@ from gapkit.augment.jitter import strong_colour
 from gapkit.features.pretrained import load_pretrained
 from gapkit.models.builtin import SMALL_BACKBONE
 from gapkit.runs.devices import has_fused_optimiser, memory_format
+from gapkit.thermal.translation.networks import box_filter
 from gapkit.thermal.translation.training import stretch_contrast, to_tensor
 
 WIDTH, DETAIL_PX = 32, (3, 9)  # the detail is the difference between box filters of these sides
@@ -27,11 +28,6 @@ BATCH, CROP_PX, ZOOM_OCTAVES = 6, 128, 0.4
 LEARNING_RATE, ENCODER_RATE = 3e-3, 0.2
 WARM_UP_STEPS, MAX_GRADIENT_NORM = 50, 5
 BAND_PX = (5, 17)  # of the high-pass filters in the loss
-
-
-def _box_filter(images: Tensor, side: int) -> Tensor:
-    rows = functional.avg_pool2d(images, (1, side), 1, (0, side // 2), count_include_pad=False)
-    return functional.avg_pool2d(rows, (side, 1), 1, (side // 2, 0), count_include_pad=False)
 
 
 def _block() -> nn.Sequential:
@@ -58,7 +54,7 @@ class PairedGenerator(nn.Module):
             upsampled = functional.interpolate(features, level.shape[2:], mode="bilinear")
             features = block(lateral(level) + upsampled)
         maps = functional.interpolate(self.out(features), images.shape[2:], mode="bilinear")
-        fine, coarse = (_box_filter(images, side) for side in DETAIL_PX)
+        fine, coarse = (box_filter(images, side) for side in DETAIL_PX)
         detail = torch.cat([images - fine, fine - coarse], 1)
         return maps[:, :1] + (maps[:, 1:] * detail).sum(1, keepdim=True)
 
@@ -102,7 +98,7 @@ class PairedTrainer:
         fake = self.generator(rgb.contiguous(memory_format=memory_format(self.device)))
         loss = functional.l1_loss(fake, real := real.contiguous()) - _correlation(fake, real)
         for side in BAND_PX:
-            loss = loss - _correlation(*(x - _box_filter(x, side) for x in (fake, real)))
+            loss = loss - _correlation(*(x - box_filter(x, side) for x in (fake, real)))
         loss.backward()
         nn.utils.clip_grad_norm_(self.generator.parameters(), MAX_GRADIENT_NORM)
         rate = LEARNING_RATE * min((step + 1) / WARM_UP_STEPS, 1 - step / steps)

@@ -8,8 +8,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gapkit.datasets.sampling import spaced
-from gapkit.errors import GapkitError
-from gapkit.formats.images.discovery import Sample
 from gapkit.runs.parallel import parallel_map
 from gapkit.runs.progress import Progress
 from gapkit.thermal.io.values import as_grey
@@ -31,8 +29,8 @@ def registered(streams: Streams, records: Sequence[Record], size: int) -> list[R
     """
 
     def resampled(frame: int) -> Registered:
-        record, thermal = records[frame], streams.read_thermal(frame)
-        [rgb], warp = streams.readable_rgb([record["photograph"]]).values(), Warp.from_dict(record)
+        warp = Warp.from_dict(records[frame])
+        rgb, thermal = streams.read_pair(frame, records[frame]["photograph"])
         (low, high), rgb_zoom = warp.overlap(rgb.size, thermal.size), size / max(rgb.size)
         zoom = rgb_zoom / scale_of(warp.matrix)
         sides = ((high - low) * zoom).round().clip(2).astype(int)
@@ -47,13 +45,15 @@ def registered(streams: Streams, records: Sequence[Record], size: int) -> list[R
 
 
 def find_registered(
-    rgb: Sequence[Sample], thermal: Sequence[Sample], size: int, work: Path, progress: Progress
+    streams: Streams,
+    size: int,
+    work: Path,
+    progress: Progress,
+    offset: float = 0,
+    scales: Sequence[float] = (),
 ) -> list[Registered]:
     """Align a sample of the frames, and return those that match."""
-    try:
-        streams = Streams.from_samples([*rgb], [*spaced(thermal, MAX_PAIRS)], (), None)
-    except GapkitError:  # They share no name or time.
-        return []
+    aligner = Aligner(streams.sampled(MAX_PAIRS), scales, None, None, work)
     with threadpool_limits(1, "blas"):
-        records, _ = align_frames(Aligner(streams, (), None, None, work), 0, progress)
-    return registered(streams, records, size)
+        records, _ = align_frames(aligner, offset, progress)
+    return registered(aligner.streams, records, size)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +27,13 @@ from gapkit.runs.files import (
 from gapkit.runs.outputs import write_output
 from gapkit.runs.progress import SILENT, Progress
 from gapkit.thermal.io.files import pair_by_name, pair_translations
-from gapkit.thermal.registration.streams import find_rgb_and_thermal
+from gapkit.thermal.registration.streams import Streams, find_rgb_and_thermal
 from gapkit.thermal.results import Translation
+from gapkit.thermal.translation.registered import Registered, find_registered
 from gapkit.thermal.translation.translator import (
     SIZE,
     STEPS,
+    WORK,
     Job,
     load,
     read_rgb,
@@ -76,6 +79,14 @@ def _groups(
                 groups[names[sample]][camera].append(sample)
     complete = {name: group for name, group in groups.items() if all(group)}
     return complete or {EVERY_FRAME: ([*rgb], [*thermal])}
+
+
+def _pairs(job: Job, rgb: list[Sample], thermal: list[Sample]) -> list[Registered]:
+    try:
+        streams = Streams.from_samples(rgb, thermal, (), None)
+    except GapkitError:  # They share no name or time.
+        return []
+    return find_registered(streams, job.size, job.stage / WORK, job.progress)
 
 
 def _score(
@@ -214,7 +225,8 @@ def translate(
             if not generator:
                 train_rgb = [sample for sample in photographs if sample not in held_out]
                 train_thermal = [sample for sample in frames if sample not in held_out]
-                generator = job.train(train_rgb, train_thermal, steps, seed, unpaired=unpaired)
+                find_pairs = None if unpaired else partial(_pairs, job, train_rgb, train_thermal)
+                generator = job.train(train_rgb, train_thermal, find_pairs, steps, seed)
             translations = job.translate(generator, photographs)
         with one_thread_per_worker(scorer.device):
             rows = [

@@ -77,10 +77,17 @@ class Job:
         atomic_write(self.stage / MODEL, save(state, {"gapkit": header}))
 
     def _train_paired(self, pairs: Sequence[Registered], steps: int, seed: int) -> None:
+        """Train and save one, or else say why it cannot."""
         from gapkit.thermal.translation.paired import PairedTrainer
 
+        if not pairs:
+            self.progress.say("Training on unpaired frames, as too few could be aligned")
+            return
         self.progress.say(f"Training on {len(pairs)} registered pairs")
-        self._save(PAIRED, partial(PairedTrainer, pairs), steps, seed)
+        try:
+            self._save(PAIRED, partial(PairedTrainer, pairs), steps, seed)
+        except MissingWeights as error:
+            self.progress.say(f"Training on unpaired frames, as gapkit {error.cause}")
 
     def _train_unpaired(
         self, rgb: Sequence[Sample], thermal: Sequence[Sample], steps: int, seed: int
@@ -97,26 +104,17 @@ class Job:
         self,
         rgb: Sequence[Sample],
         thermal: Sequence[Sample],
+        find_pairs: Callable[[], Sequence[Registered]] | None,
         steps: int = STEPS,
         seed: int = 0,
-        pairs: Sequence[Registered] = (),
-        unpaired: bool = False,
     ) -> nn.Module:
-        """Train and save one, unless an interrupted call did. Without `pairs`, it finds some."""
-        work = self.stage / WORK
-        if not (self.stage / MODEL).exists():
-            if unpaired:
-                self._train_unpaired(rgb, thermal, steps, seed)
-            elif pairs := pairs or find_registered(rgb, thermal, self.size, work, self.progress):
-                try:
-                    self._train_paired(pairs, steps, seed)
-                except MissingWeights as error:
-                    self.progress.say(f"Training on unpaired frames, as gapkit {error.cause}")
-                    self._train_unpaired(rgb, thermal, steps, seed)
-            else:
-                self.progress.say("Training on unpaired frames, as too few could be aligned")
-                self._train_unpaired(rgb, thermal, steps, seed)
-        shutil.rmtree(work, ignore_errors=True)
+        """Train and save one, unless an interrupted call did: on pairs if it can, or unpaired."""
+        is_saved = (self.stage / MODEL).exists
+        if find_pairs and not is_saved():
+            self._train_paired(find_pairs(), steps, seed)
+        if not is_saved():
+            self._train_unpaired(rgb, thermal, steps, seed)
+        shutil.rmtree(self.stage / WORK, ignore_errors=True)
         return load(self.stage)[0]
 
     def translate(self, generator: nn.Module, rgb: Sequence[Sample]) -> dict[Sample, Sample]:
@@ -161,11 +159,17 @@ def load(path: Path) -> tuple[nn.Module, int]:
 
 
 def translate_all(
-    stage: Path, streams: Streams, device: str, progress: Progress
+    stage: Path,
+    streams: Streams,
+    device: str,
+    progress: Progress,
+    offset: float,
+    scales: Sequence[float],
 ) -> dict[int, Path]:
     """Train with the defaults, and return each RGB frame's translation by its index."""
     job = Job(stage, SIZE, device, progress, {})
-    written = job.translate(job.train(streams.rgb, streams.thermal), streams.rgb)
+    find_pairs = partial(find_registered, streams, SIZE, stage / WORK, progress, offset, scales)
+    written = job.translate(job.train(streams.rgb, streams.thermal, find_pairs), streams.rgb)
     return {n: written[rgb].path for n, rgb in enumerate(streams.rgb) if rgb in written}
 
 
@@ -179,5 +183,5 @@ def translate_rejected(
     job = Job(stage, SIZE, device, progress, {})
     rejected = (record for record in records if record.get("status") == REJECTED)
     wanted = {streams.rgb[record["photograph"]]: record["photograph"] for record in rejected}
-    written = job.translate(job.train(streams.rgb, streams.thermal, pairs=pairs), [*wanted])
+    written = job.translate(job.train(streams.rgb, streams.thermal, lambda: pairs), [*wanted])
     return {wanted[rgb]: translation.path for rgb, translation in written.items()}
