@@ -102,7 +102,7 @@ def predict(
         console.show_json(result)
     else:
         skipped = f"; skipped {len(result.skipped)}" * bool(result.skipped)
-        if result.skipped and result.skipped[0].startswith(f"{as_path(images)}:"):
+        if skipped and as_path(images).is_file():  # A single unreadable image is an error.
             skipped = "; the rest of the video could not be read"
         print(f"Wrote {result.task} for {result.images} images to {result.out}{skipped}.")
 

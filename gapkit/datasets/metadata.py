@@ -16,6 +16,7 @@ from gapkit.runs.files import PathLike, as_path
 Key = tuple[str, ...]
 
 FILE_WORDS = names.IMAGE_WORDS | {"file", "filename", "path", "name", "photo", "frame", "stem"}
+PLOT_COLUMNS = "plot", "plot id", "plot number", "plot no", "plot name"
 
 
 def plain_value(cell: str) -> str:
@@ -90,6 +91,14 @@ class Metadata:
     def rows(self, sample: Sample) -> dict[int, dict[str, str]]:
         """By line number. There may be several where files in different folders share a name."""
         return {line: self.table.rows[line] for line in self._lines[sample]}
+
+    def plot_columns(self, by: Sequence[str]) -> list[str]:
+        """The columns that tell plots apart: those named `by`, or else the plot's own."""
+        table, by = self.table, [by] if isinstance(by, str) else by
+        if not (by or table.find(*PLOT_COLUMNS)):
+            choices = " or ".join(table.columns)
+            raise BadFile(table.path, f"it has no column 'plot'; give --by {choices}")
+        return [*map(table.column, by)] or [table.column(*PLOT_COLUMNS)]
 
     def respelt(self, name: str, cell: str) -> str:
         """A date as year-month-day, and anything else as it is."""

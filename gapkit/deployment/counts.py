@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gapkit.datasets.metadata import Metadata, refuse_without_metadata
-from gapkit.errors import BadFile, GapkitError
+from gapkit.errors import GapkitError
 from gapkit.formats.images.discovery import Sample
 from gapkit.formats.tables import csv_text
 from gapkit.runs.files import PathLike
@@ -20,18 +20,13 @@ Plots = Mapping[str, dict[str, str]]  # each image's values in the grouping colu
 
 
 def read_plots(path: PathLike | None, by: Sequence[str], samples: Sequence[Sample]) -> Plots:
-    by = [by] if isinstance(by, str) else by
     if not path:
         refuse_without_metadata("--by", by)
         return {}
     if not samples:
         raise GapkitError("--metadata has a row for each image, so it does not apply to a video")
-    table = (metadata := Metadata(path, samples)).table
-    if not (by := by or [*filter(None, [table.find("plot", "plot id", "plot number")])]):
-        raise BadFile(
-            table.path, f"it has no column 'plot'; give --by {' or '.join(table.columns)}"
-        )
-    columns = [f"metadata {c}" if c in OWN_COLUMNS else c for c in map(table.column, by)]
+    by = (metadata := Metadata(path, samples)).plot_columns(by)
+    columns = [f"metadata {c}" if c in OWN_COLUMNS else c for c in by]
     keys = metadata.keys(samples, by)
     return {sample.name: dict(zip(columns, key, strict=True)) for sample, key in keys.items()}
 

@@ -24,7 +24,7 @@ class Plots:
     """Pools the histograms of each plot's frames, one frame at a time."""
 
     def __init__(self, metadata: Metadata, by: Sequence[str], samples: Sequence[Sample]) -> None:
-        self.columns = [metadata.table.column(name) for name in by]
+        self.columns = metadata.plot_columns(by)
         in_plots = [
             sample
             for sample in samples

@@ -282,8 +282,7 @@ def temperature(
     plots = None
     if metadata:
         table = Metadata(metadata, samples, every=False)
-        by = by or table.table.column("plot", "plot_id", "plotid", "plot_name")
-        plots = Plots(table, [by] if isinstance(by, str) else by, samples)
+        plots = Plots(table, by, samples)
         if outside := len(samples) - len(plots.keys):
             progress.say(f"{outside} frames are in no plot of {metadata}")
         times = times or (metadata if clock.time_column(table.table) and references else None)
