@@ -34,7 +34,7 @@ def _stored_detail(settings: dict[str, Any]) -> float:
 
 
 class _TorchEvaluator(Evaluator):
-    built_in, version = True, 4
+    built_in, version = True, 5
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""
@@ -90,8 +90,11 @@ class Detector(_TorchEvaluator):
         classes, is_default = len(course.classes), not (self.variant or self.weights)
         two_stage = is_default and classes >= MIN_TWO_STAGE_CLASSES
         scale = self.scale_for(course, two_stage)
+        two_stage = two_stage and scale.typical_px >= MIN_TWO_STAGE_SIDE_PX
         zoom = scaling.STRIDE / scale.stride
-        create = partial(CentreNet, backbone, classes, zoom, scale.typical_px, classes > 1)
+        create = partial(
+            CentreNet, backbone, classes, zoom, scale.typical_px, classes > 1, two_stage
+        )
         if self.variant:
             check_any_size(backbone, partial(CentreNet, backbone, classes, 1, 32, False))
         pretrained = partial(create, pretrained=True)
@@ -102,7 +105,7 @@ class Detector(_TorchEvaluator):
         # Training the stem takes a tenth of the time, and adds no accuracy.
         for layer in (network.backbone.conv_stem, network.backbone.bn1):
             layer.requires_grad_(False)
-        if not two_stage or scale.typical_px < MIN_TWO_STAGE_SIDE_PX:
+        if not two_stage:
             return network
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)
         return TwoStageDetector(network, load_pretrained(DEFAULT_BACKBONE, None, classifier))
@@ -118,13 +121,14 @@ class Detector(_TorchEvaluator):
         if isinstance(network, TwoStageDetector):
             detector, classifier = network.detector, network.classifier
             replace(course, detail=network.detail).fit_classifier(classifier)
-        if not course.real:
+        if course.renders and len(scaling.labelled_sides(course)) < scaling.ENOUGH_OBJECTS:
             detector.keep_real_features()
-        elif course.renders and len(scaling.labelled_sides(course)) < scaling.ENOUGH_OBJECTS:
-            detector.freeze_backbone_norms = True  # Their statistics would fit those few objects.
         side = self.crop_cells * detector.stride
-        for trained in course.fit(detector, (side, side)):
-            yield TwoStageDetector(trained, classifier).eval() if classifier else trained
+
+        def complete(trained: Any) -> Any:
+            return TwoStageDetector(trained, classifier).eval() if classifier else trained
+
+        yield from course.fit(detector, (side, side), complete=complete)
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         from gapkit.features.pretrained import check_known
@@ -134,9 +138,8 @@ class Detector(_TorchEvaluator):
         settings, arrays = state
         check_known(settings["backbone"])
         sizes = float(settings["zoom"]), float(settings["typical_px"])
-        network: Any = CentreNet(
-            settings["backbone"], len(classes), *sizes, bool(settings.get("colour"))
-        )
+        heads = bool(settings.get("colour")), bool(settings.get("objectness"))
+        network: Any = CentreNet(settings["backbone"], len(classes), *sizes, *heads)
         network.settings["detail"] = _stored_detail(settings)
         if backbone := settings.get("classifier"):
             check_known(backbone)

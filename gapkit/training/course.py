@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -184,12 +184,19 @@ class Course:
         return Frame(to_display(frame.pixels), frame.labels)
 
     def fit(
-        self, network: Any, crop: Size, augment: jitter.Jitter = jitter.strong
+        self,
+        network: Any,
+        crop: Size,
+        augment: jitter.Jitter = jitter.strong,
+        complete: Callable[[Any], Any] = lambda network: network,
     ) -> Iterator[Any]:
-        """Train one of gapkit's own networks, and yield it at each checkpoint."""
+        """Train one of gapkit's own networks, and yield it at each checkpoint.
+
+        `complete` adds any part of the model that is fitted apart.
+        """
         from gapkit.training.loop import fit
 
-        return fit(network, replace(self, detail=network.detail), crop, augment)
+        return fit(network, replace(self, detail=network.detail), crop, augment, complete)
 
     def fit_classifier(self, classifier: Any) -> None:
         """Fit the second stage of gapkit's own detector."""

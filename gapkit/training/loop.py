@@ -20,7 +20,7 @@ from gapkit.models.networks.network import Network
 from gapkit.runs.devices import avoid_slow_gradients, has_fused_optimiser, is_out_of_memory
 from gapkit.runs.files import atomic_write
 from gapkit.training.course import Course
-from gapkit.training.teacher import Teacher
+from gapkit.training.teacher import Completion, Teacher
 
 WARM_UP_FRACTION, MAX_WARM_UP_STEPS = 0.1, 200
 WEIGHT_DECAY, MAX_GRADIENT_NORM = 0.02, 5
@@ -37,7 +37,7 @@ def _optimiser(network: Network) -> torch.optim.Optimizer:
     settings = [
         {
             "params": weights,
-            "rate": network.pretrained_rate**is_pretrained,
+            "is_pretrained": is_pretrained,
             "weight_decay": WEIGHT_DECAY * decays,
         }
         for (is_pretrained, decays), weights in groups.items()
@@ -78,14 +78,14 @@ def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor 
 class _Training:
     """The student, its optimiser, the moving average of its weights, and its teacher."""
 
-    def __init__(self, network: Network, course: Course) -> None:
+    def __init__(self, network: Network, course: Course, complete: Completion) -> None:
         self.network, self.course = network.to_device(course.device), course
         decay = max(1 - AVERAGE_EVERY / max(AVERAGED_FRACTION * course.steps, 1), 0)
         self.average = AveragedModel(
             network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
         )
         self.averaged = cast(Network, self.average.module)
-        self.optimiser, self.teacher = _optimiser(network), Teacher(course)
+        self.optimiser, self.teacher = _optimiser(network), Teacher(course, complete)
         self.chunk_size = course.batch_size
         avoid_slow_gradients(network)
         network.start_training()
@@ -125,8 +125,11 @@ class _Training:
     def step(self, step: int, frames: list[Frame]) -> None:
         course, optimiser, is_last = self.course, self.optimiser, step + 1 == self.course.steps
         rate = _schedule_with_teacher(step, course.steps, self.teacher.burn_in)
+        pretrained_rate = self.network.pretrained_rate
+        if not self.teacher.labels:
+            pretrained_rate *= self.network.burn_in_rate
         for group in optimiser.param_groups:
-            group["lr"] = course.learning_rate * group["rate"] * rate
+            group["lr"] = course.learning_rate * rate * pretrained_rate ** group["is_pretrained"]
         torch.manual_seed(course.seed + step)  # so that dropout is the same after resuming
         while (loss := _backward(self.network, frames, self.chunk_size)) is None:
             optimiser.zero_grad()
@@ -142,17 +145,22 @@ class _Training:
 
 
 def fit(
-    network: Network, course: Course, crop: Size | None, augment: jitter.Jitter = jitter.standard
+    network: Network,
+    course: Course,
+    crop: Size | None,
+    augment: jitter.Jitter,
+    complete: Completion,
 ) -> Iterator[Network]:
     """Train with AdamW, and yield the averaged weights in eval mode at each checkpoint."""
-    training, saved, saved_at = _Training(network, course), course.saved_state, time.monotonic()
+    training = _Training(network, course, complete)
+    saved, saved_at = course.saved_state, time.monotonic()
     start = training.resume(saved) if saved and saved.exists() else 0
     checkpoints = {course.steps * n // course.checkpoints for n in range(1, course.checkpoints)}
     for step, frames in enumerate(training.batches(crop, augment, start), start):
         training.step(step, frames)
         if step + 1 in checkpoints:
-            yield training.averaged
+            yield complete(training.averaged)
         if saved and time.monotonic() - saved_at > SAVE_EVERY_S:
             training.save(saved, step + 1)
             saved_at = time.monotonic()
-    yield training.teacher.sound_model(training.averaged)
+    yield complete(training.teacher.sound_model(training.averaged))

@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from gapkit.annotations.frame import Frame
 from gapkit.augment import jitter
+from gapkit.augment.fitting import RenderedObjects
 from gapkit.datasets.sampling import shuffled
 from gapkit.models.networks.two_stage import CropClassifier, object_crop
 from gapkit.training.course import Course
 
 STEPS_PER_CROP = 3  # of the detector's training, for each real and each rendered crop
 CROPS_PER_REAL_OBJECT, RENDER_WEIGHT = 6, 0.3
+MIN_PLAIN_DETAIL = 2  # the resolution of the unaugmented renders, over the working size
 MAX_SHIFT, MAX_ZOOM_OCTAVES = 0.06, 0.15  # as a predicted box is not exact
 
 
@@ -41,18 +44,31 @@ def _crops(frames: Iterable[Frame], limit: int, copies: int, seed: int) -> list[
     return crops
 
 
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
 def fit_classifier(classifier: CropClassifier, course: Course) -> None:
-    """Fit it on the labelled objects of the real images, and of the renders through the recipe."""
+    """Fit it on the labelled objects of the real images and the renders.
+
+    A render is shown through the recipe, and again unaugmented, for its fine detail. Unless colour
+    tells the classes apart, the second is in greyscale, as the renderer's colours may be wrong.
+    """
     if not (limit := course.steps // STEPS_PER_CROP):
         return
-    real = map(course.real_frame, shuffled(course.real_examples(), course.seed)[:limit])
-    numbers = shuffled(range(len(course.compositor().renders)), course.seed)[:limit]
-    renders = (course.render(number, f"{course.seed}/crops/{number}") for number in numbers)
-    real_crops = _crops(real, limit, CROPS_PER_REAL_OBJECT, course.seed)
-    if crops := real_crops + _crops(renders, limit, 1, course.seed):
-        rng = np.random.default_rng(course.seed)
-        classifier.fit(
-            [jitter.strong_colour(np.ascontiguousarray(crop.pixels), rng) for crop in crops],
-            np.array([crop.category for crop in crops]),
-            np.where(np.arange(len(crops)) < len(real_crops), 1, RENDER_WEIGHT),
-        )
+    seed, compositor = course.seed, course.compositor()
+    numbers = shuffled(range(len(compositor.renders)), seed)[:limit]
+    detailed = replace(course, detail=max(course.detail, MIN_PLAIN_DETAIL))
+    photographs = map(course.real_frame, shuffled(course.real_examples(), seed)[:limit])
+    real = _crops(photographs, limit, CROPS_PER_REAL_OBJECT, seed)
+    augmented = _crops((course.render(n, f"{seed}/crops/{n}") for n in numbers), limit, 1, seed)
+    plain = _crops(
+        (detailed.real_frame(compositor.renders[n]) for n in numbers), limit, 1, seed + 1
+    )
+    if crops := real + augmented + plain:
+        rng = np.random.default_rng(seed)
+        pixels = [jitter.strong_colour(np.ascontiguousarray(crop.pixels), rng) for crop in crops]
+        if plain and not RenderedObjects(compositor).colour_is_class:
+            pixels[-len(plain) :] = map(_grey, pixels[-len(plain) :])
+        weights = np.where(np.arange(len(crops)) < len(real), 1, RENDER_WEIGHT)
+        classifier.fit(pixels, np.array([crop.category for crop in crops]), weights)

@@ -3,7 +3,7 @@
 They do so once, as boxes shrink from round to round if their sizes are learnt.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 
@@ -21,13 +21,16 @@ BURN_IN, WITH_RENDERS = 0.6, 0.86  # fractions of the steps
 SCALES = (0.7, 1, 1.4)  # without real labels, the teacher may have learnt objects of another size
 CHECKED_IMAGES = 24  # for drift
 
+Completion = Callable[[Network], Network]  # from the network in training to the model that predicts
+
 
 @dataclass(frozen=True)
-class _MultiScale:
+class _Labeller:
     network: Network
+    scales: Sequence[float]
 
     def predict(self, picture: np.ndarray) -> Labels:
-        return self.network.predict_at_scales(picture, SCALES)
+        return self.network.predict_as_teacher(picture, self.scales)
 
 
 def _has_every_class(course: Course) -> bool:
@@ -41,8 +44,8 @@ def _has_every_class(course: Course) -> bool:
 class Teacher:
     """The model at the end of the burn-in, and its pseudo-labels."""
 
-    def __init__(self, course: Course) -> None:
-        self.course, self.images = course, course.images_to_label()
+    def __init__(self, course: Course, complete: Completion) -> None:
+        self.course, self.images, self.complete = course, course.images_to_label(), complete
         has_room = course.places_for_pseudo_labels(len(self.images))
         # Without a teacher, the burn-in is the whole training.
         self.burn_in = (has_room and int(BURN_IN * course.steps)) or course.steps
@@ -51,7 +54,8 @@ class Teacher:
         self.labels: Sequence[Example] = ()
 
     def _labels_by(self, model: Network, images: Sequence[Sample]) -> list[Example]:
-        return pseudo_label(model if self.course.real else _MultiScale(model), images, self.course)
+        labeller = _Labeller(self.complete(model), (1,) if self.course.real else SCALES)
+        return pseudo_label(labeller, images, self.course)
 
     def label_with(self, model: Network) -> None:
         self.model = deepcopy(model)

@@ -11,6 +11,7 @@ from gapkit.models.networks.onnx_runtime import with_onnx_runtime
 pytest.importorskip("onnxruntime")
 NETWORKS = {
     "detector": lambda: CentreNet(SMALL_BACKBONE, 2, 2, 20, colour=True, pretrained=True),
+    "objectness": lambda: CentreNet(SMALL_BACKBONE, 5, 1, 20, True, True, pretrained=True),
     "segmenter": lambda: Segmenter()._network(Segmenter().encoder(), 2, encoder_weights=True),
 }
 

@@ -78,7 +78,7 @@ def test_many_classes_get_a_second_stage_that_is_stored_and_trained_on():
     trained = gapkit.train(real, steps=120, size=96, **options)
     settings = StoredModel.read(trained.model).settings
     assert "dinov2" in settings["classifier"] and settings["detail"] == pytest.approx(2)
-    assert trained.scores["real"]["map50"] > 0.9
+    assert settings["objectness"] and trained.scores["real"]["map50"] > 0.9
 
     gapkit.predict(trained.model, test, "found")
     boxes = json.loads(Path("found/detections.json").read_text())["annotations"]

@@ -25,7 +25,6 @@ from gapkit.runs.devices import one_thread_per_worker, split_on_out_of_memory
 from gapkit.runs.parallel import parallel_map, serial
 from gapkit.thermal.translation import fid, training
 from gapkit.thermal.translation.cycle import CycleTrainer
-from gapkit.training.loop import fit
 
 META = torch.device("meta")
 aten = torch.ops.aten
@@ -88,7 +87,7 @@ def test_a_training_step(name, masked):
     [model] = evaluator.fit(Course(["a", "b"], renders, [], None, 64, 0, 2, 1e-3))
     course = Course(["a", "b"], renders, [], None, 64, 1, 2, 1e-3, device="meta")
     with LikeMps():
-        [model] = fit(model, course, (64, 64))
+        [model] = course.fit(model, (64, 64))
     assert all(weight.is_meta and weight.is_contiguous() for weight in model.parameters())
 
 

@@ -8,7 +8,6 @@ import gapkit
 from gapkit import Frame, GapkitError
 from gapkit.models.networks.network import Network
 from gapkit.runs.devices import split_on_out_of_memory
-from gapkit.training import loop
 
 
 def with_memory_for(max_batch, function):
@@ -43,9 +42,10 @@ def test_a_training_that_does_not_fit_takes_the_same_steps_in_parts():
         network.loss = with_memory_for(
             max_batch, lambda images, _: network.layer(images).square().mean()
         )
-        return next(loop.fit(network, course, None)).layer.weight.detach()
+        return next(course.fit(network, None)).layer.weight.detach()
 
     start = Network()
+    start.settings = {}
     start.layer = torch.nn.Conv2d(3, 1, 1)
     assert trained(2).allclose(trained(5), atol=1e-4)
     assert not trained(2).allclose(start.layer.weight)

@@ -23,6 +23,10 @@ from gapkit.training.pseudo_labels import LabelStatistics
 BOXES, MASKS = find_task("boxes"), find_task("masks")
 
 
+def itself(network):
+    return network
+
+
 def pseudo_boxes(*images):
     """Each image is a list of (left edge, class, score), of boxes 10 pixels wide."""
 
@@ -35,7 +39,7 @@ def pseudo_boxes(*images):
 
 
 def test_boxes_are_labelled_ignored_or_dropped_by_their_own_class():
-    image = [(0, 0, 0.8), (20, 0, 0.4), (40, 0, 0.1), (60, 1, 0.4), (80, 1, 0.1)]
+    image = [(0, 0, 0.8), (20, 0, 0.4), (40, 0, 0.2), (60, 1, 0.4), (80, 1, 0.2)]
     assert pseudo_boxes(image, image, []) == [[1, 0, 1, 0]] * 2 + [[]]
 
 
@@ -125,7 +129,7 @@ def test_real_labels_of_every_class_have_the_last_steps(small_detector, course, 
     [model] = small_detector.fit(replace(course, steps=0))
 
     def has_renders(course):
-        (labeller := teacher.Teacher(course)).label_with(model)
+        (labeller := teacher.Teacher(course, itself)).label_with(model)
         return [bool(labeller.course_from(step).renders) for step in (9, 12)]
 
     assert has_renders(course) == [True, False]
@@ -133,9 +137,27 @@ def test_real_labels_of_every_class_have_the_last_steps(small_detector, course, 
     assert has_renders(replace(course, classes=["a", "b"])) == [True, True]
 
 
+@pytest.mark.parametrize(("labelled", "burn_in_ratio"), [(0, 0.1), (12, 0.3)])
+def test_with_few_real_objects_the_backbone_learns_slowly_until_there_are_pseudo_labels(
+    small_detector, course, scenes, scripted, monkeypatch, labelled, burn_in_ratio
+):
+    ratios = []
+
+    def record(training, *arguments, step=loop._Training.step):
+        step(training, *arguments)
+        rates = {group["is_pretrained"]: group["lr"] for group in training.optimiser.param_groups}
+        ratios.append(rates[True] / rates[False])
+
+    monkeypatch.setattr(loop._Training, "step", record)
+    list(small_detector.fit(replace(course, real=examples(scenes[1])[0][:labelled], steps=5)))
+    assert ratios == pytest.approx([burn_in_ratio] * 3 + [0.3] * 2)
+
+
 def test_too_few_unlabelled_images_for_a_batch_change_nothing(course):
-    assert teacher.Teacher(course).burn_in == 9
-    assert teacher.Teacher(replace(course, real=[*course.real] * 80)).burn_in == course.steps
+    assert teacher.Teacher(course, itself).burn_in == 9
+    assert (
+        teacher.Teacher(replace(course, real=[*course.real] * 80), itself).burn_in == course.steps
+    )
 
 
 @pytest.mark.parametrize("stop", [9, 11])

@@ -18,7 +18,7 @@ from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
 WIDTH = 64
 HEATMAP_SIGMA = 0.2  # of the Gaussian at an object's centre, as a fraction of its sides
-BOX_LOSS_WEIGHT = 2
+BOX_LOSS_WEIGHT, SOFTMAX_LOSS_WEIGHT = 2, 0.3
 MIN_SCORE, MAX_CANDIDATES, MAX_BOXES = 0.02, 3000, 1000
 NMS_IOU, VOTING_IOU = 0.4, 0.6
 # The options that let each timm family of transformers take any input size.
@@ -99,6 +99,7 @@ class CentreNet(Network):
     """Predicts a centre heatmap and a box per cell. `zoom` scales objects to suit the backbone."""
 
     pretrained_rate = 0.3
+    objectness = False  # LAB
 
     def __init__(
         self,
@@ -107,18 +108,24 @@ class CentreNet(Network):
         zoom: float,
         typical_px: float,
         colour: bool,
+        objectness: bool = False,
         **options: Any,
     ) -> None:
-        """With `colour`, the head sees the chroma too, which pretrained features mostly drop."""
+        """With `colour`, the head sees the chroma too, which pretrained features mostly drop.
+
+        With `objectness`, all classes share one heatmap, and a softmax tells them apart. Many
+        classes with few labels each would otherwise each learn where objects are.
+        """
         super().__init__()
         self.settings = {"backbone": backbone, "zoom": zoom, "typical_px": typical_px}
-        self.settings["colour"] = colour
+        self.settings |= {"colour": colour, "objectness": objectness}
+        self.objectness = objectness
         self.zoom, self.typical_px, self.stride = zoom, typical_px, round(STRIDE / zoom)
         self.backbone = _backbone(backbone, options)
         self.normalise_as(self.backbone.pretrained_cfg)
-        out = nn.Conv2d(WIDTH, classes + 4, 1)
+        out = nn.Conv2d(WIDTH, classes + objectness + 4, 1)
         nn.init.normal_(out.weight, std=0.01)
-        out.bias = nn.Parameter(torch.tensor([-3.0] * classes + [0.0] * 4))
+        out.bias = nn.Parameter(torch.tensor([-3.0] * (classes + objectness) + [0.0] * 4))
         first = _conv_norm(self.backbone.feature_info.channels()[0], 1)
         self.head = nn.Sequential(
             *first, *_conv_norm(WIDTH, 3), nn.ReLU(), *_conv_norm(WIDTH, 3), nn.ReLU(), out
@@ -136,12 +143,13 @@ class CentreNet(Network):
         return self.backbone
 
     def keep_real_features(self) -> None:
-        """Train the backbone gently, as renders alone would make it forget real images."""
-        self.freeze_backbone_norms, self.pretrained_rate = True, 0.1
+        """Train the backbone gently: on renders and a few real objects, it forgets real images."""
+        self.freeze_backbone_norms, self.burn_in_rate = True, 1 / 3
 
     def keep_classes(self, sources: Sequence[int | None]) -> None:
         out: Any = self.head[-1]
-        self.head[-1] = with_outputs(out, [*sources, *range(out.out_channels)[-4:]])
+        shared = range(out.out_channels)[-4 - self.objectness :]
+        self.head[-1] = with_outputs(out, [*sources, *shared])
 
     def _scaled(self, images: Tensor) -> Tensor:
         """Normalise the images, and zoom them so that a cell has `STRIDE` pixels."""
@@ -154,7 +162,7 @@ class CentreNet(Network):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return class logits (B, C, h, w) and each cell's box corners (B, 4, h, w).
 
-        The sides of the images are multiples of `stride`.
+        Any objectness logit follows the classes. The images' sides are multiples of `stride`.
         """
         return self._cells(self._scaled(images))
 
@@ -175,10 +183,17 @@ class CentreNet(Network):
         return out[:, :-4], torch.cat([centres - halves, centres + halves], 1)
 
     def loss(self, images: Tensor, frames: list[Frame]) -> Tensor:
-        """Quality focal loss on the heatmap, plus GIoU loss on the boxes."""
+        """Quality focal loss on the heatmap, GIoU loss on the boxes, and any softmax's loss."""
         logits, boxes = self(images)
-        targets = [_targets(frame.boxes, logits.shape[1:], self.stride) for frame in frames]
+        shape = logits.shape[1] - self.objectness, *logits.shape[2:]
+        targets = [_targets(frame.boxes, shape, self.stride) for frame in frames]
         heatmap, loss_mask, corners, weights = map(self.tensor, zip(*targets, strict=True))
+        softmax_loss = logits.new_zeros(())
+        if self.objectness:
+            errors = -logits[:, :-1].log_softmax(1) * heatmap
+            softmax_loss = SOFTMAX_LOSS_WEIGHT * errors.sum() / heatmap.sum().clamp_min(1)
+            logits, heatmap = logits[:, -1:], heatmap.amax(1, keepdim=True)
+            loss_mask = loss_mask.amin(1, keepdim=True).maximum(heatmap > 0.1)
         iou, giou = _overlaps(boxes, corners)
         # Confidence is trained towards the box's IoU, so that NMS keeps an object's best box.
         quality = heatmap * iou.detach()[:, None]
@@ -188,7 +203,7 @@ class CentreNet(Network):
         )
         class_loss = (cross_entropy * focal).sum() / heatmap.sum().clamp_min(len(frames))
         box_loss = BOX_LOSS_WEIGHT * ((1 - giou) * weights).sum() / weights.sum().clamp_min(1)
-        return class_loss + box_loss
+        return class_loss + box_loss + softmax_loss
 
     @property
     def side_multiple(self) -> int:  # type: ignore[override]
@@ -201,26 +216,32 @@ class CentreNet(Network):
         mirrored_logits, mirrored = self._cells(scaled.flip(3))
         left, top, right, bottom = mirrored[0].flip(2)
         mirrored = torch.stack([images.shape[3] - right, top, images.shape[3] - left, bottom])
-        scores = ((logits[0] + mirrored_logits[0].flip(2)) / 2).sigmoid().flatten(1)
+        logits = ((logits[0] + mirrored_logits[0].flip(2)) / 2).flatten(1)
+        scores = (
+            logits[:-1].softmax(0) * logits[-1:].sigmoid() if self.objectness else logits.sigmoid()
+        )
         return scores, ((corners[0] + mirrored) / 2).flatten(1).T
 
-    def cell_predictions(self, picture: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _cells_at(self, picture: np.ndarray, scale: float) -> tuple[Tensor, Tensor]:
+        scaled = picture if scale == 1 else rescaled(picture, scale)
         with self.autocast():
-            scores, corners = self.outputs(self.images([picture], self.side_multiple))
-        return scores.cpu(), corners.cpu()
+            scores, corners = self.outputs(self.images([scaled], self.side_multiple))
+        return scores.cpu(), corners.cpu() * (max(picture.shape[:2]) / max(scaled.shape[:2]))
+
+    def cell_predictions(
+        self, picture: np.ndarray, scales: Sequence[float] = (1,)
+    ) -> tuple[Tensor, Tensor]:
+        """Return the scores and corners of every cell, at each of these scales of the picture."""
+        scores, corners = zip(*(self._cells_at(picture, scale) for scale in scales), strict=True)
+        return torch.cat(scores, 1), torch.cat(corners)
 
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
         return detections(*self.cell_predictions(picture))[0]
 
     @torch.inference_mode()
-    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes:
-        scores, corners = [], []
-        for scale in scales:
-            cell_scores, cell_corners = self.cell_predictions(scaled := rescaled(picture, scale))
-            scores.append(cell_scores)
-            corners.append(cell_corners * max(picture.shape[:2]) / max(scaled.shape[:2]))
-        return detections(torch.cat(scores, 1), torch.cat(corners))[0]
+    def predict_as_teacher(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes:
+        return detections(*self.cell_predictions(picture, scales))[0]
 
 
 def detections(scores: Tensor, corners: Tensor) -> tuple[Boxes, Tensor]:

@@ -25,6 +25,7 @@ class Network(nn.Module):
     freeze_backbone_norms = False  # keep the pretrained part's batch norm statistics
     freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
     pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
+    burn_in_rate = 1.0  # a further one for that part, until there are pseudo-labels
     channels_last = True  # the memory format of its input
     side_multiple: int  # to which an image's sides are padded
 
@@ -93,8 +94,10 @@ class Network(nn.Module):
     def predict(self, picture: np.ndarray) -> Boxes | np.ndarray:
         raise NotImplementedError
 
-    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes | np.ndarray:
-        """Predict with multi-scale test-time augmentation, where the network has it."""
+    def predict_as_teacher(
+        self, picture: np.ndarray, scales: Sequence[float]
+    ) -> Boxes | np.ndarray:
+        """Predict for pseudo-labels, with multi-scale test-time augmentation if it has that."""
         return self.predict(picture)
 
 

@@ -73,7 +73,7 @@ class Segmenter(Network):
             [scores] = self.outputs(self.images([picture], SIDE_MULTIPLE))
         return scores[0, :, : picture.shape[0], : picture.shape[1]].contiguous().cpu().numpy()
 
-    def predict_at_scales(self, picture: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+    def predict_as_teacher(self, picture: np.ndarray, scales: Sequence[float]) -> np.ndarray:
         scores = (torch.tensor(self.predict(rescaled(picture, scale)))[None] for scale in scales)
         alike = (functional.interpolate(s, picture.shape[:2], mode="bilinear") for s in scores)
         return torch.cat(list(alike)).mean(0).numpy()

@@ -4,6 +4,7 @@ With many classes there are few labels of each, too few for a small network to t
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import batched
 from typing import Any
 
@@ -109,23 +110,34 @@ class TwoStageDetector(Network):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.detector(images)
 
-    @torch.inference_mode()
-    def predict(self, picture: np.ndarray) -> Boxes:
-        """Detect objects of any class, then share each one's score among its likeliest classes."""
-        scores, corners = self.detector.cell_predictions(picture)
+    def _objects(self, picture: np.ndarray, scales: Sequence[float] = (1,)) -> tuple[Boxes, Tensor]:
+        """Detect objects of any class, and return them with their class logits."""
+        scores, corners = self.detector.cell_predictions(picture, scales)
         objects, cells = detections(scores.sum(0, keepdim=True), corners)
-        if not len(objects):
-            return objects
         logits = scores[:, cells].T.clamp_min(1e-12).log()
+        if not len(objects):
+            return objects, logits
         # Boxes come in descending order of score.
         threshold = min(MIN_RELATIVE_SCORE * objects.scores[0], CONFIDENCE_THRESHOLD)
         likely = objects[objects.scores >= threshold][:MAX_CLASSIFIED]
         pairs = zip(likely.centres, likely.sides.max(1), strict=True)
         features = self.classifier.features([object_crop(picture, *pair) for pair in pairs])
         logits[: len(likely)].lerp_(self.classifier(features).cpu(), 1 - DETECTOR_WEIGHT)
-        shares, classes = logits.softmax(1).topk(min(CLASSES_PER_BOX, len(scores)))
+        return objects, logits
+
+    @torch.inference_mode()
+    def predict(self, picture: np.ndarray) -> Boxes:
+        """Share each object's score among its likeliest classes."""
+        objects, logits = self._objects(picture)
+        shares, classes = logits.softmax(1).topk(min(CLASSES_PER_BOX, logits.shape[1]))
         return Boxes.of(
             objects.corners.repeat(classes.shape[1], 0),
             classes.numpy(),
             (shares.numpy() * objects.scores.clip(max=1)[:, None]).ravel(),
         )
+
+    @torch.inference_mode()
+    def predict_as_teacher(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes:
+        """Give the likeliest class the whole score, so that a doubtful class loses no object."""
+        objects, logits = self._objects(picture, scales)
+        return replace(objects, classes=logits.argmax(1).numpy())
