@@ -99,7 +99,6 @@ class CentreNet(Network):
     """Predicts a centre heatmap and a box per cell. `zoom` scales objects to suit the backbone."""
 
     pretrained_rate = 0.3
-    objectness = False  # LAB
 
     def __init__(
         self,
@@ -114,7 +113,7 @@ class CentreNet(Network):
         """With `colour`, the head sees the chroma too, which pretrained features mostly drop.
 
         With `objectness`, all classes share one heatmap, and a softmax tells them apart. Many
-        classes with few labels each would otherwise each learn where objects are.
+        heatmaps would add up their background scores, and leave no object clear of them.
         """
         super().__init__()
         self.settings = {"backbone": backbone, "zoom": zoom, "typical_px": typical_px}
@@ -217,9 +216,9 @@ class CentreNet(Network):
         left, top, right, bottom = mirrored[0].flip(2)
         mirrored = torch.stack([images.shape[3] - right, top, images.shape[3] - left, bottom])
         logits = ((logits[0] + mirrored_logits[0].flip(2)) / 2).flatten(1)
-        scores = (
-            logits[:-1].softmax(0) * logits[-1:].sigmoid() if self.objectness else logits.sigmoid()
-        )
+        scores = logits.sigmoid()
+        if self.objectness:
+            scores = logits[:-1].softmax(0) * scores[-1:]
         return scores, ((corners[0] + mirrored) / 2).flatten(1).T
 
     def _cells_at(self, picture: np.ndarray, scale: float) -> tuple[Tensor, Tensor]:

@@ -26,6 +26,7 @@ WEIGHT_DECAY, ITERATIONS = 0.01, 100
 DETECTOR_WEIGHT = 0.3  # in the geometric mean of the two stages' class probabilities
 # Boxes past this number, or under this fraction of the best one's score, are not classified again.
 MAX_CLASSIFIED, MIN_RELATIVE_SCORE = 128, 0.3
+MAX_CLASSIFIED_BY_TEACHER = 16  # as it labels hundreds of images, which may be crowded
 CLASSES_PER_BOX = 8
 
 
@@ -110,7 +111,9 @@ class TwoStageDetector(Network):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.detector(images)
 
-    def _objects(self, picture: np.ndarray, scales: Sequence[float] = (1,)) -> tuple[Boxes, Tensor]:
+    def _objects(
+        self, picture: np.ndarray, scales: Sequence[float], max_classified: int
+    ) -> tuple[Boxes, Tensor]:
         """Detect objects of any class, and return them with their class logits."""
         scores, corners = self.detector.cell_predictions(picture, scales)
         objects, cells = detections(scores.sum(0, keepdim=True), corners)
@@ -119,7 +122,7 @@ class TwoStageDetector(Network):
             return objects, logits
         # Boxes come in descending order of score.
         threshold = min(MIN_RELATIVE_SCORE * objects.scores[0], CONFIDENCE_THRESHOLD)
-        likely = objects[objects.scores >= threshold][:MAX_CLASSIFIED]
+        likely = objects[objects.scores >= threshold][:max_classified]
         pairs = zip(likely.centres, likely.sides.max(1), strict=True)
         features = self.classifier.features([object_crop(picture, *pair) for pair in pairs])
         logits[: len(likely)].lerp_(self.classifier(features).cpu(), 1 - DETECTOR_WEIGHT)
@@ -128,7 +131,7 @@ class TwoStageDetector(Network):
     @torch.inference_mode()
     def predict(self, picture: np.ndarray) -> Boxes:
         """Share each object's score among its likeliest classes."""
-        objects, logits = self._objects(picture)
+        objects, logits = self._objects(picture, (1,), MAX_CLASSIFIED)
         shares, classes = logits.softmax(1).topk(min(CLASSES_PER_BOX, logits.shape[1]))
         return Boxes.of(
             objects.corners.repeat(classes.shape[1], 0),
@@ -139,5 +142,5 @@ class TwoStageDetector(Network):
     @torch.inference_mode()
     def predict_as_teacher(self, picture: np.ndarray, scales: Sequence[float]) -> Boxes:
         """Give the likeliest class the whole score, so that a doubtful class loses no object."""
-        objects, logits = self._objects(picture, scales)
+        objects, logits = self._objects(picture, scales, MAX_CLASSIFIED_BY_TEACHER)
         return replace(objects, classes=logits.argmax(1).numpy())
