@@ -96,11 +96,12 @@ class Metadata:
 
     def plot_columns(self, by: Sequence[str]) -> list[str]:
         """The columns that tell plots apart: those named `by`, or else the plot's own."""
-        table, by = self.table, [by] if isinstance(by, str) else by
-        if not (by or table.find(*PLOT_COLUMNS)):
-            choices = " or ".join(table.columns)
-            raise BadFile(table.path, f"it has no column 'plot'; give --by {choices}")
-        return [*map(table.column, by)] or [table.column(*PLOT_COLUMNS)]
+        if named := [by] if isinstance(by, str) else by:
+            return [*map(self.table.column, named)]
+        if plot := self.table.find(*PLOT_COLUMNS):
+            return [plot]
+        choices = " or ".join(self.table.columns)
+        raise BadFile(self.table.path, f"it has no column 'plot'; give --by {choices}")
 
     def respelt(self, name: str, cell: str) -> str:
         """A date as year-month-day, and anything else as it is."""

@@ -222,7 +222,7 @@ class CentreNet(Network):
         return scores, ((corners[0] + mirrored) / 2).flatten(1).T
 
     def _cells_at(self, picture: np.ndarray, scale: float) -> tuple[Tensor, Tensor]:
-        scaled = picture if scale == 1 else rescaled(picture, scale)
+        scaled = rescaled(picture, scale)
         with self.autocast():
             scores, corners = self.outputs(self.images([scaled], self.side_multiple))
         return scores.cpu(), corners.cpu() * (max(picture.shape[:2]) / max(scaled.shape[:2]))
