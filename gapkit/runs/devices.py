@@ -55,9 +55,9 @@ def has_fused_optimiser(device: torch.device) -> bool:
     return device.type in ("cpu", "cuda")
 
 
-def _in_float32(layer: torch.nn.Conv2d, inputs: torch.Tensor) -> torch.Tensor:
+def _in_float32(forward: Callable, inputs: torch.Tensor) -> torch.Tensor:
     with torch.autocast("cpu", enabled=False):
-        return torch.nn.Conv2d.forward(layer, inputs.float())
+        return forward(inputs.float())
 
 
 def avoid_slow_gradients(network: torch.nn.Module) -> None:
@@ -65,7 +65,7 @@ def avoid_slow_gradients(network: torch.nn.Module) -> None:
     for layer in (layer for layer in network.modules() if type(layer) is torch.nn.Conv2d):
         is_slow = layer.groups > 1 and (max(layer.kernel_size) > 3 or max(layer.stride) > 1)
         if is_slow and layer.weight.is_cpu:
-            layer.forward = partial(_in_float32, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_in_float32, layer.forward)  # type: ignore[method-assign]
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:

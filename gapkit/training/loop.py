@@ -16,6 +16,7 @@ from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import Size
 from gapkit.augment import jitter
 from gapkit.errors import GapkitError
+from gapkit.models.networks.folding import fold_frozen_norms
 from gapkit.models.networks.network import Network
 from gapkit.runs.devices import avoid_slow_gradients, has_fused_optimiser, is_out_of_memory
 from gapkit.runs.files import atomic_write
@@ -87,8 +88,9 @@ class _Training:
         self.averaged = cast(Network, self.average.module)
         self.optimiser, self.teacher = _optimiser(network), Teacher(course, complete)
         self.chunk_size = course.batch_size
-        avoid_slow_gradients(network)
         network.start_training()
+        fold_frozen_norms(network)
+        avoid_slow_gradients(network)
 
     def save(self, path: Path, step: int) -> None:
         parts = self.network, self.average, self.optimiser, self.teacher.model

@@ -152,7 +152,7 @@ class CentreNet(Network):
 
     def _scaled(self, images: Tensor) -> Tensor:
         """Normalise the images, and zoom them so that a cell has `STRIDE` pixels."""
-        images = (images - self.mean).div_(self.std)
+        images = self.normalised(images)
         if self.stride == STRIDE:
             return images
         sides = [side // self.stride * STRIDE for side in images.shape[2:]]

@@ -38,6 +38,11 @@ class Network(nn.Module):
         for key in ("mean", "std"):
             self.register_buffer(key, torch.tensor(pretrained_config[key]).view(3, 1, 1))
 
+    def normalised(self, images: Tensor) -> Tensor:
+        # Whole rows, as broadcasting over three interleaved channels is not vectorised.
+        row = torch.zeros_like(images[:1, :, :1])
+        return (images - (row + self.mean)).div_(row + self.std)
+
     def drop_detail(self) -> None:
         """Take images at the working size from now on, as tiles are, and enlarge them itself."""
         self.settings = self.settings | {"detail": 1}

@@ -45,7 +45,7 @@ class Segmenter(Network):
         head[0] = with_outputs(head[0], sources)
 
     def forward(self, images: Tensor) -> Tensor:
-        images, sides = (images - self.mean) / self.std, images.shape[2:]
+        images, sides = self.normalised(images), images.shape[2:]
         if not self.quick:
             return self.model(images).float()
         # Rounded in whole numbers, which export to ONNX.

@@ -54,7 +54,7 @@ class CropClassifier(Network):
 
     def embed(self, images: Tensor) -> Tensor:
         """Return each crop's class token, joined to the mean of its patch tokens."""
-        tokens = self.backbone.forward_features((images - self.mean) / self.std)
+        tokens = self.backbone.forward_features(self.normalised(images))
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1).float()
 
     @torch.no_grad()

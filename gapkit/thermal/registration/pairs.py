@@ -20,7 +20,8 @@ from gapkit.thermal.registration.warp import Warp, scale_of
 QUICK_PX, THOROUGH_PX = 64, 96  # resolutions of the coarse search
 MIDDLE_PX, FINE_PX = 128, 256  # resolutions of the refinement
 MIN_SIGNIFICANCE = 11  # standard deviations; a whole search of unrelated frames reaches about 6
-ROTATIONS = (-5, 5, -10, 10)  # degrees, tried last
+ROTATIONS = (0, -3.5, 3.5, -7, 7, -10, 10)  # degrees, tried last
+HYPOTHESES, LAST_HYPOTHESES = 4, 12  # that a search refines, at most
 # Ratios to the best score.
 REFINE_RATIO = 0.6  # a hypothesis is worth refining
 TIE_RATIO = 0.93  # another RGB frame fits as well
@@ -61,9 +62,14 @@ def finish_refinement(refinement: Refinement) -> Match:
     return Match(0, refinement.warp, significance)
 
 
-def _search(thermal: Pyramid, candidates: Sequence[tuple[Pyramid, list[Pose]]], side: int) -> Match:
+def _search(
+    thermal: Pyramid,
+    candidates: Sequence[tuple[Pyramid, list[Pose]]],
+    side: int,
+    count: int = HYPOTHESES,
+) -> Match:
     """Search each RGB frame at its poses, refine the best hypotheses, and test for ambiguity."""
-    count, hypotheses = side // 20, []
+    hypotheses = []
     for index, (rgb, poses) in enumerate(candidates):
         maps = (score_map(rgb, thermal, pose, side) for pose in poses)
         peaks = best_hypotheses(maps, rgb.size, thermal.size, count)
@@ -111,7 +117,7 @@ def _searches(
     else:
         yield _search(thermal, all_scales([0], len(candidates)), QUICK_PX)
         yield _search(thermal, all_scales([0], 5), THOROUGH_PX)
-        yield _search(thermal, all_scales(ROTATIONS, 1), QUICK_PX)
+        yield _search(thermal, all_scales(ROTATIONS, 1), QUICK_PX, LAST_HYPOTHESES)
 
 
 def match(
