@@ -16,9 +16,7 @@ from gapkit.runs.files import PathLike, as_path
 Key = tuple[str, ...]
 
 FILE_WORDS = names.IMAGE_WORDS | {"file", "filename", "path", "name", "photo", "frame", "stem"}
-PLOT_COLUMNS = [
-    f"plot{gap}{word}" for word in ("", "id", "number", "no", "name") for gap in ("", " ")
-]
+PLOT_COLUMNS = ("plot", "plot id", "plot number", "plot no", "plot name")
 
 
 def plain_value(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,11 @@ from gapkit.formats.text import plain_key, read_text, within
 Rows = dict[int, list[str]]  # by line number
 
 
+def _without_separators(heading: str) -> str:
+    """The same for `Plot No.`, `PlotNo`, `plot_no` and R's `plot.no`."""
+    return re.sub(r"[_.#]", "", plain_key(heading))
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -20,9 +26,15 @@ class Table:
     rows: dict[int, dict[str, str]]  # by line number
 
     def find(self, *names: str) -> str | None:
-        """The column under the first of these names, in any case or spacing."""
-        known = {plain_key(column): column for column in self.columns}
-        return next((known[key] for key in map(plain_key, names) if key in known), None)
+        """The column under the first of these names, in any case, spacing or punctuation."""
+        found = (
+            column
+            for name in names
+            for key in (plain_key, _without_separators)
+            for column in self.columns
+            if key(column) == key(name)
+        )
+        return next(found, None)
 
     def column(self, *names: str) -> str:
         if found := self.find(*names):

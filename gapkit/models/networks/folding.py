@@ -55,7 +55,9 @@ def _normalised_convolution(conv: nn.Conv2d, norm: nn.BatchNorm2d, inputs: Tenso
     assert norm.running_mean is not None and norm.running_var is not None
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     shift = -norm.running_mean if conv.bias is None else conv.bias - norm.running_mean
-    return conv._conv_forward(inputs, conv.weight * scale.view(-1, 1, 1, 1), norm.bias + scale * shift)
+    return conv._conv_forward(
+        inputs, conv.weight * scale.view(-1, 1, 1, 1), norm.bias + scale * shift
+    )
 
 
 def fold_frozen_norms(network: Network) -> None:
