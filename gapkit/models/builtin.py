@@ -34,7 +34,7 @@ def _stored_detail(settings: dict[str, Any]) -> float:
 
 
 class _TorchEvaluator(Evaluator):
-    built_in, version = True, 5
+    built_in, version = True, 6
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""
@@ -191,6 +191,7 @@ class _SmpEvaluator(_TorchEvaluator):
         part = Segmenter.pretrained_part
         network = load_pretrained(self.encoder(), self.weights, pretrained, part)
         network.settings["detail"] = scaling.detail_for(course, QUICK_ZOOM if self.quick else 1)
+        network.teaches_with_probe = self.quick and not (self.variant or self.weights)
         return network
 
     def fit(self, course: Course) -> Iterator[Model]:

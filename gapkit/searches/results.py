@@ -59,7 +59,7 @@ class Ranking:
             )
         claim = "better" if self.gain >= MIN_GAIN else "no better"
         return (
-            f"The recipe is {claim} than {self.baseline}: {100 * self.gain:+.0f} points of "
+            f"The recipe is {claim} than {self.baseline}: {100 * self.gain:+.1f} points of "
             f'{self.metric}, by {evidence}. It is the candidate "{self.chosen}".'
         )
 

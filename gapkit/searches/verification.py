@@ -15,6 +15,7 @@ from gapkit.augment import jitter
 from gapkit.datasets.examples import Example
 from gapkit.datasets.sampling import shuffled
 from gapkit.features.extractor import FeatureExtractor
+from gapkit.features.ridge import fit_ridge
 from gapkit.models.networks.two_stage import CROP_PX, CROPS_PER_BATCH, object_crop
 from gapkit.runs.parallel import parallel_map
 from gapkit.searches.locator import detailed_picture, randomly_recoloured
@@ -58,14 +59,6 @@ def _rendered_crops(renders: Sequence[Frame], seed: int) -> Iterator[tuple[np.nd
                 yield from ((crop, is_object) for crop in _crops(pixels, boxes))
 
 
-def ridge_scores(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Fit a ridge regression, and return its predictions for `queries`, up to a constant."""
-    centred = (inputs - inputs.mean(0)).astype(float)
-    gram = centred.T @ centred
-    ridge = (RIDGE * gram.diagonal().mean() + 1e-9) * np.eye(len(gram))
-    return queries @ np.linalg.solve(gram + ridge, centred.T @ targets)
-
-
 def _distinct(boxes: Boxes) -> Boxes:
     kept = nms(torch.tensor(boxes.corners), torch.tensor(boxes.scores), SAME_PROPOSAL_IOU)
     return boxes[kept.numpy()]
@@ -105,7 +98,7 @@ def verified(
     if not (crops and rendered):
         return [Boxes.of() for _ in proposals]
     rendered_crops, is_object = zip(*rendered, strict=True)
-    probed = ridge_scores(embedded(rendered_crops), np.array(is_object), embedded(crops))
+    probed = fit_ridge(embedded(rendered_crops), np.array(is_object), RIDGE)(embedded(crops))
     ranks = _ranks(Boxes.joined(proposals), probed, len(photographs))
     by_image = np.split(ranks, np.cumsum(list(map(len, proposals)))[:-1])
     return [

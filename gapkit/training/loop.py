@@ -86,7 +86,8 @@ class _Training:
             network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
         )
         self.averaged = cast(Network, self.average.module)
-        self.optimiser, self.teacher = _optimiser(network), Teacher(course, complete)
+        self.optimiser = _optimiser(network)
+        self.teacher = Teacher(course, complete, network.teaches_with_probe)
         self.chunk_size = course.batch_size
         network.start_training()
         fold_frozen_norms(network)

@@ -6,6 +6,7 @@ They do so once, as boxes shrink from round to round if their sizes are learnt.
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gapkit.datasets.sampling import spaced
 from gapkit.formats.images.discovery import Sample
 from gapkit.models.networks.network import Network
 from gapkit.training.course import Course
+from gapkit.training.patch_probe import PatchProbe
 from gapkit.training.pseudo_labels import LabelStatistics, pseudo_label
 
 BURN_IN, WITH_RENDERS = 0.6, 0.86  # fractions of the steps
@@ -28,9 +30,11 @@ Completion = Callable[[Network], Network]  # from the network in training to the
 class _Labeller:
     network: Network
     scales: Sequence[float]
+    probe: PatchProbe | None
 
     def predict(self, picture: np.ndarray) -> Labels:
-        return self.network.predict_as_teacher(picture, self.scales)
+        predicted: Any = self.network.predict_as_teacher(picture, self.scales)
+        return self.probe.reranked(picture, predicted) if self.probe else predicted
 
 
 def _has_every_class(course: Course) -> bool:
@@ -44,22 +48,25 @@ def _has_every_class(course: Course) -> bool:
 class Teacher:
     """The model at the end of the burn-in, and its pseudo-labels."""
 
-    def __init__(self, course: Course, complete: Completion) -> None:
+    def __init__(self, course: Course, complete: Completion, with_probe: bool = False) -> None:
         self.course, self.images, self.complete = course, course.images_to_label(), complete
         has_room = course.places_for_pseudo_labels(len(self.images))
         # Without a teacher, the burn-in is the whole training.
         self.burn_in = (has_room and int(BURN_IN * course.steps)) or course.steps
         self.renders_end = max(int(WITH_RENDERS * course.steps), self.burn_in)
+        self.probe = PatchProbe.for_course(course) if with_probe and has_room else None
         self.model: Network | None = None
         self.labels: Sequence[Example] = ()
 
-    def _labels_by(self, model: Network, images: Sequence[Sample]) -> list[Example]:
-        labeller = _Labeller(self.complete(model), (1,) if self.course.real else SCALES)
+    def _labels_by(
+        self, model: Network, images: Sequence[Sample], probe: PatchProbe | None = None
+    ) -> list[Example]:
+        labeller = _Labeller(self.complete(model), (1,) if self.course.real else SCALES, probe)
         return pseudo_label(labeller, images, self.course)
 
     def label_with(self, model: Network) -> None:
         self.model = deepcopy(model)
-        labels = self._labels_by(model, self.images)
+        labels = self._labels_by(model, self.images, self.probe)
         # Labels without any object would only teach the student to find nothing.
         self.labels = labels if any(LabelStatistics.of(labels, self.course).counts) else ()
         self.course.pseudo_label_facts["images"] = len(self.labels)

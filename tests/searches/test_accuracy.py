@@ -97,8 +97,8 @@ def test_the_preferred_candidate_needs_a_clear_lead_to_lose():
 @pytest.mark.parametrize(
     ("chosen", "accuracy", "start"),
     [
-        ("mixed", 0.6, "The recipe is better than unaugmented renders: +10 points of AP50"),
-        ("mixed", 0.51, "The recipe is no better than unaugmented renders: +1 points"),
+        ("mixed", 0.6, "The recipe is better than unaugmented renders: +10.0 points of AP50"),
+        ("mixed", 0.51, "The recipe is no better than unaugmented renders: +1.0 points"),
         ("unaugmented renders", 0.3, "No fitted recipe is better than unaugmented renders"),
     ],
 )
