@@ -17,7 +17,10 @@ import rigs
 from harness import GAPKIT, SHARED, once, timed
 
 from gapkit import Alignment
-from gapkit.thermal.registration.warp import Warp, transform_points
+from gapkit.formats.images.reading import read_image
+from gapkit.thermal.registration.pairs import finish_refinement, start_refinement
+from gapkit.thermal.registration.structure import Pyramid
+from gapkit.thermal.registration.warp import Warp, fit_similarity, transform_points
 
 BASELINE = runpy.run_path(str(SHARED / "yardstick/template_match.py"))
 
@@ -34,6 +37,7 @@ def plain(folder: Path) -> None:
 CASES = {
     "plain": plain,
     "distorted": rigs.distorted,
+    "rotated": partial(rigs.distorted, degrees=10, seed=4),
     "one lens": rigs.one_lens,
     "thermal wider": rigs.thermal_wider,
     "decoys": rigs.decoys,
@@ -84,6 +88,18 @@ def score_align(folder: Path, out: Path, *options) -> dict:
     }
 
 
+def refined_from_truth(folder: Path) -> int:
+    """The frames within 3 px if the search is skipped, and refinement starts at the true pose."""
+    count = 0
+    for name, (_, *points) in json.loads((folder / "truth.json").read_text()).items():
+        images = (read_image(folder / band / f"{name}.png") for band in ("rgb", "thermal"))
+        pair = tuple(Pyramid(image, image.shape[1::-1]) for image in images)
+        thermal, rgb = np.array(points)
+        warp = finish_refinement(start_refinement([pair], Warp(fit_similarity(rgb, thermal)))).warp
+        count += mean_distance(transform_points(warp.matrix, rgb), thermal) <= 3
+    return count
+
+
 def plain_search(folder: Path, max_frames: int, candidates: int) -> dict:
     """The baseline on edges, its better mode. It is scored on the true partner only.
 
@@ -128,6 +144,8 @@ def main() -> None:
         folder = make_case(case, work)
         out = work / f"aligned-{folder.name}"
         print(case, once(out.with_suffix(".json"), partial(score_align, folder, out)), flush=True)
+        if case in ("plain", "distorted", "rotated", "thermal wider"):
+            print("  within 3 px from the true pose:", refined_from_truth(folder))
         if not sys.argv[2:] and (counts := {"plain": (60, 1), "full size": (1, 5)}.get(case)):
             record = work / f"baseline-{folder.name}.json"
             print("  the plain search", once(record, partial(plain_search, folder, *counts)))

@@ -66,11 +66,11 @@ class Cases:
         (self.folder / "truth.json").write_text(json.dumps(self.truth))
 
 
-def distorted(folder: Path) -> None:
+def distorted(folder: Path, degrees: float = 4, seed: int = 1) -> None:
     """Lens distortion of up to 12 pixels at the corners, and parallax of up to 6."""
-    cases, rng = Cases(folder), np.random.default_rng(1)
+    cases, rng = Cases(folder), np.random.default_rng(seed)
     for name, rgb, thermal in pairs((1024, 720)):
-        pose = rng.uniform(0.55, 0.8), rng.uniform(-0.07, 0.07, 2), rng.uniform(-4, 4)
+        pose = rng.uniform(0.55, 0.8), rng.uniform(-0.07, 0.07, 2), rng.uniform(-degrees, degrees)
         points = view((1024, 720), (384, 288), *pose, *rng.uniform(-1, 1, 2) * 0.032)
         cases.save("rgb", name, rgb)
         cases.save("thermal", name, _resample(thermal, points))

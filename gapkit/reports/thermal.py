@@ -80,6 +80,11 @@ def _day_and_hour(time: str | float) -> tuple[str, float]:
     return str(moment.date()), moment.hour + moment.minute / 60 + moment.second / 3600
 
 
+def _series_name(row: dict, keys: list[str]) -> str:
+    """A number follows its column's name, as `2, plant` would read as a count."""
+    return ", ".join(f"{key} " * row[key].isdecimal() + row[key] for key in keys)
+
+
 def _over_the_day(result: Temperatures) -> Iterator[Section]:
     """Each plot's temperature and water stress against the time, for each of a few days."""
     columns = list(result.plots[0]) if result.plots else ["class", "frames"]
@@ -91,7 +96,7 @@ def _over_the_day(result: Temperatures) -> Iterator[Section]:
     ]
     for row in (row for row in plants if all(map(row.get, keys))):
         day, hour = _day_and_hour(row["time"])
-        by_day[day].append((hour, " ".join(row[key] for key in keys), row))
+        by_day[day].append((hour, _series_name(row, keys), row))
     for day in spaced(sorted(by_day), MAX_DAYS):
         rows = sorted(by_day[day], key=lambda entry: entry[0])
         names = sorted({name for _, name, _ in rows}, key=natural_order)
@@ -138,7 +143,7 @@ def of_temperatures(result: Temperatures) -> Page:
         columns = list(result.plots[0])
         keys = columns[: columns.index("frames")]  # those that name the plot and the class
         rows = [
-            [" ".join(row[key] for key in keys), row["median_c"], row["p25_c"], row["p75_c"]]
+            [_series_name(row, keys), row["median_c"], row["p25_c"], row["p75_c"]]
             for row in sorted(spaced(result.plots, MAX_ROWS), key=lambda row: row["median_c"])
         ]
         text = f"Medians and quartiles of the pixels, for {len(rows)} of {len(result.plots)}."

@@ -32,6 +32,8 @@ from gapkit.formats.images.discovery import Sample
 from gapkit.thermal.io import clock
 from gapkit.thermal.io.files import RGB_WORDS, pair_by_name
 from gapkit.thermal.registration import aligner, lens
+from gapkit.thermal.registration.pairs import Match, match
+from gapkit.thermal.registration.structure import Pyramid
 from gapkit.thermal.registration.warp import Warp, lattice, pixel_grid, transform_points
 
 NOON = datetime(2025, 7, 13, 12, 30, 45, tzinfo=UTC).timestamp()
@@ -64,6 +66,14 @@ def test_masks_are_transferred_and_give_the_leaves_temperature(run):
         assert [row["class"] for row in rows] == ["soil", "=crop"] * 3
         assert [row["mean_c"] for row in rows] == pytest.approx([SOIL_C, LEAF_C] * 3, abs=0.4)
     assert ",'=crop," in Path("degrees.csv").read_text()
+
+
+def test_a_weak_match_gives_way_to_a_better_one_nearby(monkeypatch):
+    rgb, celsius, _ = field(0)
+    true, weak = Warp(rig(0.55, 7)), Match(0, Warp(rig(0.53, 3, (-40, -30))), 12)
+    monkeypatch.setattr("gapkit.thermal.registration.pairs._searches", lambda *_: [weak])
+    found = match(Pyramid(thermal_view(celsius, true.matrix), THERMAL), [Pyramid(rgb, RGB)])
+    assert found.accepted and true.distance(found.warp, RGB, THERMAL) < 1
 
 
 def test_the_bend_follows_lens_distortion_and_parallax():

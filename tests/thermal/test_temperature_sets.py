@@ -177,14 +177,14 @@ def test_a_name_that_is_not_unicode_loses_nothing(run):
 
 
 def test_the_report_shows_each_plot_over_the_day_beside_the_references():
-    names = [f"20240701_{hour}3000_{plot}" for hour in (10, 12) for plot in "AB"]
+    names = [f"20240701_{hour}3000_{plot}" for hour in (10, 12) for plot in "A2"]
     for degrees, name in enumerate(names, 20):
         frame(name, degrees)
     table = save("m.csv", "file,plot\n" + "".join(f"{name},{name[-1]}\n" for name in names))
     page = gapkit.report(gapkit.temperature("thermal", "t.csv", metadata=table, wet=20, dry=30))
     degrees, stress = (s.data for s in Page.load(page.parent).sections if s.kind == "lines")
-    assert degrees["series"]["B all"] == [[10.5, 21], [12.5, 23]]
-    assert (degrees["references"]["dry reference"][0], stress["series"]["A all"][1]) == (
+    assert degrees["series"]["plot 2, all"] == [[10.5, 21], [12.5, 23]]
+    assert (degrees["references"]["dry reference"][0], stress["series"]["A, all"][1]) == (
         [10.5, 30],
         [12.5, 0.2],
     )

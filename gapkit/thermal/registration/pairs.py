@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from gapkit.annotations.geometry import Size
 from gapkit.thermal.registration.coarse import (
     SCALE_STEP,
     Pose,
@@ -20,6 +21,8 @@ from gapkit.thermal.registration.warp import Warp, scale_of
 QUICK_PX, THOROUGH_PX = 64, 96  # resolutions of the coarse search
 MIDDLE_PX, FINE_PX = 128, 256  # resolutions of the refinement
 MIN_SIGNIFICANCE = 11  # standard deviations; a whole search of unrelated frames reaches about 6
+CLEAR_SIGNIFICANCE = 16  # a weaker match may fit only the foreground, or part of a rotated frame
+NEARBY, NEARBY_DEGREES = range(-2, 3), 2.5  # the steps of scale and rotation that check it
 ROTATIONS = (0, -3.5, 3.5, -7, 7, -10, 10)  # degrees, tried last
 HYPOTHESES, LAST_HYPOTHESES = 4, 12  # that a search refines, at most
 # Ratios to the best score.
@@ -62,6 +65,15 @@ def finish_refinement(refinement: Refinement) -> Match:
     return Match(0, refinement.warp, significance)
 
 
+def _better_of(match: Match, rival: Match, rgb_size: Size, thermal_size: Size) -> Match:
+    """Compare two matches to one RGB frame. If they lie apart and fit alike, it is ambiguous."""
+    if match.warp.distance(rival.warp, rgb_size, thermal_size) <= SAME_POSITION_PX:
+        return match
+    worse, better = sorted((match, rival), key=lambda result: result.significance)
+    is_close = worse.significance >= AMBIGUITY_RATIO * better.significance
+    return replace(better, candidate=match.candidate, ambiguous=better.ambiguous or is_close)
+
+
 def _search(
     thermal: Pyramid,
     candidates: Sequence[tuple[Pyramid, list[Pose]]],
@@ -89,11 +101,7 @@ def _search(
     for rating, index, fit in rated:
         competes = index == best_index and rating >= AMBIGUITY_RATIO * best_rating and fit != best
         if match.accepted and competes:
-            rival = finish_refinement(fit)
-            if match.warp.distance(rival.warp, best.rgb_size, best.thermal_size) > SAME_POSITION_PX:
-                worse, better = sorted((match, rival), key=lambda result: result.significance)
-                ambiguous = worse.significance >= AMBIGUITY_RATIO * better.significance
-                match = replace(better, candidate=best_index, ambiguous=ambiguous)
+            match = _better_of(match, finish_refinement(fit), best.rgb_size, best.thermal_size)
     return match
 
 
@@ -120,6 +128,14 @@ def _searches(
         yield _search(thermal, all_scales(ROTATIONS, 1), QUICK_PX, LAST_HYPOTHESES)
 
 
+def _checked_nearby(found: Match, thermal: Pyramid, rgb: Pyramid) -> Match:
+    """Search again, more finely, at the poses around a match's own."""
+    scale, rotation = pose_of(found.warp)
+    poses = [(scale * SCALE_STEP**n, rotation + NEARBY_DEGREES * m) for n in NEARBY for m in NEARBY]
+    rival = _search(thermal, [(rgb, poses)], THOROUGH_PX)
+    return _better_of(found, rival, rgb.size, thermal.size)
+
+
 def match(
     thermal: Pyramid,
     candidates: Sequence[Pyramid],
@@ -133,6 +149,9 @@ def match(
     """
     failed = []
     for result in _searches(thermal, candidates, scales, rig_pose):
+        is_weak = result.accepted and result.significance < CLEAR_SIGNIFICANCE
+        if is_weak and thorough and not rig_pose:
+            return _checked_nearby(result, thermal, candidates[result.candidate])
         if result.significance >= MIN_SIGNIFICANCE or not thorough:
             return result
         failed.append(result)
