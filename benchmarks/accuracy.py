@@ -97,12 +97,17 @@ class Bench:
 
 def planned(pair: str, arguments: argparse.Namespace):
     """Yield each training's (pair, arm, shots, budget, seed), key and job."""
-    recipe = Recipe.load(searched(pair, work := arguments.work.resolve()))
+    work, linear = (
+        arguments.work.resolve(),
+        Dataset.open(DOMAINS[pair][0], prefer_linear=True).linear,
+    )
+    is_searched = {*WITH_RECIPE, *ABLATIONS} & set(arguments.arms)
+    recipe = Recipe.load(searched(pair, work)) if is_searched else None
     # The published methods work on 8-bit pictures.
-    methods = [] if recipe.linear else [arm for arm in arguments.arms if arm in PUBLISHED]
+    methods = [] if linear else [arm for arm in arguments.arms if arm in PUBLISHED]
     folders = {"own": DOMAINS[pair][0]} | {name: adapted(pair, name, work) for name in methods}
     bench = Bench(pair, folders, arguments.device)
-    recipes = dict.fromkeys(WITH_RECIPE, recipe) | {"hand-set": hand_set(None, recipe.linear, SIZE)}
+    recipes = dict.fromkeys(WITH_RECIPE, recipe) | {"hand-set": hand_set(None, linear, SIZE)}
     shot_counts, seeds = read_counts(arguments.shots, "shots"), range(arguments.seeds)
     for arm, shots, budget, seed in product(arguments.arms, shot_counts, arguments.budgets, seeds):
         if arm in methods:
