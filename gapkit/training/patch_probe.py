@@ -25,7 +25,7 @@ from gapkit.models.networks.network import Network
 from gapkit.training.course import Course
 
 PATCHES = 660  # in an image
-MAX_LABELLED = 8  # real images; with more, the segmenter classifies as well
+MAX_LABELLED = 8  # real images; it is for the few-shot case, and each costs two passes
 RENDERS, RENDER_WEIGHT, PENALTY = 12, 0.1, 5
 MIN_COVER = 0.05  # of a patch by objects, for it to be fitted
 MIN_PATCHES = 3  # a class that covers fewer is atypical, and counts for less
