@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from gapkit.cli.app import main
 from helpers import pixels, save
 from hypothesis import HealthCheck, settings
+
+from gapkit.runs import processes
 
 # Test processes share the cores, and OpenMP's threads would spin while they wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -26,6 +29,15 @@ settings.load_profile("quick")
 def own_cache_and_working_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GAPKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quickly_started_children():
+    if sys.platform == "linux":
+        from fork_server import PreloadedContext
+
+        forking = partial(processes.ProcessPoolExecutor, context=PreloadedContext())
+        processes.ProcessPoolExecutor = forking
 
 
 @pytest.fixture(scope="session")

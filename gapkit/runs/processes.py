@@ -3,13 +3,14 @@
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import suppress
 from multiprocessing import Pipe
 from queue import SimpleQueue
 from typing import Any, Self
 
+import psutil
 from loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
@@ -35,8 +36,8 @@ class _Relay(Progress):
 
 def _start(pipe: Any, parent: int) -> None:
     def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
         os._exit(1)
 
     _Relay.pipe = pipe
