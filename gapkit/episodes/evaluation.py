@@ -235,7 +235,8 @@ def evaluate(
             all, as in `train`.
         pretrained: A gapkit model to fine-tune, or local weights for the evaluator's backbone or
             YOLO model. By default the published weights are downloaded once.
-        steps: The number of batches in each training run. By default the evaluator's.
+        steps: The number of batches in each training run. By default the evaluator's, which a
+            built-in one raises past 10 shots.
         batch_size: The number of crops in a batch. By default the evaluator's.
         learning_rate: The peak learning rate. By default the evaluator's.
         size: The long side in pixels. By default the recipe's, the pretrained model's, or 416.

@@ -34,7 +34,7 @@ def _stored_detail(settings: dict[str, Any]) -> float:
 
 
 class _TorchEvaluator(Evaluator):
-    built_in, version = True, 6
+    built_in, version = True, 7
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""

@@ -10,7 +10,9 @@ from gapkit.models.evaluator import Evaluator
 from gapkit.training.course import MIXINGS
 from gapkit.training.pretrained import Pretrained
 
-USUAL_LABELLED, MAX_STEPS_FACTOR = 100, 4
+# The labelled real images for which the usual steps are enough, in an episode and in `train`.
+EPISODE_LABELLED, FINAL_LABELLED = 10, 100
+MAX_STEPS_FACTOR = 4
 
 
 def mixing_named(name: str) -> str:
@@ -68,7 +70,8 @@ class TrainingSettings:
         """
         steps = evaluator.final_steps if final else evaluator.steps
         if evaluator.built_in:
-            steps = round(steps * min(max(labelled / USUAL_LABELLED, 1) ** 0.5, MAX_STEPS_FACTOR))
+            ratio = labelled / (FINAL_LABELLED if final else EPISODE_LABELLED)
+            steps = round(steps * min(max(ratio, 1) ** 0.5, MAX_STEPS_FACTOR))
         batch_size = evaluator.final_batch_size if final else evaluator.batch_size
         return replace(
             self,
