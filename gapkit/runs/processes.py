@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -37,7 +38,9 @@ class _Relay(Progress):
 def _start(pipe: Any, parent: int) -> None:
     def end_with_parent() -> None:
         with suppress(psutil.NoSuchProcess):
-            psutil.Process(parent).wait()
+            # A killed process is a zombie until it is reaped, which `wait` would wait for.
+            while psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     _Relay.pipe = pipe
