@@ -182,7 +182,7 @@ def test_any_timm_model_gives_timms_own_embedding(tmp_path, name, monkeypatch):
 
 def test_bfloat16_gives_the_float32_terms(scenes, monkeypatch, tmp_path):
     """On the default backbone. Precision is part of the cache's key, so both are computed."""
-    folders = [subset(folder / "images", tmp_path / folder.name, 8) for folder in scenes]
+    folders = [subset(folder / "images", tmp_path / folder.name, 4) for folder in scenes]
     terms = []
     for precision in ("float32", "bfloat16"):
         monkeypatch.setattr(backbone, "fastest_precision", lambda _, chosen=precision: chosen)

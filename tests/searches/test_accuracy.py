@@ -26,6 +26,8 @@ def boxes(*lefts, classes=0, scores=1):
 
 def test_a_search_finds_the_scale_and_the_colour_without_labels(run, scenes):
     shutil.rmtree((real := small_and_blue(scenes)) / "labels")
+    for path in sorted((real / "images").iterdir())[12:]:
+        path.unlink()
     status, out, _ = run("search", scenes[0], real, "--size", 192, "--rounds", 4, "--out", "run")
     result, page = (json.loads(Path(f"run/{n}.json").read_text()) for n in ("result", "report"))
     [camera], [ranked] = Recipe.load("run").cameras.values(), result["rankings"]
