@@ -33,11 +33,13 @@ def own_cache_and_working_folder(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def quickly_started_children():
-    if sys.platform == "linux":
-        from fork_server import PreloadedContext
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":
+            from fork_server import PreloadedContext
 
-        forking = partial(processes.ProcessPoolExecutor, context=PreloadedContext())
-        processes.ProcessPoolExecutor = forking
+            forking = partial(processes.ProcessPoolExecutor, context=PreloadedContext())
+            patch.setattr(processes, "ProcessPoolExecutor", forking)
+        yield
 
 
 @pytest.fixture(scope="session")

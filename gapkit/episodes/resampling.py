@@ -93,7 +93,8 @@ def paired_difference(first: Series, second: Series, column: int = 0) -> Differe
     mean = float(class_mean(np.array([a.value[column] - b.value[column] for a, b in pairs])))
     if (count := len(pairs)) < 2:
         return Difference(mean, count)
-    draws = np.column_stack([a.draws[:, column] - b.draws[:, column] for a, b in pairs])
+    differences: list[np.ndarray] = [a.draws[:, column] - b.draws[:, column] for a, b in pairs]
+    draws: np.ndarray = np.column_stack(differences)
     by_resample = class_mean(draws)
     squares = class_mean((draws - by_resample[:, None]) ** 2) * count / (count - 1)
     image_variance = class_mean((by_resample - class_mean(by_resample)) ** 2)

@@ -28,6 +28,11 @@ def _round_up(side: float, multiple: int = 32) -> int:
     return multiple * int(np.ceil(side / multiple))
 
 
+def _freeze_first_stages(mobilenet: Any, stages: int) -> None:
+    for layer in (mobilenet.conv_stem, mobilenet.bn1, *mobilenet.blocks[:stages]):
+        layer.requires_grad_(False)
+
+
 def _stored_detail(settings: dict[str, Any]) -> float:
     check_between("the model's detail", detail := settings.get("detail", 1), 1, scaling.MAX_ZOOM)
     return detail
@@ -75,6 +80,7 @@ class Detector(_TorchEvaluator):
     # The median object's side, as the backbone sees it. Less will do with a second stage.
     target_px, two_stage_target_px = 64, 48
     crop_cells = 12
+    frozen_stages = 0  # of the default backbone, after its stem
 
     def scale_for(self, course: Course, two_stage: bool) -> scaling.DetectorScale:
         target_px = self.two_stage_target_px if two_stage else self.target_px
@@ -103,8 +109,7 @@ class Detector(_TorchEvaluator):
         if not is_default:
             return network
         # Training the stem takes a tenth of the time, and adds no accuracy.
-        for layer in (network.backbone.conv_stem, network.backbone.bn1):
-            layer.requires_grad_(False)
+        _freeze_first_stages(network.backbone, self.frozen_stages)
         if not two_stage:
             return network
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)

@@ -60,7 +60,9 @@ def object_sides(course: Course) -> tuple[float, float]:
         if len(sides)
     ]
     rows = np.array(estimates or [(DEFAULT_SIDE_PX, DEFAULT_SIDE_PX, 1)])
-    typical, large = np.exp(np.average(np.log(rows[:, :2]), 0, rows[:, 2])).round(6).tolist()
+    logs: np.ndarray = np.log(rows[:, :2])
+    mean_logs: np.ndarray = np.average(logs, 0, rows[:, 2])
+    typical, large = np.exp(mean_logs).round(6).tolist()
     return typical, large
 
 

@@ -65,8 +65,9 @@ def _confusion(scored: Scored) -> Section:
     names, counts = np.array(scored.confusion["classes"]), np.array(scored.confusion["counts"])
     errors = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
     present = np.flatnonzero(counts.any(0) | counts.any(1))
-    shown = np.sort(present[np.argsort(-errors[present], kind="stable")[:MAX_CONFUSED]])
-    shown, cells = np.union1d(shown, [0]), counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    worst_first: np.ndarray = np.argsort(-errors[present], kind="stable")
+    shown: np.ndarray = np.union1d(present[worst_first[:MAX_CONFUSED]], [0])
+    cells = counts / counts.sum(1, keepdims=True).clip(1)
     unit = scored.confusion["unit"]
     text = f"Each row shares out the {unit} of a true class, in percent."
     if scored.curves:

@@ -38,8 +38,9 @@ class _Relay(Progress):
 def _start(pipe: Any, parent: int) -> None:
     def end_with_parent() -> None:
         with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
             # A killed process is a zombie until it is reaped, which `wait` would wait for.
-            while psutil.Process(parent).status() != psutil.STATUS_ZOMBIE:
+            while process.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(0.5)
         os._exit(1)
 

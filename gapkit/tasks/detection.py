@@ -139,7 +139,8 @@ class Detection(Task[Boxes, Boxes]):
         by_image = [boxes[(boxes.classes == index) & (boxes.scores > 0)].sides for boxes in frames]
         if not by_image or not len(sides := np.concatenate(by_image)):
             return None
-        side, tallness = np.median([np.sqrt(sides.prod(1)), sides[:, 1] / sides[:, 0]], axis=1)
+        widths, heights = sides.T
+        side, tallness = np.median(np.sqrt(widths * heights)), np.median(heights / widths)
         return SizeStats(float(side), float(tallness), len(sides) / len(by_image))
 
     def rescale(self, predicted: Boxes, seen: Size, size: Size) -> Boxes:

@@ -152,8 +152,8 @@ class Segmentation(Task[SegmentationMask, np.ndarray]):
             mask = nearest(
                 predicted if predicted.ndim == 2 else predicted.argmax(0), extent(window)
             )
-            classes[place] = np.where(depth > depths[place], mask, classes[place])
-            depths[place] = np.maximum(depth, depths[place])
+            is_deeper: np.ndarray = depth > depths[place]
+            classes[place][is_deeper], depths[place][is_deeper] = mask[is_deeper], depth[is_deeper]
         return classes
 
     def score(self, pairs: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> Score:

@@ -125,7 +125,8 @@ def _stored(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _present(values: np.ndarray) -> set[int]:
     flat = values.ravel()
-    return {int(flat[0]), *np.unique(flat[1:][flat[1:] != flat[:-1]]).tolist()}
+    starts_run: np.ndarray = flat[1:] != flat[:-1]
+    return {int(flat[0]), *np.unique(flat[1:][starts_run]).tolist()}
 
 
 def _patches(values: np.ndarray) -> Counter[int]:

@@ -88,7 +88,8 @@ def read_thermal_image(path: Path) -> np.ndarray:
         subsampled = values[::4, ::4]
         has_colour = (subsampled != subsampled[..., :1]).any()
         return values if has_colour else values[..., 0].astype(np.float32)
-    if not len(finite := values[::2, ::2][np.isfinite(values[::2, ::2])]):
+    sample: np.ndarray = values[::2, ::2]
+    if not len(finite := sample[np.isfinite(sample)]):
         raise BadFile(path, "it holds no values")
     percents = [CLIP_PERCENT, 50, 100 - CLIP_PERCENT]
     low, median, high = np.percentile(finite, percents).astype(np.float32)

@@ -20,8 +20,9 @@ MAX_TIME_ERROR = 0.6  # in RGB frame periods; further off, the true partner was 
 
 def _theil_sen(times: np.ndarray, lags: np.ndarray) -> tuple[float, float]:
     """The slope and intercept by medians, as a few frames chose the wrong partner."""
-    rise, run = np.subtract.outer(lags, lags), np.subtract.outer(times, times)
-    slope = float(np.median(rise[run > 0] / run[run > 0])) if (run > 0).sum() > 2 else 0.0
+    later, earlier = np.nonzero(times[:, None] > times)
+    slopes: np.ndarray = (lags[later] - lags[earlier]) / (times[later] - times[earlier])
+    slope = float(np.median(slopes)) if len(slopes) > 2 else 0.0
     return slope, float(np.median(lags - slope * times))
 
 
