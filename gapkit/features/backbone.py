@@ -27,6 +27,8 @@ def _create(name: str, weights: Path | None) -> Any:
 
 
 class Backbone:
+    is_pooled = True  # whether only its pooled output is read
+
     def __init__(
         self,
         name: str,
@@ -43,7 +45,7 @@ class Backbone:
         any_size = getattr(model, "dynamic_img_size", not config.get("fixed_input_size"))
         self.fixed_size = None if any_size else tuple(config["input_size"][:0:-1])
         self.step_px = model.patch_embed.patch_size[0] if type(model) is VisionTransformer else 32
-        if type(model) is VisionTransformer and model.global_pool == "token":
+        if self.is_pooled and type(model) is VisionTransformer and model.global_pool == "token":
             last = model.blocks[-1]
             if type(last) is timm.models.vision_transformer.Block:
                 # Only the class token is read, so the last MLP need not run on the patches.

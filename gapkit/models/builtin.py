@@ -28,7 +28,8 @@ def _round_up(side: float, multiple: int = 32) -> int:
     return multiple * int(np.ceil(side / multiple))
 
 
-def _freeze_first_stages(mobilenet: Any, stages: int) -> None:
+def freeze_first_stages(mobilenet: Any, stages: int) -> None:
+    """Freeze its stem and first stages, whose large feature maps are slow to train."""
     for layer in (mobilenet.conv_stem, mobilenet.bn1, *mobilenet.blocks[:stages]):
         layer.requires_grad_(False)
 
@@ -109,7 +110,7 @@ class Detector(_TorchEvaluator):
         if not is_default:
             return network
         # Training the stem takes a tenth of the time, and adds no accuracy.
-        _freeze_first_stages(network.backbone, self.frozen_stages)
+        freeze_first_stages(network.backbone, self.frozen_stages)
         if not two_stage:
             return network
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)

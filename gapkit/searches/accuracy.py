@@ -81,16 +81,15 @@ class AccuracySearch:
         composed = parallel_map(compose, spaced(compositor.renders, COMPOSED_RENDERS))
         return replace(self.job, renders=list(composed))
 
-    def _rough_camera(self, scene: Scene, checkpoint: str) -> Camera:
-        return self._job_after(scene).fit(self.domain, math.ceil(self.job.rounds / 4), checkpoint)
+    def _rough_camera(self, scene: Scene) -> Camera:
+        return self._job_after(scene).fit(self.domain, math.ceil(self.job.rounds / 4), "rough")
 
     @cached_property
     def _pseudo_labels(self) -> estimation.PseudoLabels:
-        if not self.data.compositor.renders[0].task.pixel_exact:
-            extractor = self.job.extractor
-            return estimation.located_boxes(self.probes, self.photographs, self.renders, extractor)
-        fitted = self._rough_camera(estimation.ANY_SCALE, "any-scale")
-        return estimation.agreed_masks(self.probes, self.photographs, self.job.start, fitted)
+        compositor, extractor = self.data.compositor, self.job.extractor
+        if compositor.renders[0].task.pixel_exact:
+            return estimation.probed_masks(self.photographs, compositor, self.job.start, extractor)
+        return estimation.located_boxes(self.probes, self.photographs, self.renders, extractor)
 
     def _layout(self, fit: SceneFit) -> Scene:
         scale = fit.scale if "scale" in self.options.scenes else None
@@ -124,7 +123,7 @@ class AccuracySearch:
     def _candidates_without_labels(self) -> Cameras:
         estimate = self._pseudo_labels
         fit = SceneFit(self.renders, estimate.frames, is_pseudo=True, size_bias=estimate.size_bias)
-        fitted = self._fitted(fit, self._rough_camera(self._layout(fit), "rough"), "")
+        fitted = self._fitted(fit, self._rough_camera(self._layout(fit)), "")
         candidates = self._with_mixed(fitted, generic := self._generic(fit))
         if fitted.scene and fitted.scene.classes:
             candidates[NOT_RECOLOURED] = replace(fitted, scene=self._layout(fit) or None)

@@ -8,22 +8,25 @@ import torch
 from torchvision.ops import box_iou
 
 from gapkit.annotations.boxes import Boxes
-from gapkit.annotations.categories import IGNORE_INDEX
-from gapkit.annotations.frame import Frame, Labels
+from gapkit.annotations.frame import Frame
 from gapkit.augment.camera.camera import Camera
-from gapkit.augment.camera.generic import RANDOMISED
-from gapkit.augment.fitting import RenderedObjects, display_frames
+from gapkit.augment.fitting import RenderedObjects, display_frames, render_frame
+from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.augment.scene.scene import Scene
+from gapkit.augment.scene.statistics import POOLED, pooled, size_stats
 from gapkit.augment.stages import Stage
 from gapkit.datasets.examples import Example
+from gapkit.datasets.sampling import spaced
 from gapkit.features.extractor import FeatureExtractor
+from gapkit.features.patches import PatchBackbone
 from gapkit.searches.locator import Locator, Proposer
+from gapkit.searches.mask_probe import MaskProbe
 from gapkit.searches.probes import Predictions, Probes
 from gapkit.searches.verification import verified
 
 # The most confident boxes are on the larger objects: by 1.1 to 1.7 times, on five pairs of data.
 BOX_SIZE_BIAS = 1.33
-ANY_SCALE = Scene.of(scale=Stage({"zoom": (0.4, 2.5)}))
+ANY_SCALE, PROBED_RENDERS = Scene.of(scale=Stage({"zoom": (0.4, 2.5)})), 16
 SAME_OBJECT_IOU = 0.4
 
 
@@ -49,13 +52,6 @@ class PseudoLabels:
         return replace(self, frames=frames, has_classes=True)
 
 
-def _with_labels(
-    photographs: Sequence[Example], size: int, labels: Sequence[Labels]
-) -> list[Frame]:
-    frames = display_frames(photographs, size, len(photographs))
-    return [Frame(frame.pixels, found) for frame, found in zip(frames, labels, strict=True)]
-
-
 def located_boxes(
     probes: Probes,
     photographs: Sequence[Example],
@@ -71,16 +67,28 @@ def located_boxes(
     by_image = zip(*probes.run("finding objects", proposers).values(), strict=True)
     proposals = list(map(Boxes.joined, by_image))
     labels = verified(proposals, photographs, renders.frames, extractor, probes.seed)
-    frames = _with_labels(photographs, extractor.size, labels)
+    real = display_frames(photographs, extractor.size, len(photographs))
+    frames = [Frame(frame.pixels, found) for frame, found in zip(real, labels, strict=True)]
     return PseudoLabels(frames, BOX_SIZE_BIAS, has_classes=len(renders.compositor.classes) == 1)
 
 
-def agreed_masks(
-    probes: Probes, photographs: Sequence[Example], plain: Camera, fitted: Camera
+def probed_masks(
+    photographs: Sequence[Example],
+    compositor: SceneCompositor,
+    plain: Camera,
+    extractor: FeatureExtractor,
 ) -> PseudoLabels:
-    """The pixels on which two segmenters agree: one for a random camera, one for a fitted one."""
-    cameras = {"segmenter-fitted": fitted, "segmenter": RANDOMISED.with_stages(plain.stages)}
-    scaled = {name: replace(camera, scene=ANY_SCALE) for name, camera in cameras.items()}
-    pairs = zip(*probes.predictions("finding objects", scaled, photographs).values(), strict=True)
-    masks: Predictions = [np.where(first == second, first, IGNORE_INDEX) for first, second in pairs]
-    return PseudoLabels(_with_labels(photographs, probes.compositor.size, masks))
+    """From a linear probe that is fitted to the renders, at random scales."""
+    camera, sampled = replace(plain, scene=ANY_SCALE), spaced(compositor.renders, PROBED_RENDERS)
+    renders = [render_frame(compositor, r, camera, f"probe/{n}") for n, r in enumerate(sampled)]
+    backbone = PatchBackbone(extractor.name, extractor.weights, extractor.device)
+    probe = MaskProbe(backbone, renders, len(compositor.classes))
+    real = display_frames(photographs, compositor.size, len(photographs))
+
+    def probed(frames: Sequence[Frame]) -> list[Frame]:
+        pictures = [frame.pixels for frame in frames]
+        return list(map(Frame, pictures, probe.masks(pictures)))
+
+    # Its masks are coarser than true ones, by a factor that the renders show.
+    found, true = (size_stats(pooled(frames), POOLED) for frames in (probed(renders), renders))
+    return PseudoLabels(probed(real), found.side / true.side if found and true else 1)

@@ -37,7 +37,8 @@ def gradient(job: Job, data: Mapping[str, SearchData], options: Options) -> Foun
                     continue
                 except MissingWeights as error:
                     job.progress.say(f"{name}: fitting only a camera, as gapkit {error.cause}")
-            found.cameras[name], losses = job.fit_and_refine(name)
+            # In a study of its own, as the first may hold a camera that was fitted to a scene.
+            found.cameras[name], losses = job.fit_and_refine(name, "no scene" * (name in data))
             found.losses += losses
     return found
 

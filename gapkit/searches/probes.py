@@ -18,7 +18,7 @@ from gapkit.augment.recipe import Recipe
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.datasets.examples import Example
 from gapkit.datasets.frames import WholeImages, load_frame
-from gapkit.models.builtin import Detector, Segmenter
+from gapkit.models.builtin import Detector, Segmenter, freeze_first_stages
 from gapkit.models.evaluator import Evaluator
 from gapkit.runs.cluster import distributed_map, on_cluster
 from gapkit.runs.devices import prepare_to_train
@@ -42,7 +42,12 @@ class QuickDetector(Detector):
 
 
 class QuickSegmenter(Segmenter):
-    steps = 220
+    steps, frozen_stages = 220, 3
+
+    def _from_backbone(self, course: Course) -> Any:
+        network = super()._from_backbone(course)
+        freeze_first_stages(network.model.encoder.model, self.frozen_stages)
+        return network
 
 
 QUICK = {model.task: model for model in (QuickDetector, QuickSegmenter)}

@@ -11,8 +11,10 @@ from optuna import load_study
 
 import gapkit
 from gapkit import Boxes, Frame, Recipe
+from gapkit.errors import MissingWeights
 from gapkit.searches import ranking, verification
 from gapkit.searches.estimation import PseudoLabels
+from gapkit.searches.probes import ProbeRunner
 from gapkit.searches.results import Candidate, Ranking
 from gapkit.searches.study import open_journal
 
@@ -80,6 +82,17 @@ def test_without_the_quick_models_weights_a_camera_is_still_fitted(run, scenes, 
     _, out, err = run("search", *scenes, *small, "--rounds", 1, "--json")
     assert "fitting only a camera, as gapkit cannot fetch the weights" in err
     assert not json.loads(out)["rankings"] and not Recipe.load(json.loads(out)["recipe"]).scenes
+
+
+def test_a_camera_without_the_quick_models_is_not_the_one_for_a_scene(masked, tiny, monkeypatch):
+    options = tiny | {"size": 48, "rounds": 1, "trials": 0}
+    alone = gapkit.search(*masked, objective="gap", **options).recipe
+
+    def offline(*_):
+        raise MissingWeights("cannot fetch the weights")
+
+    monkeypatch.setattr(ProbeRunner, "run", offline)
+    assert gapkit.search(*masked, **options).recipe.cameras == alone.cameras
 
 
 def test_probes_that_share_a_mistake_do_not_outvote_those_that_find_the_objects():

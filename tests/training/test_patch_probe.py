@@ -1,6 +1,7 @@
 """The probe that corrects the classes in a segmenter's pseudo-labels."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from helpers import examples, save
 
 from gapkit import Course, Frame
+from gapkit.features.patches import PatchBackbone
 from gapkit.models.evaluator import find_evaluator
 from gapkit.training.patch_probe import MAX_LABELLED, PatchProbe
 from gapkit.training.teacher import Teacher
@@ -28,9 +30,8 @@ def scores_for(mask):
 
 
 @pytest.fixture
-def probe():
-    torch.manual_seed(0)
-    return PatchProbe("test_vit").to_device("cpu")
+def probe(tiny):
+    return PatchProbe(PatchBackbone(tiny["backbone"], Path(tiny["weights"]), torch.device("cpu")))
 
 
 @pytest.mark.parametrize(("real", "rendered"), [([1, 2], []), ([1], [2]), ([], [1, 2])])

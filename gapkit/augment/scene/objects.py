@@ -18,6 +18,7 @@ OBJECTS = dict.fromkeys(CHANNELS, Parameter(0, -1, 1)) | {
 }
 CORE = 0.5  # the central part of a box, as a share of its sides
 COLOUR_STEPS = 16
+COLOUR_BINS = COLOUR_STEPS**3
 
 
 def _gathered(pixels: Pixels, chosen: Any) -> tuple[Any, Any, Pixels]:
@@ -27,6 +28,14 @@ def _gathered(pixels: Pixels, chosen: Any) -> tuple[Any, Any, Pixels]:
     frames = indices // (chosen.shape[1] * chosen.shape[2])
     values = xp.take(pixels.reshape(-1, 3), indices, axis=0)
     return indices, frames, values
+
+
+def colour_bins(levels: Pixels) -> Any:
+    """The bin of each RGB triple of display levels, in a histogram of `COLOUR_BINS`."""
+    xp = array_namespace(levels)
+    # The square root gives dark colours more bins.
+    steps = xp.astype((xp.sqrt(levels) * COLOUR_STEPS).clip(0, COLOUR_STEPS - 1), xp.int32)
+    return (steps[..., 0] * COLOUR_STEPS + steps[..., 1]) * COLOUR_STEPS + steps[..., 2]
 
 
 def coverage(pixels: Pixels, labels: Sequence[Labels], index: int) -> Any:
@@ -44,15 +53,11 @@ def coverage(pixels: Pixels, labels: Sequence[Labels], index: int) -> Any:
     def colours(values: Pixels, chosen: Any) -> tuple[Any, Any]:
         """The chosen pixels' indices, and their bins in a histogram for each frame."""
         indices, frames, values = _gathered(values, chosen)
-        # The square root gives dark colours more bins.
-        steps = xp.sqrt(display_levels(values, white[frames][:, None])) * COLOUR_STEPS
-        red, green, blue = xp.astype(steps.clip(0, COLOUR_STEPS - 1), xp.int32).T
-        return indices, frames * COLOUR_STEPS**3 + (
-            red * COLOUR_STEPS + green
-        ) * COLOUR_STEPS + blue
+        levels = display_levels(values, white[frames][:, None])
+        return indices, frames * COLOUR_BINS + colour_bins(levels)
 
     def shares(bins: Any) -> Any:
-        counts = xp.bincount(bins, minlength=len(labels) * COLOUR_STEPS**3).reshape(len(labels), -1)
+        counts = xp.bincount(bins, minlength=len(labels) * COLOUR_BINS).reshape(len(labels), -1)
         return (counts / counts.sum(1)[:, None].clip(1)).reshape(-1)
 
     inside = region(1)
