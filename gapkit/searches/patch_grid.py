@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gapkit.augment.batches import batches_of
+from gapkit.augment.batches import BATCHED_DEVICES, batches_of
 from gapkit.augment.camera.camera import Camera
 from gapkit.augment.camera.pipeline import apply_camera, apply_camera_batch
 from gapkit.augment.camera.pixels import to_linear
@@ -62,7 +62,7 @@ def whole_statistics(
         render, key = keyed_render
         return picture_statistics(apply_camera(render, camera, key, device), device)
 
-    if device.type == "cpu":
+    if device.type not in BATCHED_DEVICES:
         return np.stack(list(parallel_map(statistics_of, keyed_renders)))
     renders, keys = zip(*keyed_renders, strict=True)
     batches, rows = batches_of(renders), []

@@ -12,7 +12,7 @@ from torchvision.ops import batched_nms, box_iou
 
 from gapkit.annotations.boxes import Boxes
 from gapkit.annotations.frame import Frame
-from gapkit.models.networks.network import Network, rescaled, with_outputs
+from gapkit.models.networks.network import Network, rescaled, with_outputs, without_unused_stages
 from gapkit.models.scaling import STRIDE
 from gapkit.tasks.metrics import CONFIDENCE_THRESHOLD
 
@@ -50,11 +50,8 @@ def _backbone(name: str, options: dict[str, Any]) -> Any:
         full_model: Any = timm.create_model(name, features_only=True)
         strides = full_model.feature_info.reduction()
         level = max(sum(stride <= STRIDE for stride in strides) - 1, 0)
-    backbone: Any = timm.create_model(name, features_only=True, out_indices=[level], **options)
-    if isinstance(getattr(backbone, "blocks", None), nn.Sequential):
-        # The EfficientNet and MobileNet families would run their later stages for nothing.
-        del backbone.blocks[backbone.feature_info.get("stage")[0] :]
-    return backbone
+    backbone = timm.create_model(name, features_only=True, out_indices=[level], **options)
+    return without_unused_stages(backbone)
 
 
 def _targets(boxes: Boxes, shape: tuple[int, ...], stride: float) -> tuple[np.ndarray, ...]:

@@ -107,6 +107,13 @@ class Network(nn.Module):
         return self.predict(picture)
 
 
+def without_unused_stages(backbone: Any) -> Any:
+    """timm's EfficientNet and MobileNet families run the stages past their last output too."""
+    if isinstance(getattr(backbone, "blocks", None), nn.Sequential):
+        del backbone.blocks[backbone.feature_info.get("stage")[-1] :]
+    return backbone
+
+
 def rescaled(picture: np.ndarray, scale: float) -> np.ndarray:
     return resize(picture, working_size(size_of(picture), round(scale * max(size_of(picture)))))
 

@@ -19,6 +19,7 @@ from gapkit.annotations.geometry import size_of
 from gapkit.augment.jitter import strong_colour
 from gapkit.features.pretrained import load_pretrained
 from gapkit.models.builtin import SMALL_BACKBONE
+from gapkit.models.networks.network import without_unused_stages
 from gapkit.runs.devices import has_fused_optimiser, memory_format
 from gapkit.thermal.translation.networks import box_filter
 from gapkit.thermal.translation.training import stretch_contrast, to_tensor
@@ -39,8 +40,7 @@ class PairedGenerator(nn.Module):
     def __init__(self, **options: Any) -> None:
         super().__init__()
         options |= {"features_only": True, "out_indices": [1, 2, 3]}
-        encoder: Any = timm.create_model(SMALL_BACKBONE, **options)
-        del encoder.blocks[encoder.feature_info.get("stage")[-1] :]
+        encoder = without_unused_stages(timm.create_model(SMALL_BACKBONE, **options))
         self.encoder, channels = encoder, encoder.feature_info.channels()
         self.lateral = nn.ModuleList(nn.Conv2d(count, WIDTH, 1) for count in channels)
         self.blocks = nn.ModuleList(_block() for _ in channels)
