@@ -81,7 +81,6 @@ class Detector(_TorchEvaluator):
     # The median object's side, as the backbone sees it. Less will do with a second stage.
     target_px, two_stage_target_px = 64, 48
     crop_cells = 12
-    frozen_stages = 0  # of the default backbone, after its stem
 
     def scale_for(self, course: Course, two_stage: bool) -> scaling.DetectorScale:
         target_px = self.two_stage_target_px if two_stage else self.target_px
@@ -110,7 +109,7 @@ class Detector(_TorchEvaluator):
         if not is_default:
             return network
         # Training the stem takes a tenth of the time, and adds no accuracy.
-        freeze_first_stages(network.backbone, self.frozen_stages)
+        freeze_first_stages(network.backbone, stages=0)
         if not two_stage:
             return network
         classifier = partial(CropClassifier, DEFAULT_BACKBONE, classes, pretrained=True)

@@ -91,7 +91,7 @@ def as_class_zero(example: Example) -> Example:
 class Locator(Detector):
     """A detector of one class. With `recolours`, it learns to ignore the objects' colour."""
 
-    steps, batch_size, frozen_stages = 400, 8, 2
+    steps, batch_size = 400, 8
 
     def __init__(self, recolours: bool) -> None:
         super().__init__()

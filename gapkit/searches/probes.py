@@ -38,7 +38,6 @@ class QuickDetector(Detector):
     """The default detector, on smaller objects and crops, for a quarter of its cost."""
 
     steps, target_px, two_stage_target_px, crop_cells = 400, 44, 44, 9
-    frozen_stages = 2
 
 
 class QuickSegmenter(Segmenter):
