@@ -63,6 +63,15 @@ def tiny(tmp_path_factory):
     return {"backbone": "test_vit", "weights": str(path)}
 
 
+@pytest.fixture
+def patch_backbone(tiny):
+    import torch
+
+    from gapkit.features.patches import PatchBackbone
+
+    return PatchBackbone(tiny["backbone"], Path(tiny["weights"]), torch.device("cpu"))
+
+
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """The demo's renders and photographs. Read-only by agreement."""

@@ -1,12 +1,9 @@
 """Embeddings of an image's patches, and the share of each patch that each class covers."""
 
-from collections.abc import Iterable
-
 import cv2
 import numpy as np
 import torch
 
-from gapkit.annotations.frame import Frame
 from gapkit.features.backbone import Backbone
 from gapkit.formats.images.resizing import resize
 
@@ -27,13 +24,10 @@ class PatchBackbone(Backbone):
         )
         return features[0].permute(1, 2, 0).float().cpu().numpy()
 
-    def labelled(self, frames: Iterable[Frame], classes: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the (n, d) patches of frames with masks, and their (n, classes) cover."""
-        embeddings, covers = [np.zeros((0, self.model.num_features))], [np.zeros((0, classes))]
-        for frame in frames:
-            rows, columns, _ = (patches := self.patches(frame.pixels)).shape
-            planes = ((frame.mask == index).astype(np.float32) for index in range(classes))
-            shrunk = (cv2.resize(p, (columns, rows), interpolation=cv2.INTER_AREA) for p in planes)
-            embeddings.append(patches.reshape(rows * columns, -1))
-            covers.append(np.stack([plane.ravel() for plane in shrunk], 1))
-        return np.vstack(embeddings), np.vstack(covers)
+
+def with_cover(patches: np.ndarray, mask: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
+    """Return an image's patches as (n, d), and each class's share of them as (n, classes)."""
+    rows, columns, _ = patches.shape
+    planes = ((mask == index).astype(np.float32) for index in range(classes))
+    shrunk = (cv2.resize(plane, (columns, rows), interpolation=cv2.INTER_AREA) for plane in planes)
+    return patches.reshape(rows * columns, -1), np.stack([plane.ravel() for plane in shrunk], 1)

@@ -13,7 +13,6 @@ from gapkit.augment.camera.camera import Camera
 from gapkit.augment.fitting import RenderedObjects, display_frames, render_frame
 from gapkit.augment.scene.compositor import SceneCompositor
 from gapkit.augment.scene.scene import Scene
-from gapkit.augment.scene.statistics import POOLED, pooled, size_stats
 from gapkit.augment.stages import Stage
 from gapkit.datasets.examples import Example
 from gapkit.datasets.sampling import spaced
@@ -84,11 +83,4 @@ def probed_masks(
     backbone = PatchBackbone(extractor.name, extractor.weights, extractor.device)
     probe = MaskProbe(backbone, renders, len(compositor.classes))
     real = display_frames(photographs, compositor.size, len(photographs))
-
-    def probed(frames: Sequence[Frame]) -> list[Frame]:
-        pictures = [frame.pixels for frame in frames]
-        return list(map(Frame, pictures, probe.masks(pictures)))
-
-    # Its masks are coarser than true ones, by a factor that the renders show.
-    found, true = (size_stats(pooled(frames), POOLED) for frames in (probed(renders), renders))
-    return PseudoLabels(probed(real), found.side / true.side if found and true else 1)
+    return PseudoLabels(probe.segmented(real), probe.size_bias)

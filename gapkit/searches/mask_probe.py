@@ -12,7 +12,8 @@ import numpy as np
 from gapkit.annotations.frame import Frame
 from gapkit.annotations.geometry import size_of
 from gapkit.augment.scene.objects import COLOUR_BINS, colour_bins
-from gapkit.features.patches import PatchBackbone
+from gapkit.augment.scene.statistics import POOLED, pooled, size_stats
+from gapkit.features.patches import PatchBackbone, with_cover
 from gapkit.features.ridge import fit_ridge
 from gapkit.runs.parallel import parallel_map
 from gapkit.tasks.segmentation import Segmentation
@@ -46,20 +47,30 @@ def foregrounds(pictures: Sequence[np.ndarray], priors: Sequence[np.ndarray]) ->
 class MaskProbe:
     def __init__(self, backbone: PatchBackbone, renders: Sequence[Frame], classes: int) -> None:
         """`classes` counts the background."""
-        labelled = parallel_map(lambda frame: backbone.labelled([frame], classes), renders)
-        patches, cover = map(np.vstack, zip(*labelled, strict=True))
-        self.backbone, self.mean_cover = backbone, cover[:, 1:].mean(0)
-        self.regression = fit_ridge(patches, cover[:, 1:], RIDGE)
+        self.backbone = backbone
+        patches = self._patches(renders)
+        by_render = (with_cover(p, r.mask, classes) for p, r in zip(patches, renders, strict=True))
+        embeddings, cover = map(np.vstack, zip(*by_render, strict=True))
+        self.regression = fit_ridge(embeddings, cover[:, 1:], RIDGE)
+        self.mean_cover = cover[:, 1:].mean(0)
+        # Its masks are coarser than true ones, by a factor that the renders show.
+        found, true = (
+            size_stats(pooled(frames), POOLED)
+            for frames in (self._segmented(renders, patches), renders)
+        )
+        self.size_bias = found.side / true.side if found and true else 1
 
-    def _cover(self, picture: np.ndarray) -> np.ndarray:
-        """Return each object class's predicted share of each patch, as (C - 1, rows, columns)."""
-        cover = self.regression(self.backbone.patches(picture)) + self.mean_cover
-        return cover.transpose(2, 0, 1).astype(np.float32)
+    def _patches(self, frames: Sequence[Frame]) -> list[np.ndarray]:
+        return list(parallel_map(lambda frame: self.backbone.patches(frame.pixels), frames))
 
-    def masks(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return the class of each pixel, in uint8 pictures of one domain."""
-        priors, classes = [], []
-        for cover, picture in zip(parallel_map(self._cover, pictures), pictures, strict=True):
+    def _segmented(self, frames: Sequence[Frame], patches: Sequence[np.ndarray]) -> list[Frame]:
+        pictures, priors, classes = [frame.pixels for frame in frames], [], []
+        for picture, own in zip(pictures, patches, strict=True):
+            cover = (self.regression(own) + self.mean_cover).transpose(2, 0, 1).astype(np.float32)
             priors.append(cv2.resize(cover.sum(0), size := size_of(picture)))
             classes.append(1 + Segmentation().rescale(cover, size, size))
-        return list(map(np.multiply, classes, foregrounds(pictures, priors)))
+        return list(map(Frame, pictures, map(np.multiply, classes, foregrounds(pictures, priors))))
+
+    def segmented(self, frames: Sequence[Frame]) -> list[Frame]:
+        """Return the uint8 frames of one domain, with predicted masks as their labels."""
+        return self._segmented(frames, self._patches(frames))

@@ -28,6 +28,7 @@ def gradient(job: Job, data: Mapping[str, SearchData], options: Options) -> Foun
     found = Found()
     with ProbeRunner(job.state / "probes", job.progress) as runner:
         for name in job.targets:
+            study = ""
             if name in data:
                 try:
                     search = AccuracySearch(job, name, data[name], options, runner)
@@ -37,8 +38,8 @@ def gradient(job: Job, data: Mapping[str, SearchData], options: Options) -> Foun
                     continue
                 except MissingWeights as error:
                     job.progress.say(f"{name}: fitting only a camera, as gapkit {error.cause}")
-            # In a study of its own, as the first may hold a camera that was fitted to a scene.
-            found.cameras[name], losses = job.fit_and_refine(name, "no scene" * (name in data))
+                    study = "no scene"  # as the first may hold a camera that was fitted to one
+            found.cameras[name], losses = job.fit_and_refine(name, study)
             found.losses += losses
     return found
 

@@ -4,7 +4,7 @@ With few real labels a segmenter finds the objects, but confuses their classes, 
 would learn those mistakes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ from gapkit.annotations.geometry import size_of
 from gapkit.augment.scene.statistics import colour_is_class
 from gapkit.datasets.sampling import shuffled
 from gapkit.features.feature_set import DEFAULT_BACKBONE
-from gapkit.features.patches import PatchBackbone
+from gapkit.features.patches import PatchBackbone, with_cover
 from gapkit.features.ridge import fit_ridge
 from gapkit.training.course import Course
 
@@ -50,19 +50,22 @@ class PatchProbe:
         probe.fit(real + mirrored, renders, classes)
         return probe
 
-    def _labelled(self, frames: Iterable[Frame], classes: int) -> tuple[np.ndarray, np.ndarray]:
+    def _labelled(self, frames: Sequence[Frame], classes: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the patches on objects, and the share of each class's area that lies in each."""
-        tokens, cover = self.backbone.labelled(frames, classes)
+        by_frame = (with_cover(self.backbone.patches(f.pixels), f.mask, classes) for f in frames)
+        tokens, cover = map(np.vstack, zip(*by_frame, strict=True))
         on_objects = cover[:, 1:].sum(1) > MIN_COVER
         cover = cover[on_objects]
         return tokens[on_objects], cover / cover.sum(0).clip(MIN_PATCHES)
 
-    def fit(self, real: Iterable[Frame], renders: Iterable[Frame], classes: int) -> None:
+    def fit(self, real: Sequence[Frame], renders: Sequence[Frame], classes: int) -> None:
         """Fit the object classes, each with the same weight. `classes` counts the background."""
-        tokens, (real_shares, rendered_shares) = zip(
-            self._labelled(real, classes), self._labelled(renders, classes), strict=True
-        )
-        shares = np.vstack([real_shares, RENDER_WEIGHT * rendered_shares])
+        tokens, shares = [], np.zeros((0, classes))
+        for frames, weight in ((real, 1), (renders, RENDER_WEIGHT)):
+            if frames:
+                own_tokens, own_shares = self._labelled(frames, classes)
+                tokens.append(own_tokens)
+                shares = np.vstack([shares, weight * own_shares])
         self.classes = 1 + np.flatnonzero(shares[:, 1:].any(0))
         if len(self.classes) > 1:
             shares = shares[:, self.classes] / shares[:, self.classes].sum(0)

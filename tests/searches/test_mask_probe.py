@@ -5,9 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from gapkit import Frame
 from gapkit.features.patches import PatchBackbone
@@ -43,19 +45,25 @@ def test_where_colour_tells_nothing_the_prior_decides(prior):
     assert (found == prior).all()
 
 
-@pytest.fixture
-def backbone(tiny):
-    return PatchBackbone(tiny["backbone"], Path(tiny["weights"]), torch.device("cpu"))
-
-
-def test_a_probe_on_renders_segments_other_images_by_class(backbone):
+def test_a_probe_on_renders_segments_other_images_by_class(patch_backbone):
     rng = np.random.default_rng(0)
-    probe, shown = MaskProbe(backbone, [discs(rng) for _ in range(6)], 3), discs(rng)
-    [found] = probe.masks([shown.pixels])
-    assert min(iou(found == index, shown.mask == index) for index in range(3)) > 0.9
+    probe, shown = MaskProbe(patch_backbone, [discs(rng) for _ in range(6)], 3), discs(rng)
+    [found] = probe.segmented([Frame(shown.pixels, 0 * shown.mask)])
+    assert min(iou(found.mask == index, shown.mask == index) for index in range(3)) > 0.9
+    assert probe.size_bias == pytest.approx(1, abs=0.1)
 
 
-def test_renders_without_objects_give_empty_masks(backbone):
+def test_a_backbone_may_have_a_head_that_is_wider_than_its_last_feature_map():
+    torch.manual_seed(0)
+    save_file(timm.create_model(name := "test_efficientnet").state_dict(), "cnn.safetensors")
+    backbone = PatchBackbone(name, Path("cnn.safetensors"), torch.device("cpu"))
+    shown = discs(np.random.default_rng(0))
+    assert backbone.patches(shown.pixels).shape[2] < backbone.model.num_features
+    [found] = MaskProbe(backbone, [shown], 3).segmented([shown])
+    assert iou(found.mask > 0, shown.mask > 0) > 0.9
+
+
+def test_renders_without_objects_give_empty_masks(patch_backbone):
     rng = np.random.default_rng(0)
-    [found] = MaskProbe(backbone, [discs(rng, classes=())], 3).masks([discs(rng).pixels])
-    assert not found.any()
+    [found] = MaskProbe(patch_backbone, [discs(rng, classes=())], 3).segmented([discs(rng)])
+    assert not found.mask.any()

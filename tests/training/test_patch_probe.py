@@ -1,15 +1,12 @@
 """The probe that corrects the classes in a segmenter's pseudo-labels."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from helpers import examples, save
 
 from gapkit import Course, Frame
-from gapkit.features.patches import PatchBackbone
 from gapkit.models.evaluator import find_evaluator
 from gapkit.training.patch_probe import MAX_LABELLED, PatchProbe
 from gapkit.training.teacher import Teacher
@@ -30,13 +27,13 @@ def scores_for(mask):
 
 
 @pytest.fixture
-def probe(tiny):
-    return PatchProbe(PatchBackbone(tiny["backbone"], Path(tiny["weights"]), torch.device("cpu")))
+def probe(patch_backbone):
+    return PatchProbe(patch_backbone)
 
 
 @pytest.mark.parametrize(("real", "rendered"), [([1, 2], []), ([1], [2]), ([], [1, 2])])
 def test_known_classes_are_corrected_and_the_rest_stays(probe, real, rendered):
-    probe.fit([frame_with(*real)], [frame_with(*rendered)], 4)
+    probe.fit([frame_with(*real)] if real else [], [frame_with(*rendered)], 4)
     shown, confused = frame_with(2, 1, 3), frame_with(1, 2, 3).mask
     found = probe.reranked(shown.pixels, scores_for(confused)).argmax(0)
     assert (found == shown.mask).mean() > 0.98
