@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
+FEW_SHOT_FACTOR = 0.4  # on the steps of `train`: longer, a model overfits the renders
 MIN_TWO_STAGE_CLASSES, MIN_TWO_STAGE_SIDE_PX = 5, 24
 
 
@@ -78,6 +79,7 @@ class Detector(_TorchEvaluator):
     """A CenterNet-style detector. The variant is a timm backbone."""
 
     steps, final_steps, batch_size, learning_rate = 1000, 4000, 6, 2e-3
+    min_final_factor = FEW_SHOT_FACTOR
     # The median object's side, as the backbone sees it. Less will do with a second stage.
     target_px, two_stage_target_px = 64, 48
     crop_cells = 12
@@ -236,6 +238,7 @@ class Segmenter(_SmpEvaluator):
         "upsampling": 1,
     }
     steps, final_steps, learning_rate = 450, 1200, 5e-3
+    min_final_factor = FEW_SHOT_FACTOR
 
     def _crop(self, course: Course, detail: float) -> tuple[int, jitter.Jitter]:
         return _round_up(min(course.size, 96) * detail), jitter.strong

@@ -73,6 +73,7 @@ class Evaluator(ABC):
     version = 1
     needs_own_process = False
     built_in = False  # whether it trains in gapkit's loop, which has a teacher and sets the budget
+    min_final_factor = 1.0  # on a built-in one's `final_steps`, where real labels are few
 
     def __init__(self, variant: str = "", weights: Path | None = None) -> None:
         self.variant, self.weights = variant, weights

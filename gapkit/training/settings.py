@@ -66,12 +66,13 @@ class TrainingSettings:
     ) -> TrainingSettings:
         """Fill in the evaluator's defaults for an episode, or for the `final` model of `train`.
 
-        A built-in evaluator's steps grow with the root of the number of `labelled` real images.
+        A built-in evaluator's steps follow the root of the number of `labelled` real images.
         """
         steps = evaluator.final_steps if final else evaluator.steps
         if evaluator.built_in:
             ratio = labelled / (FINAL_LABELLED if final else EPISODE_LABELLED)
-            steps = round(steps * min(max(ratio, 1) ** 0.5, MAX_STEPS_FACTOR))
+            least = evaluator.min_final_factor if final else 1
+            steps = round(steps * min(max(ratio**0.5, least), MAX_STEPS_FACTOR))
         batch_size = evaluator.final_batch_size if final else evaluator.batch_size
         return replace(
             self,

@@ -178,7 +178,7 @@ def train(
             predictions. By default, a built-in evaluator does wherever there are such images.
         real_only: Train without renders, as a baseline. `synthetic` is then a real folder too.
         steps: The number of batches. By default the evaluator's `final_steps`, which a built-in
-            one raises past 100 labelled real images.
+            one scales by the number of labelled real images.
         batch_size: The number of crops in a batch. By default the evaluator's `final_batch_size`.
         learning_rate: The peak learning rate. By default the evaluator's.
         size: The long side in pixels. By default the recipe's, the pretrained model's, or 416.

@@ -55,8 +55,9 @@ def test_steps_grow_with_the_labels_only_for_built_in_evaluators(blobs):
     )
     steps = [settings.for_evaluator(detector, count).steps for count in (0, 10, 40, 10**5)]
     assert [count / detector.steps for count in steps] == [1, 1, 2, 4]
-    steps = [settings.for_evaluator(detector, n, final=True).steps for n in (0, 100, 400, 10**5)]
-    assert [count / detector.final_steps for count in steps] == [1, 1, 2, 4]
+    steps = [settings.for_evaluator(detector, n, final=True).steps for n in (0, 25, 400, 10**5)]
+    assert [count / detector.final_steps for count in steps] == [0.4, 0.5, 2, 4]
+    assert settings.for_evaluator(find_evaluator("fpn"), 0, final=True).steps == 3000
     assert settings.for_evaluator(find_evaluator(blobs), 400).steps == 4
     assert replace(settings, steps=7).for_evaluator(detector, 400).steps == 7
 
