@@ -49,8 +49,7 @@ class MaskProbe:
         """`classes` counts the background."""
         self.backbone = backbone
         patches = self._patches(renders)
-        by_render = (with_cover(p, r.mask, classes) for p, r in zip(patches, renders, strict=True))
-        embeddings, cover = map(np.vstack, zip(*by_render, strict=True))
+        embeddings, cover = with_cover(patches, renders, classes)
         self.regression = fit_ridge(embeddings, cover[:, 1:], RIDGE)
         self.mean_cover = cover[:, 1:].mean(0)
         # Its masks are coarser than true ones, by a factor that the renders show.

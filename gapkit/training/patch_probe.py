@@ -52,8 +52,8 @@ class PatchProbe:
 
     def _labelled(self, frames: Sequence[Frame], classes: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the patches on objects, and the share of each class's area that lies in each."""
-        by_frame = (with_cover(self.backbone.patches(f.pixels), f.mask, classes) for f in frames)
-        tokens, cover = map(np.vstack, zip(*by_frame, strict=True))
+        patches = (self.backbone.patches(frame.pixels) for frame in frames)
+        tokens, cover = with_cover(patches, frames, classes)
         on_objects = cover[:, 1:].sum(1) > MIN_COVER
         cover = cover[on_objects]
         return tokens[on_objects], cover / cover.sum(0).clip(MIN_PATCHES)

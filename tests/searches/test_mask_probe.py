@@ -59,7 +59,7 @@ def test_a_backbone_may_have_a_head_that_is_wider_than_its_last_feature_map():
     backbone = PatchBackbone(name, Path("cnn.safetensors"), torch.device("cpu"))
     shown = discs(np.random.default_rng(0))
     assert backbone.patches(shown.pixels).shape[2] < backbone.model.num_features
-    [found] = MaskProbe(backbone, [shown], 3).segmented([shown])
+    [found] = MaskProbe(backbone, [shown], 3).segmented([Frame(shown.pixels, 0 * shown.mask)])
     assert iou(found.mask > 0, shown.mask > 0) > 0.9
 
 

@@ -31,9 +31,11 @@ def probe(patch_backbone):
     return PatchProbe(patch_backbone)
 
 
-@pytest.mark.parametrize(("real", "rendered"), [([1, 2], []), ([1], [2]), ([], [1, 2])])
+@pytest.mark.parametrize(
+    ("real", "rendered"), [([[1, 2]], []), ([[1]], [2]), ([[]], [1, 2]), ([], [1, 2])]
+)
 def test_known_classes_are_corrected_and_the_rest_stays(probe, real, rendered):
-    probe.fit([frame_with(*real)] if real else [], [frame_with(*rendered)], 4)
+    probe.fit([frame_with(*classes) for classes in real], [frame_with(*rendered)], 4)
     shown, confused = frame_with(2, 1, 3), frame_with(1, 2, 3).mask
     found = probe.reranked(shown.pixels, scores_for(confused)).argmax(0)
     assert (found == shown.mask).mean() > 0.98
