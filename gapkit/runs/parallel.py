@@ -1,5 +1,6 @@
 """Parallel work. Decoders and torch release the GIL, so threads fill the cores."""
 
+import gc
 import os
 import sys
 from collections import deque
@@ -79,7 +80,10 @@ def catch_bad_file[Item, Result](
 def prefetch[Result](
     function: Callable[[int], Result], steps: range, workers: int, fork: bool
 ) -> Iterator[Result]:
-    """Map in order, ahead of the consumer. `fork` uses processes, as a GPU outruns threads."""
+    """Map in order, ahead of the consumer. `fork` uses processes, as a GPU outruns threads.
+
+    Fork only in a `ChildProcess`: the fork of a process that has used Ray can crash.
+    """
     if not workers:
         return map(function, steps)
     if not fork or sys.platform != "linux":
@@ -87,4 +91,9 @@ def prefetch[Result](
     from torch.utils.data import DataLoader
 
     options: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": "fork"}
-    return iter(DataLoader(steps, batch_size=None, collate_fn=function, **options))  # type: ignore[arg-type]
+    # A loader would crash if it collected this process's garbage, such as a library's thread pool.
+    gc.freeze()
+    try:
+        return iter(DataLoader(steps, batch_size=None, collate_fn=function, **options))  # type: ignore[arg-type]
+    finally:
+        gc.unfreeze()

@@ -1,3 +1,6 @@
+import gc
+import sys
+import weakref
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +14,9 @@ from gapkit import Boxes, Camera, Course, Frame, Recipe
 from gapkit.augment import jitter
 from gapkit.datasets import images
 from gapkit.datasets.frames import load_frame
+from gapkit.runs.parallel import prefetch
+from gapkit.runs.processes import ChildProcess
+from gapkit.runs.progress import Progress
 from gapkit.training.sampler import ShardSampler
 
 
@@ -55,15 +61,36 @@ def test_the_recipe_runs_anew_on_linear_light(course):
     assert len({frame.pixels[0, 0, 0] for frame in frames}) > 5
 
 
-@pytest.mark.filterwarnings("ignore:This (DataLoader|process)")
-@pytest.mark.parametrize("loaders", [0, 1, 2])
-def test_batches_depend_on_neither_loaders_nor_resuming(course, loaders):
-    def content(batches):
+def test_batches_depend_on_neither_loaders_nor_resuming(course):
+    def content(course, start, _progress=None):
+        batches = course.batches((12, 12), start=start)
         return [[(f.pixels.tobytes(), f.boxes.corners.tobytes()) for f in b] for b in batches]
 
-    prefetching = replace(course, loaders=loaders, device="mps" if loaders > 1 else "cpu")
-    resumed = prefetching.batches((12, 12), start=7)
-    assert content(resumed) == content(course.batches((12, 12)))[7:]
+    expected = content(course, 0)[7:]
+    assert content(course, 7) == content(replace(course, loaders=1), 7) == expected
+    with ChildProcess() as child:
+        forking = replace(course, loaders=2, device="mps")
+        assert child.call(content, forking, 7, progress=Progress()) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="loaders are threads here")
+def test_forked_loaders_leave_the_garbage_of_their_parent():
+    def collected_in_loaders(_progress):
+        class Cycle:
+            pass
+
+        def collect(_):
+            gc.collect()
+            return garbage() is None
+
+        gc.disable()
+        cycle = Cycle()
+        cycle.itself, garbage = cycle, weakref.ref(cycle)
+        del cycle
+        return list(prefetch(collect, range(2), workers=2, fork=True)), collect(0)
+
+    with ChildProcess() as child:
+        assert child.call(collected_in_loaders, progress=Progress()) == ([False, False], True)
 
 
 PICTURE = np.zeros((60, 80, 3), np.uint8)
