@@ -23,6 +23,8 @@ SMALL_BACKBONE = "mobilenetv4_conv_small.e2400_r224_in1k"
 EFFICIENTNETS = {0: "efficientnet_b0.ra_in1k", 8: "tf_efficientnet_b8.ra_in1k"}
 FEW_SHOT_FACTOR = 0.4  # on the steps of `train`: longer, a model overfits the renders
 MIN_TWO_STAGE_CLASSES, MIN_TWO_STAGE_SIDE_PX = 5, 24
+# On so few images alone, a segmenter's encoder would lose its pretrained features.
+MAX_FEW_SHOTS, FEW_SHOT_ENCODER_RATE = 8, 1 / 6
 
 
 def _round_up(side: float, multiple: int = 32) -> int:
@@ -41,7 +43,7 @@ def _stored_detail(settings: dict[str, Any]) -> float:
 
 
 class _TorchEvaluator(Evaluator):
-    built_in, version = True, 7
+    built_in, version = True, 8
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         """Return the network that `state` was saved from."""
@@ -172,9 +174,6 @@ class _SmpEvaluator(_TorchEvaluator):
             return EFFICIENTNETS.get(int(family[1]), f"tf_efficientnet_b{family[1]}.aa_in1k")
         return name
 
-    def _crop(self, course: Course, detail: float) -> tuple[int, jitter.Jitter]:
-        return min(_round_up(course.size), 320), jitter.table_s1
-
     def _network(self, encoder: str, classes: int, **options: Any) -> Any:
         import segmentation_models_pytorch as smp
 
@@ -198,16 +197,18 @@ class _SmpEvaluator(_TorchEvaluator):
         part = Segmenter.pretrained_part
         network = load_pretrained(self.encoder(), self.weights, pretrained, part)
         network.settings["detail"] = scaling.detail_for(course, QUICK_ZOOM if self.quick else 1)
-        network.teaches_with_probe = self.quick and not (self.variant or self.weights)
         return network
+
+    def _train(self, network: Any, course: Course) -> Iterator[Model]:
+        side = min(_round_up(course.size), 320)
+        return course.fit(network, (side, side), jitter.table_s1)
 
     def fit(self, course: Course) -> Iterator[Model]:
         import torch
 
         torch.manual_seed(course.seed)
         network = self._from_gapkit_model(course, self.encoder()) or self._from_backbone(course)
-        side, augment = self._crop(course, network.detail)
-        yield from course.fit(network, (side, side), augment)
+        yield from self._train(network, course)
 
     def _rebuild(self, state: State, classes: list[str], device: str) -> Any:
         network = self._network(state[0]["encoder"], len(classes), encoder_weights=None)
@@ -240,8 +241,17 @@ class Segmenter(_SmpEvaluator):
     steps, final_steps, learning_rate = 450, 1200, 5e-3
     min_final_factor = FEW_SHOT_FACTOR
 
-    def _crop(self, course: Course, detail: float) -> tuple[int, jitter.Jitter]:
-        return _round_up(min(course.size, 96) * detail), jitter.strong
+    def _train(self, network: Any, course: Course) -> Iterator[Model]:
+        is_default = not (self.variant or self.weights)
+        probe = replace(course, detail=network.detail).fit_patch_probe() if is_default else None
+        if probe and probe.renders_mislead and course.mixing == "balanced":
+            course.progress.say("The renders are left out: their classes look unlike the real ones")
+            course.pseudo_label_facts["renders_left_out"] = True
+            course = replace(course, renders=())
+        if not course.renders and len(course.real) <= MAX_FEW_SHOTS:
+            network.burn_in_rate = FEW_SHOT_ENCODER_RATE
+        side = _round_up(min(course.size, 96) * network.detail)
+        return course.fit(network, (side, side), probe=probe)
 
 
 class Yolo(_TorchEvaluator):

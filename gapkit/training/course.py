@@ -141,6 +141,11 @@ class Course:
         fraction = min(count / max(count + len(self.real), 1), MAX_PSEUDO_FRACTION)
         return round(fraction * self.batch_size)
 
+    @property
+    def has_teacher(self) -> bool:
+        """Whether the unlabelled images are enough to take a place in a batch."""
+        return bool(self.places_for_pseudo_labels(len(self.images_to_label())))
+
     def real_in_batch(self, step: int) -> int:
         """Return the number of labelled real images in the batch of `step`."""
         count = len(self.real)
@@ -189,14 +194,22 @@ class Course:
         crop: Size,
         augment: jitter.Jitter = jitter.strong,
         complete: Callable[[Any], Any] = lambda network: network,
+        probe: Any = None,
     ) -> Iterator[Any]:
         """Train one of gapkit's own networks, and yield it at each checkpoint.
 
-        `complete` adds any part of the model that is fitted apart.
+        `complete` adds any part of the model that is fitted apart. `probe` corrects the classes
+        of its pseudo-labels.
         """
         from gapkit.training.loop import fit
 
-        return fit(network, replace(self, detail=network.detail), crop, augment, complete)
+        return fit(network, replace(self, detail=network.detail), crop, augment, complete, probe)
+
+    def fit_patch_probe(self) -> Any:
+        """Fit the probe of gapkit's own segmenter. Return None where it would gain nothing."""
+        from gapkit.training.patch_probe import PatchProbe
+
+        return PatchProbe.for_course(self)
 
     def fit_classifier(self, classifier: Any) -> None:
         """Fit the second stage of gapkit's own detector."""

@@ -21,6 +21,7 @@ from gapkit.models.networks.network import Network
 from gapkit.runs.devices import avoid_slow_gradients, has_fused_optimiser, is_out_of_memory
 from gapkit.runs.files import atomic_write
 from gapkit.training.course import Course
+from gapkit.training.patch_probe import PatchProbe
 from gapkit.training.teacher import Completion, Teacher
 
 WARM_UP_FRACTION, MAX_WARM_UP_STEPS = 0.1, 200
@@ -79,15 +80,15 @@ def _backward(network: Network, frames: list[Frame], chunk_size: int) -> Tensor 
 class _Training:
     """The student, its optimiser, the moving average of its weights, and its teacher."""
 
-    def __init__(self, network: Network, course: Course, complete: Completion) -> None:
-        self.network, self.course = network.to_device(course.device), course
+    def __init__(self, network: Network, teacher: Teacher) -> None:
+        self.course, self.teacher = (course := teacher.course), teacher
+        self.network = network.to_device(course.device)
         decay = max(1 - AVERAGE_EVERY / max(AVERAGED_FRACTION * course.steps, 1), 0)
         self.average = AveragedModel(
             network, multi_avg_fn=get_ema_multi_avg_fn(decay), use_buffers=True
         )
         self.averaged = cast(Network, self.average.module)
         self.optimiser = _optimiser(network)
-        self.teacher = Teacher(course, complete, network.teaches_with_probe)
         self.chunk_size = course.batch_size
         network.start_training()
         fold_frozen_norms(network)
@@ -153,9 +154,10 @@ def fit(
     crop: Size | None,
     augment: jitter.Jitter,
     complete: Completion,
+    probe: PatchProbe | None,
 ) -> Iterator[Network]:
     """Train with AdamW, and yield the averaged weights in eval mode at each checkpoint."""
-    training = _Training(network, course, complete)
+    training = _Training(network, Teacher(course, complete, probe))
     saved, saved_at = course.saved_state, time.monotonic()
     start = training.resume(saved) if saved and saved.exists() else 0
     checkpoints = {course.steps * n // course.checkpoints for n in range(1, course.checkpoints)}

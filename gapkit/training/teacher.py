@@ -48,13 +48,14 @@ def _has_every_class(course: Course) -> bool:
 class Teacher:
     """The model at the end of the burn-in, and its pseudo-labels."""
 
-    def __init__(self, course: Course, complete: Completion, with_probe: bool = False) -> None:
-        self.course, self.images, self.complete = course, course.images_to_label(), complete
-        has_room = course.places_for_pseudo_labels(len(self.images))
+    def __init__(
+        self, course: Course, complete: Completion, probe: PatchProbe | None = None
+    ) -> None:
+        self.course, self.images = course, course.images_to_label()
+        self.complete, self.probe = complete, probe
         # Without a teacher, the burn-in is the whole training.
-        self.burn_in = (has_room and int(BURN_IN * course.steps)) or course.steps
+        self.burn_in = (course.has_teacher and int(BURN_IN * course.steps)) or course.steps
         self.renders_end = max(int(WITH_RENDERS * course.steps), self.burn_in)
-        self.probe = PatchProbe.for_course(course) if with_probe and has_room else None
         self.model: Network | None = None
         self.labels: Sequence[Example] = ()
 

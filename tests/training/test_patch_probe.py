@@ -5,10 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import examples, save
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 from gapkit import Course, Frame
 from gapkit.models.evaluator import find_evaluator
-from gapkit.training.patch_probe import MAX_LABELLED, PatchProbe
+from gapkit.training.patch_probe import (
+    MAX_LABELLED,
+    PatchProbe,
+    _fit_classes,
+    _Patches,
+    _transfer_auc,
+)
 from gapkit.training.teacher import Teacher
 
 COLOURS = np.array([[90, 70, 50], [40, 200, 40], [230, 60, 200], [0, 0, 255]], np.uint8)
@@ -42,11 +51,31 @@ def test_known_classes_are_corrected_and_the_rest_stays(probe, real, rendered):
     assert np.array_equal(found == 3, confused == 3) and np.array_equal(found == 0, confused == 0)
 
 
-def test_real_labels_outweigh_renders_that_disagree(probe):
+@pytest.mark.parametrize("classes", [3, 4])
+def test_real_labels_outweigh_renders_that_disagree(probe, classes):
     swapped = Frame(frame_with(1, 2).pixels, frame_with(2, 1).mask)
-    probe.fit([real := frame_with(1, 2)], [swapped] * 3, 4)
+    probe.fit([real := frame_with(1, 2)], [swapped] * 3, classes)
     found = probe.reranked(real.pixels, scores_for(swapped.mask)).argmax(0)
     assert (found == real.mask).mean() > 0.98
+    # With a class that the real image lacks, the renders are still needed.
+    assert probe.renders_mislead == (classes == 3)
+
+
+@given(st.integers(0, 2**32), st.integers(2, 5))
+def test_the_transfer_auc_is_scikit_learn_s(seed, classes):
+    rng = np.random.default_rng(seed)
+
+    def patches():
+        cover = rng.dirichlet([0.3] * (classes + 1), 30)
+        return _Patches(rng.normal(size=(30, 4)), cover / cover.sum(0))
+
+    rendered, real = patches(), patches()
+    scores, shares = _fit_classes([rendered])[1](real.tokens), real.shares[:, 1:]
+    expected = [
+        roc_auc_score([1] * 30 + [0] * 30, [*own] * 2, sample_weight=[*area, *shares.sum(1) - area])
+        for own, area in zip(scores.T, shares.T, strict=True)
+    ]
+    assert _transfer_auc(rendered, real) == pytest.approx(np.mean(expected))
 
 
 @pytest.mark.parametrize("classes", [[], [1]])
@@ -77,13 +106,30 @@ def test_the_default_segmenter_s_pseudo_labels_take_the_probe_s_classes(monkeypa
     course = course_of("set", textured(1, 2), textured(2, 1))
     [model] = find_evaluator("segmenter").fit(replace(course, unlabelled=()))
     monkeypatch.setattr(model, "predict", lambda _: scores_for(frame_with(1, 2).mask)[:3])
-    teacher = Teacher(course, lambda network: network, model.teaches_with_probe)
+    teacher = Teacher(course, lambda network: network, course.fit_patch_probe())
     teacher.label_with(model)
     assert teacher.labels[0].truth.draw((120, 60))[30, [20, 60]].tolist() == [2, 1]
 
 
+@pytest.mark.parametrize(
+    ("rendered", "mixing", "kept"),
+    [((2, 1), "balanced", True), ((1, 2), "balanced", False), ((1, 2), "direct", True)],
+)
+def test_renders_whose_classes_mislead_are_left_out(rendered, mixing, kept, monkeypatch):
+    render = Frame(textured(2, 1).pixels, frame_with(*rendered).mask)
+    renders = course_of("renders", render, render).real
+    course = course_of("set", textured(1, 2), textured(2, 1))
+    monkeypatch.setattr(Course, "fit", lambda course, network, *_, **__: [(course, network)])
+    segmenter = find_evaluator("segmenter")
+    [(trained_on, network)] = segmenter.fit(replace(course, renders=renders, mixing=mixing))
+    assert bool(trained_on.renders) == kept == (network.burn_in_rate == 1)
+    assert course.pseudo_label_facts.get("renders_left_out", False) != kept
+
+
 def test_there_is_no_probe_for_many_labels_one_class_or_classes_of_colour():
     course = course_of("set", textured(1, 2), textured(2, 1))
-    assert not PatchProbe.for_course(replace(course, real=[*course.real] * (MAX_LABELLED + 1)))
+    many = {name: getattr(course, name) * (MAX_LABELLED + 1) for name in ("real", "unlabelled")}
+    assert not PatchProbe.for_course(replace(course, **many))
+    assert not PatchProbe.for_course(replace(course, unlabelled=()))
     assert not PatchProbe.for_course(replace(course, classes=course.classes[:2]))
     assert not PatchProbe.for_course(course_of("coloured", frame_with(1, 2), frame_with(2, 1)))

@@ -26,7 +26,6 @@ class Network(nn.Module):
     freeze_all_norms = False  # keep all of them, when fine-tuning a gapkit model
     pretrained_rate = 1.0  # the learning rate's multiplier for the pretrained part
     burn_in_rate = 1.0  # a further one for that part, until there are pseudo-labels
-    teaches_with_probe = False  # whether a `PatchProbe` may correct its pseudo-labels
     channels_last = True  # the memory format of its input
     side_multiple: int  # to which an image's sides are padded
 
